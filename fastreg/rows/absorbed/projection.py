@@ -131,15 +131,17 @@ class Projection:
         return describe(self.parts)
 
     def sum_effects(self, effects: Array, out: Array) -> None:
-        """Write each row's sum of the intercepts in a table of one lane."""
-        s = self.structure
-        parts = describe(
-            [(term.codes, None, at) for term, at in zip(s.terms, s.firsts, strict=True)]
-        )
+        """Write each row's sum of the effects in a table of one lane."""
+        parts = self.describe(), len(self.parts)
         map_runs(
-            len(out),
-            lambda run: levels.sum_effects(parts, len(s.terms), run.start, run.stop, effects, out),
+            len(out), lambda run: levels.sum_effects(*parts, run.start, run.stop, effects, out)
         )
+
+    def orthogonalise_sums(self, table: Array) -> None:
+        """Turn sums by the structure's `given_parts` into sums by these parts, in place."""
+        for f, change in self._changes.items():
+            own = table[self.structure.firsts[f] :][: change[0].size].reshape(*change.shape[1:], -1)
+            own[:] = np.einsum("abl,blk->alk", change, own)
 
     def by_term(self, table: Array) -> list[Array]:
         """Return a table as each term's intercepts and slopes, of shape (parts, codes, lanes)."""
@@ -253,9 +255,14 @@ class Projection:
         found = elimination.form(self._groups, [first, end], s.unknowns, side, _SAMPLE)
         return found, int(s.starts[end] - s.starts[first])
 
-    @once
+    @property
     def _edges(self) -> float:
-        """The number of edges in S, from the rate at which a sample of groups still adds them."""
+        if self.structure.edges is None:
+            self.structure.edges = self._estimate_edges()
+        return self.structure.edges
+
+    def _estimate_edges(self) -> float:
+        """Return the number of edges in S, from the rate at which a sample still adds them."""
         s, most = self.structure, self.structure.unknowns**2 / 2
         rows = max(min(s.n_obs / 16, _SAMPLE / 16, _SAMPLE / s.group_size), 1)
         (half, fewer), (whole, more) = (self._sample(n, s.border) for n in (rows / 2, rows))

@@ -29,8 +29,9 @@ class Structure:
     needs_matrix = False
     #: Likewise once iterations on the core of the matrix have stalled.
     needs_sampling = False
-    #: Set once a `Projection` has found it.
+    #: Each is set once a `Projection` has found it. The second estimates the matrix's edges.
     rank = 0
+    edges: float | None = None
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self.terms = tuple(terms)
@@ -61,6 +62,14 @@ class Structure:
         """Return the first column of each of a term's parts."""
         first, term = self.firsts[f], self.terms[f]
         return range(first, first + term.depth * term.size, term.size)
+
+    def given_parts(self) -> list[tuple[Array, Array | None, int]]:
+        """Return each part's codes, any slope as it was given, and first column."""
+        return [
+            (term.codes, values, first)
+            for f, term in enumerate(self.terms)
+            for values, first in zip((None, *term.slopes), self.part_firsts(f), strict=True)
+        ]
 
     def _sort(self, with_entries: bool, with_order: bool) -> None:
         """Set `entries`, `order` or both."""

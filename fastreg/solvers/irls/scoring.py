@@ -29,6 +29,7 @@ from ...rows.absorbed.projection import Projection
 from ...rows.absorbed.rows import AbsorbedRows, absorb, moderate_scale, task_totals
 from ...rows.absorbed.separation import drop_uninformative, ends_of
 from ...rows.absorbed.tasks import tick
+from ...rows.absorbed.terms import describe
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.step import Step
@@ -77,9 +78,9 @@ class Predictors:
 
     def move(self, state: Array, how: Move) -> Array:
         """Move η to the linear predictor of a state's coefficients, and return the pass's total."""
-        layout, planes, projection = self.rows.layout, self._planes, self.given.projection
-        levels = how.with_sums * projection.structure.columns
-        described = np.append([len(projection.parts), *[0] * (HEADER - 1)], projection.describe())
+        layout, planes, structure = self.rows.layout, self._planes, self.given.projection.structure
+        levels, parts = how.with_sums * structure.columns, structure.given_parts()
+        described = np.append([len(parts), *[0] * (HEADER - 1)], describe(parts))
         plan = planes.ctypes.data, planes.strides[0], how.with_sums * described.ctypes.data
         state.view(np.int64)[layout.length :][:4] = *plan, how.is_secant
         size = SUMS + layout.pivots * (how.with_sums * layout.columns + levels)
@@ -111,7 +112,9 @@ class Scoring(IRLS):
             given.absorbed.projection.structure,
         )
         #: Whether steps may be rough, and the last pass's Gram matrix and table for one.
-        self._is_plain, self._sums = not self._structure.has_slopes, np.zeros(0)
+        self._may_be_rough, self._sums = True, np.zeros(0)
+        #: The columns of X that such a step moves. An exact one may show that some are aliased.
+        self._kept = np.arange(given.layout.p)
         #: The last step's least squares, unless that was rough.
         self.last: tuple[Any, Solution] | None = None
         #: The longest step in any row's η, once separation has been shown.
@@ -170,7 +173,7 @@ class Scoring(IRLS):
         point[-2] = 1.0
         self.set_coefficients(point)  # which `sums` then takes for η
         point[:-2], point[-1] = coef, length
-        total = self._sweep(point, how._replace(with_sums=how.with_sums and self._is_plain))
+        total = self._sweep(point, how._replace(with_sums=how.with_sums and self._may_be_rough))
         self.total[:SUMS], self._sums = total[:SUMS], total[SUMS:]
         return self.last_sums
 
@@ -179,29 +182,39 @@ class Scoring(IRLS):
 
         Return None if the columns are too nearly dependent for that.
         """
-        layout, p, c = self.layout, self.layout.p - 2, self.controls
-        gram, sums = np.split(self._sums, [layout.pivots * layout.columns])
-        gram = np.triu(gram.reshape(-1, layout.columns)[: p + 1, : p + 1])
-        if not ((gram.diagonal() > 1e-100).all() and (gram < 1e100).all()):
+        layout, structure, c, p = self.layout, self._structure, self.controls, len(self._kept)
+        gram, table = np.split(self._sums, [layout.pivots * layout.columns])
+        table, lanes = table.reshape(-1, layout.pivots), np.append(self._kept, layout.p - 2)
+        gram = np.triu(gram.reshape(-1, layout.columns)[np.ix_(lanes, lanes)])
+        table[[first for *_, first in structure.given_parts()]] = 0
+        if not (
+            (gram.diagonal() > 1e-100).all() and (gram < 1e100).all() and np.isfinite(table.sum())
+        ):
             return None
-        sums = sums.reshape(-1, layout.pivots)
-        sums[self._structure.firsts] = 0
-        projection = self._projection(sums[:, p + 1].copy())
-        squares, sums[:, p + 1 :] = np.zeros(layout.pivots), 0
+        projection, sums = self._projection(table[:, layout.p - 1].copy()), table
+        if p < layout.p - 2 or round_up(p + 1, PANEL) < layout.pivots:
+            sums = table.take(np.resize(lanes, round_up(p + 1, PANEL)), axis=1)
+        squares, sums[:, p + 1 :] = np.zeros(sums.shape[1]), 0
         squares[: p + 1] = gram.diagonal()
+        projection.orthogonalise_sums(sums)
         found, _ = projection.solve(sums, Goal(squares, _ROUGH**2, FLOOR**2 * squares, True))
         left = gram - cross_products(found.x, sums)[: p + 1, : p + 1]
         left += np.triu(left, 1).T
-        roots = np.sqrt((1 + 1e-6) * squares - projection.explained_by_largest(sums))[:p]
+        roots = np.sqrt(
+            np.maximum(squares - projection.explained_by_largest(sums), 0) + 1e-6 * squares
+        )[:p]
         if not found.converged or (
             p and np.linalg.eigvalsh(left[:p, :p] / roots / roots[:, None])[0] < _WEAK
         ):
             return None
-        coef = np.linalg.solve(left[:p, :p], left[:p, p])
-        effects = np.einsum("lj,j->l", found.x[:, : p + 1], np.append(-coef, 1))
+        coef = np.zeros(layout.p - 2)
+        coef[self._kept] = np.linalg.solve(left[:p, :p], left[:p, p])
+        effects = np.einsum("lj,j->l", found.x[:, : p + 1], np.append(-coef[self._kept], 1))
         if c.exact_hessian and self.family.link == "log" and not c.start_weight:
             # A level's step is on average its mean residual r, where log(1 + r) would be exact.
-            own = slice(self._structure.unknowns, None)
+            own = slice(
+                structure.unknowns, structure.unknowns + structure.terms[structure.largest].size
+            )
             means = sums[own, p] * reciprocal(projection.mass[own])
             effects[own] += np.log1p(means.clip(-0.999)) - means
         self._set_step(projection, effects)
@@ -213,7 +226,11 @@ class Scoring(IRLS):
         if is_rough and len(self._sums):
             if (coef := self._rough_step()) is not None:
                 return coef
-            self._is_plain = False
+            step = self.regress(1.0)
+            assert self.last
+            kept = np.flatnonzero(self.last[1].kept)
+            self._may_be_rough, self._kept = len(kept) < len(self._kept), kept
+            return step
         return self.regress(1.0)
 
     def _shorten(self, full: Sums, objective: float) -> Sums | None:
@@ -309,7 +326,9 @@ class MemoryScoring(Scoring):
         return self._own.move(self.state_at(coef), how)
 
     def _projection(self, mass: Array) -> Projection:
-        return Projection(self._structure, self._own.weights, 1.0, mass)
+        return Projection(
+            self._structure, self._own.weights, 1.0, None if self._structure.has_slopes else mass
+        )
 
     def _set_step(self, projection: Projection, effects: Array) -> None:
         projection.sum_effects(effects, self._own.step)

@@ -91,11 +91,12 @@ def gather(order: int, start: int, stop: int, values: int, out: Floats) -> None:
 def sum_effects(
     parts: Ints, count: int, start: int, stop: int, effects: Floats, out: Floats
 ) -> None:
-    """Write the sum of each of these rows' effects, in parts whose values are all 1."""
+    """Write the sum of each of these rows' effects."""
     for i in range(start, stop):
         total = 0.0
         for f in range(count):
-            total += effects[parts[PART * f + FIRST] + code_at(parts[PART * f + CODES], i)]
+            part = parts + PART * f
+            total += effects[part[FIRST] + code_at(part[CODES], i)] * entry_value(part[VALUES], i)
         out[i] = total
 
 

@@ -246,3 +246,13 @@ def test_what_needs_the_effects_errors_is_refused(d):
         fr.robust("y ~ x | a", d)
     with pytest.raises(ValueError, match="absorb has 3 rows"):
         fr.ols(d.x, d.y, absorb=[1, 2, 1])
+
+
+@pytest.mark.parametrize("unit", ["M8[D]", "M8[ns]", "m8[s]"])
+def test_a_missing_date_is_a_missing_key(unit, d):
+    dates = d.a.to_numpy().astype(unit)
+    dates[3] = "NaT"
+    fit = with_dummies(fr.ols, "y ~ x | when", {"y": d.y, "x": d.x, "when": dates})
+    expected = fr.ols("y ~ x | a", d.drop(3))
+    assert_allclose(fit.se, expected.se)
+    assert_allclose(fit.predict({"x": d.x[9:], "when": dates[9:]}), expected.fitted[8:])
