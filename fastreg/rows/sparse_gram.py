@@ -155,7 +155,7 @@ class SparseGram(SparseDesign):
             gradient = total[irls.SUMS : irls.gradient_end(whole)]
             self._take_gradient(sums, state, gradient)
             if not precise:
-                steps.shift_gradient(whole, state, gradient)
+                gradient[2 * self.sparse] -= state[whole.shift + self.sparse] * gradient[0]
         if not parts & steps.GRAM or not total[irls.LOSS] + total[irls.FAULT] < np.inf:
             return True  # Such a point is rejected, whatever its R.
         return self._factor(step, state, sums, total[irls.gradient_end(whole) :])

@@ -106,7 +106,7 @@ def _add_panel(
 def _add_scores(layout: Layout, state: Floats, tile: Tile, factors: Floats, table: Floats) -> None:
     """Add a tile's scores to a table. They are its design times its response and `factors`."""
     plan, width = state.as_ints()[layout.gradient], table_width(layout.p)
-    task = Value(current.builder.udiv(tile.first.code, read(plan + 8 * TASK_ROWS, I64).code))
+    task = Value(current.builder.udiv(lift(tile.first).code, read(plan + 8 * TASK_ROWS, I64).code))
     _weigh_residuals(layout, tile, factors)
     for g in loop(0, read(plan + 8 * GROUPINGS, I64)):
         grouping = plan + 8 * (HEADER + GROUPING * g)

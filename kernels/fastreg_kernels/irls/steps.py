@@ -51,7 +51,7 @@ OUTPUT = 256
 
 @routine
 @traced
-def _subtract(layout: Layout, state: Floats, tile: Tile, coef: Floats, y: Floats) -> None:
+def subtract_plain(layout: Layout, state: Floats, tile: Tile, coef: Floats, y: Floats) -> None:
     """Subtract X·coef from y in float64, for the shifted columns."""
     lanes = range(0, COLUMNS * WIDTH, WIDTH)
     for i in loop(0, tile.rows, COLUMNS * WIDTH):
@@ -79,13 +79,13 @@ def _evaluate(layout: Layout, state: Floats, tile: Tile) -> int:
         if layout.offset:
             add_multiple(tile.rows, y, -state[layout.scale + layout.p], extra(layout, tile, OFFSET))
         coef = state + (vector_at(layout, PLAIN) + a * layout.p)
-        _subtract(layout, state, tile, coef, y)
+        subtract_plain(layout, state, tile, coef, y)
     return dropped
 
 
 @routine
 @traced
-def _add_gradient(layout: Layout, state: Floats, tile: Tile, response: int, sums: Floats) -> None:
+def add_gradient(layout: Layout, state: Floats, tile: Tile, response: int, sums: Floats) -> None:
     """Add the shifted columns' products with the weighted scores, to the high halves of pairs."""
     scores, weighted = column(layout, tile, layout.p + response), extra(layout, tile, HIGH)
     for i in loop(0, tile.rows, WIDTH):
@@ -163,7 +163,7 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
             fill(extra(layout, tile, LOW), tile, 0.0)
             add_exact_gradient(layout, tile, a, gradient)
         else:
-            _add_gradient(layout, state, tile, a, gradient)
+            add_gradient(layout, state, tile, a, gradient)
     pass_on(tile.team, 0, tile.turn)
     if job.option >= WITH_CURVATURE:
         scale_design(layout, state, tile, layout.p)
@@ -236,7 +236,7 @@ def separation_step(layout: Layout, state: Floats, tile: Tile, most: Floats, _: 
     for a in range(layout.k):
         fill(change, tile, 0.0)
         step = state + (vector_at(layout, STEP) + a * layout.p)
-        _subtract(layout, state, tile, step, change)
+        subtract_plain(layout, state, tile, step, change)
         _note_change(layout, state, tile, column(layout, tile, layout.p + a), most)
 
 

@@ -18,14 +18,14 @@ from itertools import combinations_with_replacement
 from operator import add
 
 from ..engine.householder import merge_factors, qr_update
-from ..engine.layout import EXTRA, HIGH, HOLE, LOW, RESPONSE, ROOT, Layout, Tile
+from ..engine.layout import EXTRA, HIGH, HOLE, LOW, OFFSET, RESPONSE, ROOT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, scale_design, screen, tally, weigh
 from ..engine.vectors import add_multiple, copy
 from ..irls import state as irls
 from ..irls.rules import SCORE, run_rule
-from ..irls.steps import OUTPUT, add_sums, write_abs_residuals
-from ..jit import Floats, Int, kernel, routine, traced
+from ..irls.steps import OUTPUT, add_gradient, add_sums, subtract_plain, write_abs_residuals
+from ..jit import Floats, Int, routine, traced
 from ..jit.simd import Value, Variables, fma, join, lift, loop, total, transpose, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
@@ -130,15 +130,22 @@ def _evaluate(
     copy(tile.rows, extra(layout, tile, RESPONSE), y)
     if not keep:
         fill(y, tile, 0.0)
-    subtract_fit(layout, state, tile, a)
-    _subtract_sparse(
-        layout,
-        tile,
-        entries,
-        state + (coefficients_at(layout) + a * size),
-        y,
-        _header(layout, state, PRECISE) != 0,
-    )
+    precise = _header(layout, state, PRECISE) != 0
+    if precise:
+        subtract_fit(layout, state, tile, a)
+    else:
+        pairs, plain = state + (layout.coef_dd + 2 * a * layout.p), tile.notes + 1
+        first = tile.notes  # the intercept of the shifted columns
+        first[0], first[1] = pairs[0], pairs[1]
+        for j in range(1, layout.p):
+            exact.accumulate(first, state[layout.shift + j], pairs[2 * j], pairs[2 * j + 1])
+            plain[j] = pairs[2 * j]
+        plain[0] = first[0]
+        if layout.offset:
+            add_multiple(tile.rows, y, -state[layout.scale + layout.p], extra(layout, tile, OFFSET))
+        subtract_plain(layout, state, tile, plain, y)
+    coef = state + (coefficients_at(layout) + a * size)
+    _subtract_sparse(layout, tile, entries, coef, y, precise)
 
 
 @routine
@@ -257,14 +264,12 @@ def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass)
             fill(extra(layout, tile, LOW), tile, 0.0)
         else:
             _evaluate(layout, state, tile, entries, a, True)
-        add_exact_gradient(layout, tile, a, total + at)
-        _scatter_gradient(
-            layout,
-            tile,
-            entries,
-            total + (at + 2 * (layout.p + 1)),
-            _header(layout, state, PRECISE) != 0,
-        )
+        precise = _header(layout, state, PRECISE) != 0
+        if precise:
+            add_exact_gradient(layout, tile, a, total + at)
+        else:  # It is then that of the shifted dense columns.
+            add_gradient(layout, state, tile, a, total + at)
+        _scatter_gradient(layout, tile, entries, total + (at + 2 * (layout.p + 1)), precise)
         at += 2 * (layout.p + 1 + side)
     total[0] = at
     if job.option & (GRAM | PROJECT):
@@ -376,10 +381,3 @@ def abs_residual_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _:
     screen(layout, tile)
     _evaluate(layout, state, tile, entries, 0, controls.sees_residual != 0)
     write_abs_residuals(layout, tile, out)
-
-
-@kernel
-def shift_gradient(layout: Layout, state: Floats, gradient: Floats) -> None:
-    """Make a gradient in double-double that of the shifted columns."""
-    for j in range(1, layout.p):
-        exact.accumulate(gradient + 2 * j, -state[layout.shift + j], gradient[0], gradient[1])
