@@ -38,7 +38,8 @@ class Correlation(NamedTuple):
     lengths: Array
 
     def _arguments(self, a: Array, b: Array) -> tuple[float, int, int, Array, int, Array]:
-        a, b = (np.divide(x, self.lengths[:, None], order="C") for x in (a, b))
+        lengths = self.lengths[:, None]
+        a, b = np.divide(a, lengths, order="C"), np.divide(b, lengths, order="C")
         return float(SMOOTHNESS[self.kernel]), len(a), a.shape[1], a, b.shape[1], b
 
     def between(self, a: Array, b: Array, out: Array | None = None) -> Array:
@@ -133,7 +134,8 @@ class Exact:
             return -correlation.derivatives(x[:, run], x[:, :end], band)
 
         noise = ratio * (scaled @ scaled - np.einsum("ij,ij", inverse, inverse))
-        lengths = np.sum(in_runs(n, _BAND, band_derivatives), axis=0) if derivatives > 2 else []
+        size = _BAND if n > 3 * _BAND else n  # A small matrix is not worth threads.
+        lengths = np.sum(in_runs(n, size, band_derivatives), axis=0) if derivatives > 2 else []
         return Evaluation(
             loglik, weights, np.array([squares / amplitude**2 - n - noise, noise, *lengths])
         )

@@ -9,6 +9,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 import fastreg as fr
+from fastreg.solvers.priors import scales
 
 from ...helpers.saving import assert_survives
 
@@ -79,6 +80,19 @@ def test_many_rows_are_approximated_closely_on_any_number_of_threads():
     assert_array_equal(alone.predict(new), band.fit)
     assert np.std(band.fit - truth(new)) < 0.02
     assert 0.93 < np.mean((band.lower < observed) & (observed < band.upper)) < 0.97
+
+
+@pytest.mark.parametrize("given", [{}, {"amplitude": 2, "noise": 0.2}])
+def test_lengths_found_through_a_sample_are_near_the_maximum_for_all_rows(given, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 4, 20_000)
+    y = np.sin(x * x / 2) + rng.normal(0, 0.2, len(x))
+    monkeypatch.setattr(scales, "_SECOND_ROWS", 260)
+    whole = fr.gaussian_process(x, y, "matern52", inducing=30, **given)
+    monkeypatch.setattr(scales, "_SAMPLE_WORK", 0)
+    monkeypatch.setattr(scales, "_LEAST_SAMPLE", 500)
+    fit = fr.gaussian_process(x, y, "matern52", inducing=30, **given)
+    assert whole.loglik - 0.3 < fit.loglik < whole.loglik + 1e-3
 
 
 def test_data_without_noise_are_interpolated_in_any_units():
