@@ -23,6 +23,8 @@ from .solution import HELD, Solution, least_squares
 
 #: An aliased column owes nothing to a term that is under this many times its rounding.
 _NOISE = 8.0
+#: Aliasing changes a column by its rounding times the others' condition, which is harmless to here.
+_SOUND = 1e4
 
 
 class Box(NamedTuple):
@@ -93,7 +95,7 @@ def _whole_factor(solution: Solution) -> Array:
 def minimise_model(
     solution: Solution, point: Array, effects: Array, box: Box
 ) -> tuple[Array, float]:
-    """Return the b within a box that minimises ‖R (b − point) − effects‖², and that minimum.
+    """Return the b within a box that minimises ‖R (b − point) − effects‖², and its fall.
 
     All are in scaled units, and R is the solution's.
     """
@@ -104,13 +106,14 @@ def minimise_model(
     first = int(solution.has_intercept and is_open)
     matrix = np.column_stack([r[:, first:], effects + r[:, first:] @ point[first:]])
     matrix = np.ascontiguousarray(matrix[first:][solution.kept[first:]])
-    found, norm = point.copy(), 0.0
+    found = point.copy()
     if len(point) > first:
         lower, upper = box.lower[first:], box.upper[first:]
-        found[first:], norm = solve_within(matrix, lower, upper, point[first:])
+        found[first:] = solve_within(matrix, lower, upper, point[first:])[0]
     if first:
         found[0] += (effects[0] - r[0] @ (found - point)) / r[0, 0]
-    return found, norm * norm
+    moved = r @ (found - point)  # The difference of two sums of squares could cancel.
+    return found, float(moved @ (2 * effects - moved))
 
 
 def hold(layout: Layout, state: Array, held: Array) -> None:
@@ -130,7 +133,12 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
     point = whole.state[layout.coef_dd : layout.rss : 2] * whole.kept
     if not box.sides(point).any():
         return whole
-    point = minimise_model(whole, point, np.zeros(layout.p), box)[0]
+    effects = np.zeros(layout.p)
+    if has_lost_rows(whole):
+        whole = _with_every_row(rows, whole)
+        point, effects = effects, whole.factor[:, layout.p].copy()
+        effects[0] += whole.has_intercept * whole.factor[0, 0] * whole.response_shifts[0]
+    point = minimise_model(whole, point, effects, box)[0]
     while True:
         held = box.sides(point) != 0
         solution = _with_held(rows, whole, held, np.where(held, point, 0.0))
@@ -141,6 +149,25 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
         point = box.follow(point, found - point)
 
 
+def has_lost_rows(whole: Solution) -> bool:
+    """Return whether aliasing may have taken more than rounding from R."""
+    return whole.rank < whole.layout.p and whole.condition > _SOUND
+
+
+def _with_every_row(rows: Rows, whole: Solution) -> Solution:
+    """Factorise the rows again, and alias nothing.
+
+    A column may be within rounding of a huge combination of others, and yet far from any that their
+    bounds allow. Its own row of R is then needed.
+    """
+    layout, state, p = whole.layout, whole.state.copy(), whole.layout.p
+    run_stage(rows, state, QR_PASS)
+    total, again = state[layout.factor :], Solution(layout, state)
+    last = total[p * (layout.columns + 1)] if layout.pivots > p else 0.0
+    state[layout.rss], again.inverse_pivots[:] = total[layout.tails + p] + last**2, 1.0
+    return again
+
+
 def least_squares_like(rows: Rows, model: Solution, same_response: bool = False) -> Solution:
     """Return `least_squares`, with the same coefficients held as in a model of the last columns.
 
@@ -149,6 +176,7 @@ def least_squares_like(rows: Rows, model: Solution, same_response: bool = False)
     whole = least_squares(rows)
     if not model.held.any():
         return whole
+    whole = _with_every_row(rows, whole) if has_lost_rows(whole) else whole
     padding = whole.n_columns - model.n_columns, 0
     values = np.pad(np.where(model.held & same_response, model.coefficients(True), 0.0), padding)
     values *= whole.response_scales[0] / whole.column_scales

@@ -75,6 +75,30 @@ def test_a_likelihood_is_at_its_maximum(seed, family, intercept):
     assert_optimal(fit, np.c_[np.ones((n, int(intercept))), x], scores, *bounds, 1e-7)
 
 
+@pytest.mark.parametrize("n", [200, 3000])
+@pytest.mark.parametrize("seed", range(4))
+def test_bounds_identify_columns_that_are_dependent_to_rounding_without_them(seed, n):
+    rng = np.random.default_rng(seed)
+    x, groups = np.vander(rng.uniform(size=n), 26)[:, :-1], np.arange(n) % 2
+    y = np.sin(9 * x[:, -1]) + rng.normal(size=n)
+    lower = np.where(np.arange(25) % 6 == seed, -np.inf, 0)
+    for options, ways in ({}, 0 * groups), ({"absorb": groups}, groups):
+        own = np.c_[x, y] - pd.DataFrame(np.c_[x, y]).groupby(ways).transform("mean").to_numpy()
+        best = optimize.lsq_linear(own[:, :-1], own[:, -1], (lower, np.inf), "bvls", 1e-14)
+        assert_allclose(fr.ols(x, y, bounds=(lower, None), **options).rss, 2 * best.cost, rtol=1e-8)
+
+
+def test_a_likelihood_with_such_columns_is_at_its_maximum():
+    rng = np.random.default_rng(1)
+    for _ in range(8):
+        x = np.vander(rng.uniform(size=3000), 26)[:, :-1]
+        y, lower = rng.poisson(np.exp(np.sin(9 * x[:, -1]))), rng.choice([0, 0, 0, 0, -np.inf], 25)
+        fit = fr.glm(x, y, "poisson", bounds=(lower, None))
+        working = np.log(fit.fitted) + fit.resid / fit.fitted
+        step = fr.ols(x, working, weights=fit.fitted, bounds=(lower, None))
+        assert_allclose(step.rss, np.sum(fit.resid**2 / fit.fitted), rtol=1e-9)
+
+
 def with_offset(fit, function, *arguments, x=X, **options):
     """Fit the free columns, with the held terms as an offset."""
     first = int(fit.names[0] == "Intercept")

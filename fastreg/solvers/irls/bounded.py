@@ -14,7 +14,7 @@ from fastreg_kernels.irls import state as s
 from fastreg_kernels.linear.factor import QR_PASS
 
 from ...data.columns import Array
-from ..bounded import Box, hold, minimise_model
+from ..bounded import Box, has_lost_rows, hold, minimise_model
 from ..solution import Solution
 from .driver import IRLS, Outcome
 
@@ -140,6 +140,11 @@ class BoundedIRLS(IRLS):
         hold(self.layout, self.state, np.zeros(len(point), bool))
         if super().run(0.0, 0).stop != loop.EXHAUSTED:
             return math.inf
+        if has_lost_rows(solution := self._solution):  # The bounds may identify those columns.
+            usual, solution.tolerances[:] = solution.tolerances.copy(), 0
+            self._move(point)
+            super().run(0.0, 0)
+            solution.tolerances[:] = usual
         return 0.0 if self.controls.start_weight else float(self.controls.objective)
 
     def _propose(self, point: Array, box: Box) -> tuple[Array, float]:
@@ -149,8 +154,7 @@ class BoundedIRLS(IRLS):
         if self.controls.double_double:  # It is then that of the columns as they were given.
             gradient -= solution.shifts * gradient[0]
         effects = gradient @ solution.inverse(shifted=True)
-        target, left = minimise_model(solution, point, effects, box)
-        return target, float(effects @ effects) - left
+        return minimise_model(solution, point, effects, box)
 
     def _search_line(
         self, point: Array, target: Array, objective: float, gain: float, box: Box
