@@ -220,6 +220,15 @@ def test_separation_warns_only_if_there_is_no_maximum(limit):
     assert fit.coef[1] == limit
 
 
+@pytest.mark.parametrize("limit", [1e4, 1e5, 1e7])
+def test_separated_rows_are_fitted_within_very_wide_bounds(limit):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    with warnings.catch_warnings(action="ignore"):
+        fit = fr.glm(x, x[:, 0] + x[:, 1] > 0, "binomial", bounds=(-limit, limit))
+    assert fit.deviance < 1e-20
+    assert np.abs(fit.coef).max() <= limit
+
+
 def test_links_whose_means_have_a_range():
     x = RNG.uniform(size=(300, 4))
     y = RNG.poisson(x @ [6, 0, 3, 0] + 0.2 * (1 - x[:, 1]))

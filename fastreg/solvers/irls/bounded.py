@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import EQUILIBRATED
 from fastreg_kernels.irls import loop
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.linear.factor import QR_PASS
@@ -53,6 +54,7 @@ class BoundedIRLS(IRLS):
         box, point = bounds.scaled(self._solution), self.coef_dd[::2].copy()
         if free.converged and not box.sides(point).any():
             return free
+        self.state[EQUILIBRATED] = 1  # The box is in these units, even if the weights underflow.
         points = [box.clip(intercept * np.eye(1, len(point))[0])]
         points += [] if guess is None else [box.clip(self.to_coef_dd(guess)[::2])]
         for start, own_eta in (point, 0.0), (0 * point, 1.0):
@@ -83,8 +85,9 @@ class BoundedIRLS(IRLS):
             return self._run_held(point, box, tol, 0)
         near, spreads, steps = _NEAR * objective, self._solution.norms.copy(), 0
         best: tuple[float, Outcome, Array] | None = None
-        is_finished = False
+        is_finished, lowest = False, (objective, point)
         for turn in range(max_steps):
+            lowest = min(lowest, (objective, point), key=lambda visited: visited[0])
             target, gain = self._propose(point, box)
             is_settled = gain <= 10 * tol * objective
             is_settled |= gain <= near and np.array_equal(box.sides(target), box.sides(point))
@@ -110,7 +113,8 @@ class BoundedIRLS(IRLS):
             if not (best and is_finished):
                 self._run_held(point, box, tol, 0)
                 return Outcome(loop.EXHAUSTED, max_steps, False)
-        if best is None:
+        if best is None:  # A jump to a bound may have led to where no model has a meaning.
+            self._run_held(point if objective <= lowest[0] else lowest[1], box, tol, 0)
             return Outcome(loop.STALLED, steps, False)
         self.state[:] = best[2]
         return best[1]._replace(steps=steps)

@@ -100,10 +100,11 @@ class Follower:
     def _extrapolate(self, alphas: Array, columns: Array, last: Fits) -> list[Array]:
         """Return coefficients and scores for each set and alpha, by a polynomial in alpha.
 
-        The fits have kinks, but the error of a quadratic model along them is smooth.
+        The fits have kinks, but the error of a quadratic model along them is smooth. An exact
+        solver of an exact model needs no guess.
         """
         known = self._history
-        if len(known) > 1 and not self._newton.is_quadratic:
+        if len(known) > 1 and (self._newton.is_iterative or not self._newton.is_quadratic):
             nodes = np.array([alpha for alpha, _, _ in known])
             gaps = (alphas[:, None, None] - nodes) / (nodes[:, None] - nodes)
             weights = np.where(np.eye(len(nodes), dtype=bool), 1, gaps).prod(axis=2)

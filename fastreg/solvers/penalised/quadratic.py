@@ -75,6 +75,8 @@ class Iterative:
         is_solved = True
         for own, alpha, centre, score, b in zip(sets, alphas, about, scores, coef, strict=True):
             hessian, (l1, l2, lower, upper, _) = self._hessians[own], self._penalty[own]
+            if chained:  # The centre is then a guess at the minimum.
+                np.copyto(b, np.clip(centre, lower, upper), where=centre * b > 0)
             is_solved &= _conjugate_gradients(
                 hessian, centre, score, alpha * l1, alpha * l2, lower, upper, b
             )
