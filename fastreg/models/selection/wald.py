@@ -83,10 +83,10 @@ def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> ChiSqu
         return without_columns(large, lacking, df)
     outer, inner = large._rows(), small._rows()
     outer.require_memory("a Wald test between two fits")
-    if large.n_absorbed > max(small.n_absorbed, 1):
+    if getattr(large, "_absorbed_levels", None) != getattr(small, "_absorbed_levels", None):
         raise ValueError(
-            "the larger fit absorbs more effects, which have no robust covariance to test them "
-            'by; compare fits with cov="classic"'
+            "the fits absorb different effects, which have no robust covariance to test them by; "
+            'compare fits with cov="classic"'
         )
     blocks = (range(inner.x.count)[j : j + _BLOCK] for j in range(0, inner.x.count, _BLOCK))
     extras = np.column_stack(

@@ -58,7 +58,9 @@ def test_step(response, direction, d):
     assert chosen.formula.endswith(" | a + b") and chosen.dropped == fit.dropped
     assert_allclose(chosen.predict(d[20:]), expected.predict(d[20:]), 1e-6)
     assert_survives(chosen, d[20:])
-    assert fr.step(both(response, "k", d)[0], criterion="bic").formula.endswith("~ 1 | a + b")
+    for options in {}, {"cov": "cluster", "clusters": "a"}:
+        empty = fr.step(both(response, "k", d, **options)[0], criterion="bic")
+        assert empty.formula.endswith("~ 1 | a + b") and empty.summary()
 
 
 def test_step_on_arrays():
@@ -93,5 +95,6 @@ def test_nested_fits_test_the_effects(response):
         return fr.anova(*(model(f"{response} ~ {own}", d, cov="HC1") for own in terms))["statistic"]
 
     assert_allclose(robust("I(x - z) | a", "x + z | a"), robust("I(x - z) + C(a)", "x + z + C(a)"))
-    with pytest.raises(ValueError, match="absorbs more effects"):
-        robust("x | a", "x | a + b")
+    for pair in ("x | a", "x | a + b"), ("x | a", "x + z + C(a)"):
+        with pytest.raises(ValueError, match="absorb different effects"):
+            robust(*pair)
