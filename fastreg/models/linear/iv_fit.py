@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from ...data.columns import Array, Columns
-from ...formula.absorbed import split_effects
 from ...formula.expressions import lookup
 from ...inference.covariance.factored import FactoredCovariance
 from ...inference.wald import WaldTest, f_tail
@@ -62,10 +61,6 @@ class Design(NamedTuple):
         response = next((own for own in whole.parsed.factors if own.label == name), lookup(name))
         spec = narrow_spec(whole, range(whole.parsed.stages[1]), responses=(response,), offsets=())
         spec.offset = False
-        if whole.absorbed:
-            spec.formula = (
-                f"{spec.formula.removesuffix(' - 1')} | {split_effects(whole.formula)[1]}"
-            )
         return self.rows.viewed(partial(_some_columns, self.stages, spec, column))
 
     def warn_of_aliased_instruments(self) -> None:

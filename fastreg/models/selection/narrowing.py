@@ -9,6 +9,7 @@ import numpy as np
 from ...data.columns import Array, Block, Columns
 from ...data.sparse import Sparse
 from ...data.terms import Term
+from ...formula.absorbed import split_effects
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...solvers.solution import Solution
@@ -112,8 +113,6 @@ def narrow_spec(whole: "ModelSpec", chosen: Sequence[int], **parts: Any) -> "Mod
     It asks a new table only for the variables that those need. `parts` replace fields of the
     parsed formula.
     """
-    from ...formula.absorbed import split_effects
-
     parsed, spec = whole.parsed._replace(stages=None, **parts), copy.copy(whole)
     used = sorted({factor for i in chosen for factor in parsed.terms[i]})
     place = {factor: i for i, factor in enumerate(used)}
