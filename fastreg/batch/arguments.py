@@ -16,6 +16,8 @@ from .problems import Problems
 
 def is_each(value: Any) -> bool:
     """Return whether an argument holds many values, in place of one for all the problems."""
+    if value is None or type(value) is float:
+        return False
     return isinstance(value, list | tuple | Mapping) or len(getattr(value, "shape", ())) > 0
 
 

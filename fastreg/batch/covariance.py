@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.batch.products import multiply_each
 from fastreg_kernels.batch.unreplicated_lanes import UNAFFECTED
 
 from ..data.columns import Array
@@ -17,6 +18,8 @@ from .measures import Measures
 
 #: An eigenvalue of a meat is not negative unless it is under minus this share of the largest.
 _ROUNDING = 1e-14
+#: With more coefficients, BLAS multiplies their matrices faster than a plain loop does.
+_SMALL = 4
 
 
 class BatchUnreplicated(NamedTuple):
@@ -63,7 +66,23 @@ def from_sandwiches(
     places = np.flatnonzero(is_special & has_errors)
     middles = meats[places] if is_signed else meats[places] @ meats[places].mT
     factors = Factors(roots[places], middles, resting[places], measures.variance[places])
-    return roots @ meats, places, factors
+    return _multiply(roots, meats, False), places, factors
+
+
+def _multiply(a: Array, b: Array, transposed: bool) -> Array:
+    """Return A B, or A Bᵀ, for each pair of square matrices."""
+    if (p := a.shape[-1]) > _SMALL:
+        return a @ (b.mT.copy() if transposed else b)
+    out, (a, b) = np.empty(a.shape), (np.ascontiguousarray(own, np.float64) for own in (a, b))
+    multiply_each(math.prod(a.shape[:-2]), p, a, b, transposed, out)
+    return out
+
+
+@quiet()
+def to_matrices(covariance: FactoredCovariance) -> Array:
+    """Return each problem's covariance matrix. A batch's factors are in the caller's units."""
+    root = covariance.root
+    return covariance.products(root) if covariance.meat else _multiply(root, root, True)
 
 
 def with_single_fits(

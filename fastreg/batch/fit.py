@@ -16,7 +16,7 @@ from ..inference.wald import WaldStatistics, WaldTest
 from ..rows.step import Step
 from ..saving.savable import Savable
 from ..solvers.null_space import NullSpace
-from ..support.frozen import lazy, quiet, read_only
+from ..support.frozen import lazy, read_only
 from ..support.progress import Progress
 from ..support.saved import saved
 from ..support.types import ArrayLike, Missing
@@ -26,6 +26,7 @@ from .covariance import (
     RowErrors,
     from_sandwiches,
     is_grouped,
+    to_matrices,
     with_factors,
     with_single_fits,
 )
@@ -241,8 +242,7 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
     def cov(self) -> Array:
         """The covariance matrices of the coefficients."""
         covariance = self._covariances[0]
-        with quiet():
-            matrices = covariance.products(covariance.root)  # It is in the caller's units already.
+        matrices = to_matrices(covariance)
         if np.count_nonzero(unknown := np.isnan(self.se)):
             resting = covariance.unreplicated.coefficients if covariance.unreplicated else False
             # A negative variance, from clusters in several ways, is shown as it is.

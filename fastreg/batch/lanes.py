@@ -1,6 +1,7 @@
 """A thread's room for fitting one problem in each SIMD lane: see `fastreg_kernels.batch.lanes`."""
 
 from collections.abc import Callable
+from ctypes import addressof, c_char
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,7 +45,8 @@ def stride_for(rows: int) -> int:
 def aligned(floats: int, new: Callable[[int], Array] = np.zeros) -> Array:
     """Return memory that starts at a cache line."""
     memory = new(floats + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:floats]
+    first = -addressof(c_char.from_buffer(memory)) % 64 // 8  # `ctypes.data` takes thrice as long.
+    return memory[first : first + floats]
 
 
 def new_lanes(problems: Problems, plan: Plan, floats: int) -> Lanes:

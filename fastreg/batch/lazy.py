@@ -77,7 +77,9 @@ def to_block(array: Any) -> Any:
         return LazyBlock(array)
     if array.nbytes > MOST_COPIED and not _merges(array):
         return LazyBlock(array)
-    return array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
+    return (
+        array if array.ndim == 3 else array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
+    )
 
 
 def _merges(array: Array) -> bool:

@@ -53,12 +53,15 @@ class Problems(ABC):
         #: In the caller's arrays: of each problem in a stack, or of all the groups.
         self.rows = next(iter(self.parts.values())).rows
         # Views, since the caller could reshape its own arrays.
-        self.blocks: list[tuple[Block, int]] = [
-            (block if isinstance(block, Sparse) else block.view(), count)
-            for part in self.parts.values()
-            for block, count in part.blocks
-        ]
-        self.columns = sum(count for _, count in self.blocks)
+        self.blocks: list[tuple[Block, int]] = []
+        #: Whether any part is a `LazyBlock`, so that kernels can take only blocks of problems.
+        self.is_lazy = False
+        self.columns = 0
+        for part in self.parts.values():
+            for block, count in part.blocks:
+                self.blocks.append((block if isinstance(block, Sparse) else block.view(), count))
+                self.is_lazy |= type(block) is LazyBlock
+                self.columns += count
 
     def with_parts(self, parts: Mapping[str, Columns | None]) -> Self:
         """Return the same problems with other arguments."""
@@ -79,11 +82,6 @@ class Problems(ABC):
     def design(self) -> Columns:
         """The part X or, for a stack after a formula, the columns that it was made from."""
         return self.formula[0] if self.formula else self.parts["X"]
-
-    @property
-    def is_lazy(self) -> bool:
-        """Whether any part is a `LazyBlock`, so that kernels can take only blocks of problems."""
-        return LazyBlock in [type(block) for block, _ in self.blocks]
 
     @property
     def is_in_dask(self) -> bool:
@@ -234,7 +232,7 @@ class Stack(Problems):
         return other
 
     def is_shared(self, name: str) -> bool:
-        return all(len(block) == 1 for block, _ in self.parts[name].blocks)
+        return len(self.parts[name].blocks[0][0]) == 1  # Each part is one block.
 
     def check_aligned(self, others: Sequence[Any]) -> None:
         check_rows(next(iter(self.parts)), self.rows, others, self.axes)

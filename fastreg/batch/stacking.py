@@ -65,7 +65,7 @@ def stacked(
     If it may be `lazy`, a large array whose axes do not merge is left to be read in blocks.
     """
     given = {name: array for name, array in arrays.items() if array is not None}
-    first, rows = next((name, array.shape[-2]) for name, array in given.items())
+    rows = given[first := next(iter(given))].shape[-2]
     for name, array in given.items():
         if array.shape[-2] != rows:
             raise ValueError(
@@ -88,11 +88,12 @@ def stacked(
     for name, array in given.items():
         count, stack = array.shape[-1], array.shape[:-2]
         is_lazy = type(array) is not np.ndarray and lazy_library(array)
-        if is_lazy and math.prod(stack) == 1:
+        is_one = math.prod(stack) == 1
+        if is_lazy and is_one:
             array, is_lazy = np.asarray(array), False
         if not is_lazy and array.size and not any(array.strides[:-2]):
             array, stack = array[(0,) * len(stack)], ()
-        if math.prod(stack) != 1 and stack != shape:
+        if not is_one and stack not in ((), shape):
             array, stack = np.broadcast_to(array, (*shape, rows, count)), shape
         block = to_block(array) if lazy else array.reshape(math.prod(stack), rows, count)
         flat = name in ("y", "weights", "offset")

@@ -84,3 +84,13 @@ def test_a_date_is_found_by_its_text(zone, rng):
     assert_allclose(fits["2020-01-03"].coef, fits.coef[2])
     with pytest.raises(KeyError, match="no group"):
         fits["2021-01-03"]
+
+
+def test_neighbouring_problems_take_their_own_default_lags(rng):
+    X, y = rng.normal(size=(9, 130, 2)), rng.normal(size=(9, 130))
+    y[np.arange(130) >= np.array([130, 12, 40, 130, 5, 101, 27, 28, 99])[:, None]] = np.nan
+    fits = fr.batch.ols(X, y, cov="HAC")
+    for b in range(9):
+        fit = fr.ols(X[b], y[b], cov="HAC", missing="drop")
+        assert_allclose(fits.se[b], fit.se)
+        assert_allclose(fits.cov[b], fit.cov)

@@ -142,10 +142,9 @@ class DesignFitter(Fitter):
     def plan(self, problems: Problems, rows: int) -> Plan:
         """Return the layout of the columns in lanes of so many rows."""
         first = int(self.intercept)
-        plan = Plan(len(self.names), first, stride_for(rows), first)
-        plan.offset = "offset" in self.units and first + problems.first_column("offset")
-        plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
-        return plan
+        offset = "offset" in self.units and first + problems.first_column("offset")
+        shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
+        return Plan(len(self.names), first, stride_for(rows), first, offset, shared)
 
     def lanes(self, problems: Problems, rows: int, spare: int = 0) -> tuple[Lanes, Array]:
         """Return a thread's lanes, with room for `spare` more rows, and the `tolerances`."""

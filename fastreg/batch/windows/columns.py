@@ -4,7 +4,7 @@ import math
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import compress, groupby
+from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -165,15 +165,18 @@ def _scales(blocks: list[_Block], peaks: list[float]) -> list[float]:
 
     That of the largest would let one outlier push the other windows into underflow.
     """
-    sizes = np.empty((len(peaks), blocks[0].samples.shape[1]))
-    np.abs(np.concatenate([it.samples for it in blocks], out=sizes), out=sizes).sort()
-    first, stop = np.add.reduce(sizes == 0, 1), np.add.reduce(sizes < math.inf, 1)
-    middles = sizes[np.arange(len(sizes)), np.minimum((first + stop) // 2, sizes.shape[1] - 1)]
-    if np.count_nonzero(blank := first == stop):
-        for j, values in compress(enumerate(_dense_columns(blocks)), blank):
-            middles[j] = peaks[j]
-            # The peak leaves out every row that lacks any of the responses.
-            if not peaks[j] and values is not None:
-                middles[j] = np.abs(values[np.isfinite(values)], dtype=np.float64).max(initial=0)
-    exponents = np.maximum(np.minimum(np.frexp(middles)[1] & -2, 1022), -1022)
-    return np.ldexp(1.0, -exponents).tolist()
+    sizes = np.empty((len(peaks), blocks[0].samples.shape[1] + 1))
+    np.concatenate([it.samples for it in blocks], out=sizes[:, 1:])
+    sizes[:, 0] = math.inf  # So that every row has an end to its positive, finite sizes.
+    np.abs(sizes, out=sizes).sort()
+    firsts, stops = (sizes > 0).argmax(1).tolist(), (sizes < math.inf).argmin(1).tolist()
+    scales, columns = [], list[Any]()
+    for j, (first, stop, typical) in enumerate(zip(firsts, stops, peaks, strict=True)):
+        if first < stop:
+            typical = sizes.item(j, (first + stop) // 2)
+        elif not typical:  # The peak leaves out every row that lacks any of the responses.
+            columns = columns or list(_dense_columns(blocks))
+            if (values := columns[j]) is not None:
+                typical = np.abs(values[np.isfinite(values)], dtype=np.float64).max(initial=0)
+        scales.append(math.ldexp(1.0, -min(max(math.frexp(typical)[1] & -2, -1022), 1022)))
+    return scales

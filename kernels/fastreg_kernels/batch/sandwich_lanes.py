@@ -12,7 +12,21 @@ import math
 
 from ..engine.sweep import clear
 from ..jit import indirect, routine, traced
-from ..jit.simd import Variables, fma, loop, splat, sqrt, when, where, zeros
+from ..jit.simd import (
+    I64,
+    Variables,
+    any_of,
+    at_least,
+    fma,
+    largest,
+    loop,
+    repeat,
+    splat,
+    sqrt,
+    when,
+    where,
+    zeros,
+)
 from ..jit.target import WIDTH
 from ..linear.influence import CANCELLATION
 from . import job as j
@@ -37,6 +51,8 @@ from .unreplicated_lanes import (
 _LEAST_SHARE = 1e-8
 #: What each lane's Gram matrix is multiplied by. The model has no more use for its own controls.
 _FACTOR = v.CONTROL
+#: The lags of each lane's series, in a control that no model keeps.
+_LAGS = v.CONTROL + 19
 #: Nor has it for these parts, which hold the variances and the sums of their parts' sizes.
 _VARIANCES, _SIZES = v.SOLUTION, v.NORM
 
@@ -107,14 +123,23 @@ def _apply_scores(lanes: Lanes) -> None:
 
 
 @routine
-def _sum_runs(lanes: Lanes, lane: int, sandwich: Sandwich, count: int) -> None:
-    """Replace a series of so many sums by the sum of each run of lags + 1 of them."""
-    lags = sandwich.lags[count]
-    for k in range(lanes.plan.p):
-        x, total = sandwich.sums + (k * lanes.plan.stride + lane), 0.0
-        for i in range(count + lags - 1, -1, -1):
-            total += x[(i - lags) * WIDTH] if i >= lags else 0.0
-            x[i * WIDTH], total = total, total - x[i * WIDTH]
+@traced
+def _sum_runs(lanes: Lanes, sandwich: Sandwich, length: int) -> None:
+    """Replace each lane's series of sums by the sum of each run of its _LAGS + 1 of them.
+
+    Lanes with the same lags go together. No series is then longer than `length`.
+    """
+    left = Variables([controls(lanes)[_LAGS]])
+    for _ in repeat(lambda: any_of(left[0] > 0.0)):
+        most = largest(left[0])
+        lags, is_due = most.cast("fptosi", I64), left[0] == most
+        for k in loop(0, lanes.plan.p):
+            x, total = v.Vectors(sandwich.sums + k * lanes.plan.stride), zeros(1)
+            for back in loop(0, length):
+                i = length - 1 - back
+                run = total[0] + where(i >= lags, x[at_least(i - lags, 0)], 0.0)
+                x[i], total[0] = where(is_due, run, x[i]), run - x[i]
+        left[0] = where(is_due, 0.0, left[0])
 
 
 @routine
@@ -135,7 +160,7 @@ def _sum_groups(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: in
         return jackknife(job, lanes, lane, sandwich, count)
     if sandwich.lags[count] >= count:
         return math.nan
-    _sum_runs(lanes, lane, sandwich, count)
+    lanes.small[_LAGS * WIDTH + lane] = sandwich.lags[count]
     return (1.0 if kind == HAC else factor) / (sandwich.lags[count] + 1)
 
 
@@ -149,6 +174,7 @@ def _sum_part(job: Job, lanes: Lanes, sandwich: Sandwich, ways: int) -> int:
     rows += sandwich.lags[rows] if is_lagged else 0
     for k in range(lanes.plan.p):
         clear(sandwich.sums + k * lanes.plan.stride, (rows + v.UNROLL - 1 & -v.UNROLL) * WIDTH)
+    clear(small + _LAGS * WIDTH, WIDTH)
     for lane in range(lanes.notes[v.FILLED]):
         if not small[v.GOOD * WIDTH + lane]:
             continue
@@ -165,6 +191,7 @@ def _sum_part(job: Job, lanes: Lanes, sandwich: Sandwich, ways: int) -> int:
             df[0] = min(df[0] or math.inf, count - 1)
             if sandwich.kind != CR3:
                 searched = _mark(job, lanes, lane, sandwich, count, searched)
+    _sum_runs(lanes, sandwich, most)
     return most
 
 
