@@ -18,8 +18,8 @@ _JOB = 1 << 22
 #: The most values of linear predictors that are held at a time.
 _CELLS = 1 << 20
 #: With more columns than this, a sparse design's Hessian is used only to multiply by. A dense one
-#: needs twice as many, and twice as many as it has rows.
-_MOST_DIRECT = 1000
+#: needs more than the second number, and 200 more than twice its rows, as a lasso hardly ever has.
+_MOST_DIRECT, _MOST_DENSE = 1000, 700
 
 
 class Evaluation(NamedTuple):
@@ -37,6 +37,8 @@ class Operator(NamedTuple):
     #: Multiplies a vector. The product's entries are needed only where a second vector is not 0.
     times: Callable[[Array, Array], Array]
     diagonal: Array
+    #: Whether it has far more columns than rows, and so is of low rank.
+    is_wide: bool = False
 
 
 def _in_pieces(count: int, cost: float, unit: int, work: Callable[[int, int], Any]) -> None:
@@ -133,7 +135,9 @@ class Selection:
         """Return XᵀWX as products with X or, if that is quicker, with its own nonzero entries."""
         diagonal, is_dense = self.moments(weights)[1], self._is_dense
         if self.sparse is None:
-            return Operator(lambda b, _: self.cross(self.times(b[None]) * weights)[0], diagonal)
+            return Operator(
+                lambda b, _: self.cross(self.times(b[None]) * weights)[0], diagonal, True
+            )
         entries = np.bincount(self.sparse.indices)
         if len(self._picks) > 200 or entries @ entries > 4 * self.sparse.nnz:
             return Operator(self._through_rows(weights), diagonal)
@@ -199,8 +203,8 @@ class ColumnDeviance:
 
     def is_iterative(self, x: Selection) -> bool:
         """Return whether so many columns are to be solved for without a factorisation."""
-        count = len(x.columns)
-        return count > (_MOST_DIRECT if x.sparse is not None else 2 * max(_MOST_DIRECT, x.rows))
+        most = _MOST_DIRECT if x.sparse is not None else max(_MOST_DENSE, 2 * x.rows + 200)
+        return len(x.columns) > most
 
     def _terms(self, x: Selection, coef: Array, left_out: Array, wanted: int, sums: Array) -> Array:
         eta, terms = x.times(coef), family_terms(self.family)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastreg_kernels.engine.gram import GRAM_ROWS
 from fastreg_kernels.engine.layout import COUNTS, DROPPED, ROW_BLOCK, Layout
 from fastreg_kernels.engine.sums import merge_sums
-from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.gram import PRODUCTS, gram_step
 from fastreg_kernels.shrinkage.folds import deal, merge_folds, sort_step
 
@@ -26,8 +26,6 @@ _MOST_LOSS = 1e6
 _ROUNDING = 1e-13
 #: Totals of more floats than this would not be shared among threads unless a step asks for it.
 _LARGE_TOTAL = 1 << 18
-#: The rows that `engine.gram` reads at a time. A fold's few rows of a tile are padded no further.
-_GRAM_ROWS = max(2 * WIDTH, 8)
 
 
 class Folds:
@@ -107,7 +105,7 @@ def _masked_totals(rows: Rows, state: Array, codes: Array, count: int) -> Any:
 def _sorted_totals(rows: Rows, state: Array, codes: Array, count: int, step: Step) -> Array:
     """Return each fold's total of the QR step or the Gram step."""
     layout, end, is_gram = rows.layout, 1 + count * step.size, step.run is gram_step
-    padding, first = (_GRAM_ROWS, end - 1) if is_gram else (ROW_BLOCK, count)
+    padding, first = (GRAM_ROWS, end - 1) if is_gram else (ROW_BLOCK, count)
     header = np.array([0, codes.ctypes.data, count, step.size, padding, first], np.int64)
     totals, each = np.empty(end + layout.notes + 2 * layout.stride + 8), 0
     if len(totals) > _LARGE_TOTAL:

@@ -98,6 +98,9 @@ def _conjugate_gradients(
     coefficients have or would take, and projects it onto them (Andrew and Gao, 2007).
     """
     diagonal, damping = hessian.diagonal + l2, 1e-3
+    if hessian.is_wide and (ridged := l2 > 0).any():
+        # In the ridge penalty's own units, all but a few eigenvalues are equal.
+        diagonal[ridged] = l2[ridged] * np.mean(diagonal[ridged] / l2[ridged])
     inverse = np.divide(1, diagonal, out=np.zeros_like(b), where=diagonal > 0)
     score += hessian.times(about - b, diagonal)
     goal = floor = 1e-28 * (_dot(score, score * inverse) + _dot(b, b * diagonal))

@@ -34,6 +34,8 @@ from .tiles import column
 _FEW = 3 * COLUMNS // 2
 #: Columns in a band. A full tile's take under half of a second-level cache of 512 kB.
 _BAND = 72
+#: Rows that are read at a time. A tile takes few enough turns for the CPU to foresee the last.
+GRAM_ROWS = max(2 * WIDTH, 8)
 #: The most copies of the matrix in a pipeline.
 MOST_COPIES = 8
 
@@ -82,9 +84,8 @@ def _add_block(
     for row in rows:
         prefetch(row.address + 8 * (PANEL - 1))
     sums, fetch = zeros(len(pairs)), _prefetcher(tile, pace)
-    step = max(2 * WIDTH, 8)  # A tile takes few enough turns for the CPU to foresee the last.
-    for start in loop(0, tile.rows, step):
-        for offset in range(0, step, WIDTH):
+    for start in loop(0, tile.rows, GRAM_ROWS):
+        for offset in range(0, GRAM_ROWS, WIDTH):
             i = start + offset
             if offset % 8 == 0:  # once for each cache line at the greatest pace
                 fetch(i)

@@ -212,6 +212,11 @@ def test_ctrl_c_stops_every_fold(monkeypatch):
     assert_array_equal(fr.lasso(X, y, "binomial", folds=3).cv_deviance, expected)
 
 
+def test_a_ridge_penalty_on_many_unscaled_columns():
+    X, y = sample(40, 900, "gaussian")
+    assert_optimal(fr.elastic_net(X, y, l1_ratio=0, alpha=1, scale=False), X, y, scale=False)
+
+
 def test_more_columns_in_the_model_than_can_be_factorised():
     X, y = sample(20, 2500, "gaussian")
     assert_optimal(fr.elastic_net(X, y, l1_ratio=0.001, alpha=[300, 30], folds=None), X, y)
