@@ -1,8 +1,7 @@
 """The caller's table, whose columns are taken in only when a formula names them."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -10,14 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ..support.frozen import once
-from ..support.pool import share, thread_count
 from .columns import Extent, as_table, check_aligned, distinct_names, series_as_frame
 from .frames import NATIVE_NUMBERS, is_structured, unlabelled
 from .units import repeat_quantity, units_of
 from .variables import Variable
-
-#: Rows of text that repay waking a thread.
-_MANY = 1 << 16
 
 
 class Table:
@@ -126,23 +121,6 @@ class Table:
     def columns_read(self) -> dict[str, Any]:
         """Return the columns taken in so far, with any variables that served as columns."""
         return {name: variable.held for name, variable in self._variables.items()}
-
-    def find_labels(self, names: Iterable[str]) -> None:
-        """Find the labels of several text columns on separate threads, if there are enough rows."""
-        if self.rows < _MANY:
-            return
-        found = (
-            self.variable(name, "the formula") for name in dict.fromkeys(names) if name in self
-        )
-        waiting = [variable for variable in found if variable.kind == "text"]
-
-        def task() -> None:
-            with suppress(IndexError):
-                while True:
-                    waiting.pop().labels  # noqa: B018
-
-        if len(waiting) > 1:
-            share(task, waiting.clear, min(len(waiting), thread_count()), False)
 
     def unknown(self, name: str, user: str) -> ValueError:
         """Return the error for a name that is not a column, with the nearest that is."""
