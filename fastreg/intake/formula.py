@@ -48,7 +48,6 @@ def formula_rows(
     if not table.rows:
         raise ValueError("data is empty: it has 0 rows")
 
-    table.find_labels(name for part in parsed.factors for name in part.names)
     evaluator = Evaluator(table, order=RowOrder(table, by, rolling, times))
     roles = to_roles(inputs.given_roles(), inputs.y)
     found = evaluate(parsed, evaluator, weights, offset, roles, classes=labelled)
