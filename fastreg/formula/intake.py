@@ -73,6 +73,19 @@ class Evaluated(NamedTuple):
             )
         return missing
 
+    def absent(self, missing: Array | None) -> Array | None:
+        """Return a mask of the rows that give a factor no level: those and any with no copies."""
+        if FREQUENCIES not in self.roles:
+            return missing
+        return union([missing, self.roles[FREQUENCIES][0].codes == 0])
+
+    def blank(self, spec: ModelSpec, missing: Array | None) -> Array | None:
+        """Return a mask of the `missing` rows, and of `absent` ones whose level has no column."""
+        if not (FREQUENCIES in self.roles and spec.codings):
+            return missing
+        unknown, absent = uncoded_rows(spec, self.values), self.absent(missing)
+        return missing if unknown is None else union([missing, unknown & absent])
+
 
 def evaluate(
     parsed: ParsedFormula,

@@ -17,6 +17,7 @@ from ..formula.spec import ModelSpec
 from ..formula.values import Categories, Value
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
+from ..support.errors import NoRowsError
 from ..support.types import KeysLike
 from .arrays import with_roles
 from .inputs import Inputs
@@ -56,7 +57,10 @@ def formula_rows(
     missing = found.find_missing(drop) if searched else None
 
     remembered = offset if isinstance(offset, str) else offset is not None
-    spec = ModelSpec(formula, parsed, evaluator.state, found.values, missing, remembered)
+    if (absent := found.absent(missing)) is not None and absent.all():
+        raise NoRowsError
+    spec = ModelSpec(formula, parsed, evaluator.state, found.values, absent, remembered)
+    missing = found.blank(spec, missing)
     spec.weights = weights if isinstance(weights, str) else None
     spec.weight_units, spec.offset_units = found.units
     # A rolling fit can forecast a row that lacks only its response.
@@ -66,7 +70,7 @@ def formula_rows(
     y, classes = found.y, None
     if isinstance(y, Categories):
         label = parsed.responses[0].label
-        levels = classes_of(label, y, missing)
+        levels = classes_of(label, y, absent)
         if labelled:
             classes = _to_array(label, levels)
         else:
@@ -74,7 +78,7 @@ def formula_rows(
             evaluator.state.outcomes = levels
         y = labelled_response(label, y.labels, levels)
     unsearched = drop and not searched
-    may_drop = unsearched or missing is not None
+    may_drop = unsearched or missing is not None or (absent is not None and y is not found.y)
     rows = MemoryRows(
         x, y, found.weights, found.offset, parsed.intercept, may_drop, seems_complete=unsearched
     )

@@ -42,6 +42,12 @@ def precisions(rows: Rows) -> Array:
     return per_copy(rows.row_weights(), rows)
 
 
+def count_present(rows: Rows, chosen: Array) -> int:
+    """Return the number of rows in a mask, less those of frequency 0."""
+    is_present = rows.roles[FREQUENCIES][0].codes != 0 if are_repeated(rows) else True
+    return int(np.count_nonzero(chosen & is_present))
+
+
 def count_rows(rows: Rows, chosen: Array) -> int:
     """Return the number of rows in a mask, with all their copies."""
     return int(copies(rows, chosen).sum() if are_repeated(rows) else np.count_nonzero(chosen))

@@ -2,12 +2,14 @@
 
 The block is Z Zᵀ for the cluster's whitened rows Z. Rotating those rows, with their residuals,
 changes no covariance. So QR cuts a cluster down to as many rows as Z has columns, also across
-chunks, and the eigenvectors of what is left make the block diagonal.
+chunks. A power of I − Z Zᵀ then comes from its eigenvectors or, if the block is small, as all but
+a few are when clusters are many, from the binomial series.
 
 Absorbed effects that are nested in the clusters cancel, since their part of H is orthogonal to Z
 and to the residuals. Any others become further columns of Z.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -33,23 +35,21 @@ _JOB, _WAITING = 1 << 16, 1 << 22
 _TALL = 1 << 12
 #: An eigenvalue of I − H that is under this is zero, however well conditioned the design.
 _ROUNDING = 1e-12
+#: The binomial series serves a block whose trace is under this, and stops at terms of that size.
+_LIGHT, _NEGLIGIBLE = 1 / 16, 1e-16
 
 
-class Spectra(NamedTuple):
-    """Some clusters of m rows each, rotated so that their blocks of the hat matrix are diagonal."""
+class AdjustedClusters(NamedTuple):
+    """Some clusters of m rows each, without the combinations of rows that have a leverage of 1."""
 
-    #: (clusters, m, r): orthogonal whitened rows, with zeros for those that are `fitted` exactly.
+    #: (clusters, m, p): the whitened rows, in the solution's own columns.
     rows: Array
-    #: (clusters, m, responses): the weighted residuals of those rows.
-    residuals: Array
-    #: (clusters, m): 1 less each row's leverage.
-    remaining: Array
-    #: (any, r): the rows of leverage 1. What they determine rests on one cluster.
+    #: (clusters, m, r): all their columns, divided by a power of the cluster's block of I − H.
+    adjusted: Array
+    #: (clusters, responses, p): the sums of the adjusted rows' scores.
+    sums: Array
+    #: (any, p): the combinations of leverage 1. What they determine rests on one cluster.
     fitted: Array
-
-    def adjusted_sums(self, p: int, power: float) -> Array:
-        """Return the clusters' sums of p scores, each over that power of 1 − leverage."""
-        return (self.residuals / self.remaining[..., None] ** power).mT @ self.rows[..., :p]
 
 
 class ClusterBlocks(NamedTuple):
@@ -99,18 +99,38 @@ class ClusterBlocks(NamedTuple):
         values, codes = _cut_down(list(parts), self.solution.n_responses)
         return self._replace(values=values, codes=codes, labels=labels)
 
-    def spectra(self) -> list[Spectra]:
-        """Return every cluster's block in diagonal form."""
-        return _by_size(self.values, self.codes, self._diagonalise)
+    def adjusted(self, power: float) -> list[AdjustedClusters]:
+        """Return every cluster, divided by this power of its block of I − H."""
+        return _by_size(self.values, self.codes, partial(self._adjust, power))
 
-    def _diagonalise(self, positions: Array) -> Spectra:
-        stack, k = self.values.take(positions, axis=0), self.solution.n_responses
-        leverages, axes = np.linalg.eigh(stack[..., :-k] @ stack[..., :-k].mT)
-        stack, remaining = axes.mT @ stack, 1 - leverages
+    def _adjust(self, power: float, positions: Array) -> AdjustedClusters:
+        stack, p = self.values.take(positions, axis=0), self.solution.n_columns
+        rows, residuals = np.split(stack, [-self.solution.n_responses], axis=2)
+        blocks = rows @ rows.mT.copy()
+        is_heavy = np.linalg.trace(blocks) > _LIGHT
+        leverages, axes = np.linalg.eigh(blocks[is_heavy])
+        blocks[is_heavy] = 0
+        adjusted = _binomial_series(blocks, rows, power)
+
+        rotated, remaining = axes.mT @ stack[is_heavy], 1 - leverages
         exact = remaining < self.rounding
-        fitted = stack[exact][:, :-k]
-        stack[exact], remaining[exact] = 0, 1
-        return Spectra(stack[..., :-k], stack[..., -k:], remaining, fitted)
+        fitted = rotated[exact][:, :p]
+        rotated[exact], remaining[exact] = 0, 1
+        stack[is_heavy] = rotated
+        adjusted[is_heavy] = rows[is_heavy] / remaining[..., None] ** power
+        sums = residuals.mT @ adjusted[..., :p]
+        return AdjustedClusters(rows[..., :p].copy(), adjusted, sums, fitted)
+
+
+def _binomial_series(blocks: Array, rows: Array, power: float) -> Array:
+    """Return (I − block)^−power times the rows, for small blocks with no negative eigenvalue."""
+    largest = max(np.einsum("gij,gij->g", blocks, blocks).max() ** 0.5, _NEGLIGIBLE)
+    total, term = rows.copy(), rows
+    for k in range(int(math.log(_NEGLIGIBLE, largest))):
+        term = blocks @ term
+        term *= (power + k) / (k + 1)
+        total += term
+    return total
 
 
 def _check_size(rows: Rows, clusters: int) -> None:

@@ -77,10 +77,15 @@ def _whiten(
                 matrix[np.ix_(used[band], used[later])],
                 matrix[np.ix_(used[later], used[band])],
             )
-        scales = np.outer(units[band], units[later])
-        found = np.multiply(own, scales, out=u[band, later])
-        found[abs(found) < _TINY] = 0
-        if not (is_sound := abs(mirror.T * scales - found) <= rounding**0.5).all():
+        found = np.multiply(own, units[later], out=u[band, later])
+        found *= units[band, None]
+        sizes = abs(found)
+        if sizes.min() < _TINY:
+            found[sizes < _TINY] = 0
+        if sizes.max() < np.inf and np.array_equal(own, mirror.T):
+            return
+        gaps = abs(mirror.T * units[later] * units[band, None] - found)
+        if not (is_sound := gaps <= rounding**0.5).all():
             faults.append(tuple(used[first + np.argwhere(~is_sound)[0]]))
 
     run_jobs(even_cuts(n, _BAND), lambda: fill, None)

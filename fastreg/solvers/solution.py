@@ -288,7 +288,7 @@ def least_squares(rows: Rows, final: bool = False) -> Solution:
     state = solve_absorbed(rows, options) if absorbed else solve(rows, options)[0]
     solution = Solution(rows.layout, state)
     if rows.roles and are_repeated(rows):
-        solution.recount(*count_copies(rows, solution))
+        count_copies(rows, solution)
     if absorbed:
         solution.n_absorbed = min(rows.n_absorbed, solution.df_resid)
     return solution

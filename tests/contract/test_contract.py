@@ -1,11 +1,12 @@
 """What every model promises, for each way of storing its rows and each covariance.
 
-A model is one entry of `MODELS`, and a way of storing rows one of `STORAGES`. Least squares and
-GLMs are held to the textbook's formulas, and the other models to their own fits to plain arrays.
+A model is one entry of `MODELS`, and a way of storing rows one of `STORAGES`. Least squares, GLMs
+and instruments are held to the textbook's formulas, and the others to their own fits to arrays.
 """
 
 import pickle
 from functools import cache, partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,19 @@ from ..helpers.chunked import dask_array, dask_frame, dataset
 from ..helpers.comparisons import assert_close, quietly
 
 ROWS, LEVELS = 3000, 90
+COVARIANCES = {
+    "classic": {},
+    "HC1": {"cov": "HC1"},
+    "HC3": {"cov": "HC3"},
+    "one-way": {"cov": "cluster", "clusters": ["firm"]},
+    "two-way": {"cov": "cluster", "clusters": ["firm", "year"]},
+    "HAC": {"cov": "HAC", "lags": 3},
+    "three-way": {"cov": "cluster", "clusters": ["firm", "year", "town"]},
+    "CR2": {"cov": "CR2", "clusters": ["firm"]},
+    "CR3": {"cov": "CR3", "clusters": ["firm"]},
+    "Driscoll-Kraay": {"cov": "driscoll_kraay", "time": "year", "lags": 2},
+}
+USUAL = "classic HC1 HC3 one-way two-way HAC"
 
 
 class Model(NamedTuple):
@@ -32,6 +46,8 @@ class Model(NamedTuple):
     known_dispersion: bool = False
     takes_chunks: bool = True
     batch: object = None
+    covariances: str = USUAL
+    takes_arrays: bool = True
 
 
 def glm(family, response, moments, known_dispersion, **options):
@@ -44,21 +60,31 @@ def logistic(eta):
     return mean, mean * (1 - mean)
 
 
+def linear(eta):
+    return eta, np.ones_like(eta)
+
+
+def repeated(X, y, weights, **options):
+    return fr.ols(X, y, frequencies=weights, **options)
+
+
+def instrumented(formula, data, **options):
+    return fr.iv(formula.replace("x", "[x ~ z + I(z ** 2)]"), data, **options)
+
+
+POISSON = glm("poisson", "count", lambda eta: (np.exp(eta),) * 2, True)
 MODELS = {
-    "ols": Model(fr.ols, "y", lambda eta: (eta, np.ones_like(eta)), batch=fr.batch.ols),
+    "ols": Model(fr.ols, "y", linear, batch=fr.batch.ols, covariances=" ".join(COVARIANCES)),
     "logit": glm("binomial", "hit", logistic, True),
-    "poisson": glm("poisson", "count", lambda eta: (np.exp(eta),) * 2, True),
+    "poisson": POISSON._replace(covariances=f"{USUAL} Driscoll-Kraay"),
+    "frequencies": Model(repeated, "y", linear, covariances="classic HC3 two-way"),
+    "iv": Model(instrumented, "y", linear, covariances="classic two-way HAC", takes_arrays=False),
+    "gee": Model(
+        partial(fr.gee, family="poisson", groups=np.arange(ROWS) // 5), "count", takes_chunks=False
+    ),
     "quasipoisson": glm("quasipoisson", "count", lambda eta: (np.exp(eta),) * 2, False),
     "huber": Model(fr.robust, "y", batch=fr.batch.robust),
     "lp": Model(partial(fr.lp, p=1.5), "y", takes_chunks=False),
-}
-COVARIANCES = {
-    "classic": {},
-    "HC1": {"cov": "HC1"},
-    "HC3": {"cov": "HC3"},
-    "one-way": {"cov": "cluster", "clusters": ["firm"]},
-    "two-way": {"cov": "cluster", "clusters": ["firm", "year"]},
-    "HAC": {"cov": "HAC", "lags": 3},
 }
 
 
@@ -74,6 +100,8 @@ def table():
     data["y"] = eta + rng.standard_t(5, ROWS)
     data["hit"] = 1.0 * (rng.random(ROWS) < logistic(eta)[0])
     data["count"] = rng.poisson(np.exp(eta + 1))
+    data["town"] = rng.integers(200, size=ROWS)
+    data["z"] = data.x + rng.normal(size=ROWS)
     data.loc[[1, 701, 2500], "x"] = np.nan
     return data
 
@@ -83,12 +111,19 @@ def design():
     return np.column_stack([table().x, np.eye(LEVELS)[table().g, 1:]])
 
 
+def columns_of(name):
+    """Return a model's columns in the order of its names, where an endogenous one comes last."""
+    return np.column_stack([np.ones(ROWS), np.roll(design(), -(name == "iv"), axis=1)])
+
+
 def from_arrays(convert):
     def fit(model, options, _):
         data, named = table(), {"weights": "w", "offset": "o"}
         columns = {argument: data[name].to_numpy() for argument, name in named.items()}
         if "clusters" in options:
             columns["clusters"] = [data[name].to_numpy() for name in options["clusters"]]
+        if "time" in options:
+            columns["time"] = data[options["time"]].to_numpy()
         y = data[model.response].to_numpy()
         return model.fit(convert(design()), y, missing="drop", **options | columns)
 
@@ -125,6 +160,7 @@ CHUNKED = {
     "dask-array": from_arrays(dask_array),
 }
 STORAGES |= CHUNKED
+ARRAYS = "rows", "columns", "sparse", "dask-array"
 
 
 class Expected(NamedTuple):
@@ -132,26 +168,51 @@ class Expected(NamedTuple):
     cov: np.ndarray
     df_test: float
     fitted: np.ndarray
+    n_obs: int
 
 
-def textbook_meat(scores, leverage, data, cov="classic", clusters=(), lags=0):
-    """Return the sandwich's meat, and the number of clusters that its tests go by."""
-    n, p = scores.shape
+def textbook_meat(scores, leverage, data, cov="classic", clusters=(), time=None, lags=0):
+    """Return the sandwich's meat, and the number of clusters or times that its tests go by."""
+    (n, p), periods = scores.shape, None
+
+    def summed(names):
+        return pd.DataFrame(scores).groupby([data[c].to_numpy() for c in names]).sum().to_numpy()
+
     if cov == "cluster":
-        ways = [([name], 1) for name in clusters] + [(clusters, -1)] * (len(clusters) - 1)
         meat, counts = 0, []
-        for names, sign in ways:
-            sums = pd.DataFrame(scores).groupby([data[name].to_numpy() for name in names]).sum()
-            counts.append(g := len(sums))
-            meat = meat + sign * g / (g - 1) * (sums.T @ sums).to_numpy()
+        for size in range(len(clusters)):
+            for sums in map(summed, combinations(clusters, size + 1)):
+                counts.append(g := len(sums))
+                meat = meat + (-1) ** size * g / (g - 1) * sums.T @ sums
         return meat, min(counts)
+    if cov == "driscoll_kraay":
+        periods = data[time].nunique()
+        scores = summed([time]) * np.sqrt(periods / (periods - 1))
     if cov == "HC3":
         scores = scores / (1 - leverage[:, None])
     meat = scores.T @ scores * (n / (n - p) if cov == "HC1" else 1)
     for lag in range(1, lags + 1):
         product = scores[lag:].T @ scores[:-lag]
         meat += (1 - lag / (lags + 1)) * (product + product.T)
-    return meat, None
+    return meat, periods
+
+
+def adjusted_covariance(A, resid, clusters, cov):
+    """Return CR2 or CR3 for rows times the roots of their weights, and the degrees of freedom."""
+    bread, moves, own, shared = np.linalg.inv(A.T @ A), [], [], []
+    for inside in (clusters == g for g in np.unique(clusters)):
+        block, picker = A[inside] @ bread @ A[inside].T, bread @ A[inside].T
+        sizes, axes = np.linalg.eigh(np.eye(len(block)) - block)
+        picker = picker @ (axes / sizes ** (0.5 if cov == "CR2" else 1) @ axes.T)
+        moves.append(picker @ resid[inside])
+        own.append(np.square(picker).sum(axis=1))
+        shared.append(picker @ A[inside])
+    covariance, groups = np.transpose(moves) @ moves, len(moves)
+    if cov == "CR3":
+        return covariance * (groups - 1) / groups, groups - 1
+    pairs = zip(np.transpose(own), np.swapaxes(shared, 0, 1), strict=True)
+    forms = (np.diag(squares) - rows @ bread @ rows.T for squares, rows in pairs)
+    return covariance, np.array([form.trace() ** 2 / np.square(form).sum() for form in forms])
 
 
 @cache
@@ -159,37 +220,49 @@ def expected(name, kind):
     model, options, data = MODELS[name], COVARIANCES[kind], table()
     if model.moments is None:
         fit = quietly(STORAGES["rows"], model, options, None)
-        return Expected(fit.coef, fit.cov, fit.df_resid, fit.fitted)
-    whole, used = np.column_stack([np.ones(ROWS), design()]), data.x.notna() & (data.w > 0)
-    A, rows = whole[used], data[used]
+        return Expected(
+            fit.coef, fit.cov, fit.df_test, fit.fitted, (data.w[data.x.notna()] > 0).sum()
+        )
+    whole, used = columns_of(name), data.x.notna() & (data.w > 0)
+    rows = data[used]
+    if name == "frequencies":
+        rows = rows.loc[rows.index.repeat(rows.w)].assign(w=1.0)
+    A = X = whole[rows.index]
     (n, p), y, w, offset = A.shape, *(rows[c].to_numpy() for c in (model.response, "w", "o"))
+    if name == "iv":  # A has the first stages' fitted values.
+        Z = np.column_stack([X[:, :-1], rows.z, rows.z**2])
+        A = Z @ np.linalg.solve(Z.T * w @ Z, Z.T * w @ X)
     coef = np.zeros(p)
     for _ in range(25):  # Newton's method
-        mean, slope = model.moments(A @ coef + offset)
+        mean, slope = model.moments(X @ coef + offset)
         bread = np.linalg.inv(A.T * (w * slope) @ A)
         coef += bread @ (A.T @ (w * (y - mean)))
     dispersion = 1 if model.known_dispersion else (w * (y - mean) ** 2 / slope).sum() / (n - p)
-    cov, clusters = dispersion * bread, None
-    if options:
+    cov, df_test = dispersion * bread, n - p
+    if kind in ("CR2", "CR3"):
+        root = np.sqrt(w)
+        cov, df_test = adjusted_covariance(A * root[:, None], root * (y - mean), rows.firm, kind)
+    elif options:
         leverage = w * slope * ((A @ bread) * A).sum(axis=1)
         meat, clusters = textbook_meat(A * (w * (y - mean))[:, None], leverage, rows, **options)
-        cov = bread @ meat @ bread * ((n - 1) / (n - p) if clusters and name == "ols" else 1)
-    df_test = np.inf if model.known_dispersion else clusters - 1 if clusters else n - p
-    return Expected(coef, cov, df_test, model.moments(whole @ coef + data.o.to_numpy())[0])
+        factor = (n - 1) / (n - p) if clusters and model.moments is linear else 1
+        cov, df_test = factor * bread @ meat @ bread, clusters - 1 if clusters else df_test
+    fitted = model.moments(whole @ coef + data.o.to_numpy())[0]
+    return Expected(coef, cov, np.inf if model.known_dispersion else df_test, fitted, n)
 
 
 CASES = [
     (name, kind)
     for name, model in MODELS.items()
-    for kind in (COVARIANCES if model.moments else ["classic"])
+    for kind in (model.covariances.split() if model.moments else ["classic"])
 ]
 
 
 def assert_inference(member, wanted):
     """`member` gives a member of a fit by its name."""
     se = np.sqrt(np.diag(wanted.cov))
-    assert member("n_obs") == (table().x.notna() & (table().w > 0)).sum()
-    assert member("df_test") == wanted.df_test
+    assert member("n_obs") == wanted.n_obs
+    assert member("df_test") == pytest.approx(wanted.df_test)
     assert_close(member("coef"), wanted.coef, 1e-6)
     assert_close(member("cov"), wanted.cov, 1e-5)
     assert_close(member("p_values"), 2 * stats.t.sf(abs(wanted.coef / se), wanted.df_test), 1e-5)
@@ -197,8 +270,10 @@ def assert_inference(member, wanted):
     assert_close(member("limits"), np.column_stack([wanted.coef - half, wanted.coef + half]), 1e-5)
 
 
-@pytest.mark.parametrize("storage", STORAGES)
-@pytest.mark.parametrize("name, kind", CASES)
+@pytest.mark.parametrize(
+    "name, kind, storage",
+    [(*c, s) for c in CASES for s in STORAGES if MODELS[c[0]].takes_arrays or s not in ARRAYS],
+)
 def test_a_fit_is_the_same_from_any_storage(name, kind, storage, tmp_path):
     model, options, wanted = MODELS[name], COVARIANCES[kind], expected(name, kind)
     if storage in CHUNKED and not model.takes_chunks:
@@ -215,12 +290,39 @@ def test_a_fit_is_the_same_from_any_storage(name, kind, storage, tmp_path):
     new = (table() if fit.formula else design())[2:9]
     offset = {} if fit.formula else {"offset": table().o[2:9].to_numpy()}
     band = small.predict(new, interval="confidence", scale="link", **offset)
-    A = np.column_stack([np.ones(7), design()[2:9]])
+    A = columns_of(name)[2:9]
     assert_close(band.fit, A @ wanted.coef + table().o[2:9], 1e-6)
     assert_close(band.se, np.sqrt(((A @ wanted.cov) * A).sum(axis=1)), 1e-5)
 
 
-@pytest.mark.parametrize("name, kind", [case for case in CASES if MODELS[case[0]].batch])
+@cache
+def correlated():
+    """Return an AR(1) covariance for a short table, and the textbook's fit to the complete rows."""
+    steps, data = np.arange(1000), table()[:1000]
+    error_cov, used = 0.5 ** abs(steps[:, None] - steps), data.x.notna()
+    A, y = columns_of("gls")[:1000][used], (data.y - data.o)[used]
+    precision = np.linalg.inv(error_cov[np.ix_(used, used)])
+    bread = np.linalg.inv(A.T @ precision @ A)
+    resid = y - A @ (coef := bread @ (A.T @ (precision @ y)))
+    return error_cov, coef, bread * (resid @ precision @ resid) / (len(A) - len(coef))
+
+
+@pytest.mark.parametrize("storage", [name for name in STORAGES if name not in CHUNKED])
+def test_generalised_least_squares_is_the_same_from_any_storage(storage):
+    error_cov, coef, cov = correlated()
+
+    def fit(X, y, weights, offset, **options):
+        if not isinstance(X, str):
+            X, offset = X[:1000], offset[:1000]
+        return fr.gls(X, y[:1000], error_cov, offset=offset, **options)
+
+    found = quietly(STORAGES[storage], Model(fit, "y"), {}, None)
+    small = pickle.loads(pickle.dumps(found.compact()))
+    assert_close(small.coef, coef, 1e-8)
+    assert_close(small.cov, cov, 1e-8)
+
+
+@pytest.mark.parametrize("name, kind", [c for c in CASES if MODELS[c[0]].batch and c[1] != "CR2"])
 def test_each_group_of_a_batch_is_that_fit(name, kind):
     fits, wanted = quietly(from_group, MODELS[name], COVARIANCES[kind], None), expected(name, kind)
     assert_close(fits.fitted[:ROWS], wanted.fitted, 1e-6)

@@ -156,6 +156,26 @@ def test_clusters_of_one_row_give_hc2_and_hc3():
         assert_allclose(found, factor * fr.ols(MODEL, data, cov=usual).cov, 1e-9)
 
 
+def test_cr2_with_many_clusters_of_small_leverage():
+    data = panel(600).assign(state=np.arange(600) % 199 * (np.arange(600) > 40))
+    X, y, used = weighted(data)
+    fit = fr.ols(MODEL, data, weights="w", cov="CR2", clusters="state")
+    cov, wishart = bias_reduced(X, y, used.state, np.eye(2))
+    assert_allclose(fit.cov[1:, 1:], cov, 1e-11)
+    assert_allclose(fit.test("x, z").df_resid, wishart - 1, 1e-11)
+
+
+def test_cr2_gives_each_term_its_own_degrees_of_freedom():
+    options = {"data": panel(), "cov": "CR2", "clusters": "state"}
+    small, fit = fr.ols("y ~ x", **options), fr.ols("y ~ x + C(a % 3)", **options)
+    wanted = fit.test(fit.terms[1].name)
+    tables = [fr.anova(fit, type=kind)[:-1] for kind in (1, 2, 3)]
+    path = fr.step(fit, criterion="f", keep="x", p_enter=1e-9, p_remove=1e-9).path
+    for table in *tables, fr.drop1(fit), fr.anova(small, fit), path:
+        assert_allclose(table[["statistic", "p_value"]].iloc[-1], wanted[:2], 1e-9)
+    assert_allclose(fr.drop1(fit).p_value[0], fit.p_values[1], 1e-9)
+
+
 def test_tall_clusters_are_cut_down():
     X, y, used = weighted(data := panel(150_000))
     data["state"] = used["state"] = data.state // 3

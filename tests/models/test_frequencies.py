@@ -128,6 +128,22 @@ def test_terms_learn_from_the_copies(terms):
         fr.ols(f"y ~ {terms}", SHORT, frequencies=SHORT.k * 10**9)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("effects", ["", " | firm"])
+@pytest.mark.parametrize("missing", ["drop", "raise"])
+def test_a_level_with_no_copies_vanishes(effects, missing):
+    short, long = SHORT.assign(k=SHORT.k * (SHORT.g != "a")), LONG[LONG.g != "a"]
+    formula = f"y ~ x * g{effects}"
+    want = fr.ols(formula, long)
+    for data in pl.from_pandas(short).lazy(), short:
+        fit = fr.ols(formula, data, frequencies="k", missing=missing)
+        assert fit.names == want.names and str(fit.summary()) == str(want.summary())
+        assert_same(fit, want)
+    assert np.isnan(fit.fitted[short.g == "a"]).all()
+    fit = fr.glm("g ~ x", short, "binomial", frequencies="k", missing=missing)
+    assert_same(fit, fr.glm("g ~ x", long, "binomial"))
+
+
 def test_predictions_have_the_weight_of_one_copy():
     fit, want = both(fr.ols, "y ~ x", weights="w")
     own, other = (each.augment(interval="prediction")[".upper"] for each in (fit, want))

@@ -94,7 +94,7 @@ def _find_levels(reader: _Reader, chunk: Chunk) -> _Found:
     _, found, missing = reader.read(chunk.parts, True)
     values = (*enumerate(found.values), (_RESPONSE, found.y))
     labels = {i: value.labels for i, value in values if isinstance(value, Categories)}
-    return chunk.rows, {i: Levels.of(own, missing) for i, own in labels.items()}
+    return chunk.rows, {i: Levels.of(own, found.absent(missing)) for i, own in labels.items()}
 
 
 def _unite(parsed: ParsedFormula, values: list[Value], earlier: _Found, later: _Found) -> _Found:
@@ -123,11 +123,12 @@ def _with_levels(value: Any, found: Levels) -> Categories:
 def _build(reader: _Reader, spec: ModelSpec, parts: Parts, first: Table | None = None) -> Rows:
     """Return a chunk's rows. Missing numbers need no search, since a pass sees them."""
     table, found, missing = reader.read(parts, bool(spec.codings) or not reader.drop, first)
-    x = to_design(spec, found.values, table, missing)
+    x = to_design(spec, found.values, table, found.blank(spec, missing))
     y, outcomes = found.y, reader.state.outcomes
     if isinstance(y, Categories):
         y = labelled_response(reader.parsed.responses[0].label, y.labels, outcomes or ())
-    rows = MemoryRows(x, y, found.weights, found.offset, spec.parsed.intercept, reader.drop)
+    drop = reader.drop or FREQUENCIES in found.roles  # A row with no copies may have no level.
+    rows = MemoryRows(x, y, found.weights, found.offset, spec.parsed.intercept, drop)
     return with_chunk_roles(rows, found.roles)
 
 

@@ -19,11 +19,6 @@ def check_fit(argument: str, fit: Any) -> None:
         )
     if not fit._flat and len(fit.coef) > 1:
         raise ValueError(f"{argument} has {len(fit.coef)} responses; fit them one at a time")
-    if fit._sandwich and fit._sandwich.satterthwaite:
-        raise ValueError(
-            f'{argument} has cov="CR2", under which each test has its own degrees of freedom; test '
-            'a term with fit.test("name"), or use cov="CR3"'
-        )
     if isinstance(fit, GeneralisedFit) and fit._settings[0]:
         raise ValueError(f"{argument} has an l2 penalty, so its deviance gives no valid test")
 

@@ -106,8 +106,8 @@ def after_all(models: Submodels) -> TermTests:
     def robust(i: int) -> ChiSquared:
         if i not in hypotheses:
             return wald.without_columns(fit, fit.terms[i].columns, df.item(i))
-        squares, tested = estimates.wald(hypotheses[i], partial=True)
-        return ChiSquared(squares.item() if i in estimable else math.nan, tested)
+        found = wald.of_equations(fit, hypotheses[i])
+        return found if i in estimable else ChiSquared(math.nan, found.df)
 
     left = np.full(len(terms), fit.df_resid), np.full(len(terms), models.deviance)
     return TermTests(names, df[terms], changes[terms], *left, lambda: list(map(robust, terms)))

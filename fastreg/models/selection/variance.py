@@ -153,9 +153,8 @@ def _compare(fits: list[Any], test: Test) -> dict[str, Array]:
     def robust() -> list[ChiSquared]:
         return [ChiSquared(math.nan, math.nan), *itertools.starmap(wald.against_smaller, pairs)]
 
-    df_test = np.array([fit.df_test for fit in fits]) if models.fit._sandwich else None
     df = 0 - np.diff(df_resid, prepend=np.nan)
-    columns = _tests(models, names, df, changes, test, robust, df_test)
+    columns = _tests(models, names, df, changes, test, robust)
     return columns | _remainder(models, df_resid, deviances)
 
 
@@ -166,26 +165,22 @@ def _tests(
     changes: Array,
     test: Test,
     robust: Callable[[], list[ChiSquared]],
-    df_test: Array | None = None,
 ) -> dict[str, Array]:
-    """Return a table's first columns. `robust` gives Wald's χ² for each row, if that is needed.
-
-    `df_test` is for rows whose tests do not all have the degrees of freedom of `models.fit`.
-    """
+    """Return a table's first columns. `robust` gives Wald's χ² for each row, if that is needed."""
     if test is not None:
         check_choice("test", test, ("f", "chisq"))
     if test == "f" and models.known_dispersion:
         other = "" if isinstance(models.fit, NonlinearFit) else "a quasi family, or "
         raise ValueError(f'test="f" needs an estimated dispersion; use {other}"chisq"')
-    df_resid = models.fit.df_test if df_test is None else df_test
-    if models.known_dispersion or test == "chisq":
-        df_resid = math.inf
+    is_f = not (models.known_dispersion or test == "chisq")
+    df_resid: Any = models.fit.df_test if is_f else math.inf
     with quiet():
         changes = np.where(df == 0, 0.0, np.maximum(changes, 0))
         squares = changes / models.dispersion
         if models.fit._sandwich:
-            squares, tested = np.array(robust(), float).reshape(-1, 2).T
+            squares, tested, *for_f = np.array(robust(), float).reshape(-1, 4).T
             df = np.where(np.isnan(squares), df, tested).astype(df.dtype)
+            squares, df_resid = for_f if is_f else (squares, df_resid)
         statistic, p_value = significance(squares, df, df_resid)
         return {
             "term": np.array(names, str),

@@ -27,7 +27,8 @@ from .working_correlation import Correlation, WorkingCorrelation
 _ROUNDING = 1e-29
 #: A step under this share of the residuals' squares has converged if it has stopped shrinking.
 _STALLED = 1e-13
-_MOST_HALVINGS = 40
+#: The parts of a step that are tried in turn.
+_SHARES = *(0.5**halvings for halvings in range(40)), 0.0
 
 
 class GeeOptions(NamedTuple):
@@ -66,7 +67,8 @@ def solve_equations(
 
     `counts` say how often each row's group is repeated, and are already in the rows' weights.
     """
-    n, p, kept = rows.x.rows, rows.layout.p, start.kept
+    n, p = rows.x.rows, rows.layout.p
+    kept = np.ix_(start.kept, start.kept) if start.rank < p else ...
     if (needed := 8 * n * (p + 6)) > 1 << 26 and needed > memory_limit():
         raise ValueError(f"gee needs {needed / 2**30:,.1f} GiB for X, which is over the limit")
     used = start.sqrt_weights(rows) > 0 if start.n_obs < n else np.ones(n, bool)
@@ -89,7 +91,8 @@ def solve_equations(
         products = working.pair_sums(residuals) * (total / (squares or 1))
         estimate = working.estimate(products, pairs)
         derivative, score, scores = working.equations(estimate, values.vectors, residuals)
-        bread = _invert(derivative, kept, working)
+        bread = np.zeros((p, p))
+        bread[kept] = _invert(derivative[kept], working)
         step = bread @ score
         size = float(max(step @ step, abs(step @ score)))
         unit = min(squares, first.pearson)  # Residuals that diverge must not hide their steps.
@@ -105,14 +108,12 @@ def solve_equations(
     return GeeEstimate(solution, estimate, is_definite, bread, scores, steps, converged)
 
 
-def _invert(derivative: Array, kept: Array, working: WorkingCorrelation) -> Array:
-    """Return the inverse over the kept columns, or raise if the equations are singular."""
-    bread, own = np.zeros_like(derivative), np.ix_(kept, kept)
-    if np.isfinite(derivative).all():
-        sizes, axes = np.linalg.eigh(derivative[own])
-        if (abs(sizes) > 1e-13 * abs(sizes).max(initial=0)).all():
-            bread[own] = axes / sizes @ axes.T
-            return bread
+def _invert(upper: Array, working: WorkingCorrelation) -> Array:
+    """Return the inverse of the equations' derivative, given its upper triangle, or raise."""
+    if math.isfinite(upper.sum()):
+        sizes, axes = np.linalg.eigh(upper, "U")
+        if not len(sizes) or (lengths := abs(sizes)).min() > 1e-13 * lengths.max():
+            return axes / sizes @ axes.T
     raise FitError(
         f'the equations have no solution under correlation="{working.name}", as its estimate is '
         'singular or they diverge; use one with fewer parameters, or "independence"'
@@ -122,7 +123,7 @@ def _invert(derivative: Array, kept: Array, working: WorkingCorrelation) -> Arra
 def _advance(fit: IRLS, step: Array, family: FamilyLink) -> bool:
     """Add a step in scaled units, halved until every mean is valid. Return whether any part is."""
     high, low = fit.coef_dd.reshape(-1, 2).T.copy()
-    for share in [0.5**halvings for halvings in range(_MOST_HALVINGS)] + [0.0]:
+    for share in _SHARES:
         change = low + share * step
         fit.coef_dd[::2] = moved = high + change
         fit.coef_dd[1::2] = change - (moved - high)

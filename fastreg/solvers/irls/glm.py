@@ -124,7 +124,7 @@ def to_estimate(
     solution = ReweightedSolution(fit.layout, fit.finished_state(), variance, family.rule, known)
     solution.n_absorbed = rows.n_absorbed
     if repeated:
-        solution.recount(float(terms.n))
+        count_copies(rows, solution, float(terms.n))
     return GlmEstimate(
         family, solution, outcome, deviance, null_deviance, dispersion, terms, response.mean
     )

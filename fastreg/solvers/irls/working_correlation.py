@@ -12,7 +12,6 @@ from ...data.columns import Array
 from ...data.groups import to_groups
 from ...data.labels import to_classes
 from ...rows.base import Rows
-from ...support.frozen import quiet
 from ...support.jobs import run_jobs
 
 Correlation: TypeAlias = Literal["independence", "exchangeable", "ar1", "unstructured"]
@@ -43,6 +42,7 @@ class WorkingCorrelation:
             groups.starts,
             np.diff(groups.starts),
         )
+        self.largest = int(self.sizes.max())
         #: Each row's step in time, counting from 0.
         self.times = np.zeros(1, np.int64)
         if times is not None:
@@ -71,29 +71,22 @@ class WorkingCorrelation:
         """Return `size` sums over jobs that each take some groups, given the cost of a row."""
         n, groups = len(self.order), len(self.sizes)
         jobs = max(min(int(n * cost / _JOB), _SUMS // size, groups), 1)
-        inner = self.starts.searchsorted(n * np.arange(1, jobs) // jobs)
-        cuts, sums = [0, *inner.tolist(), groups], np.zeros((jobs, size))
+        inner = (
+            self.starts.searchsorted(n * np.arange(1, jobs) // jobs).tolist() if jobs > 1 else []
+        )
+        cuts, sums = [0, *inner, groups], np.zeros((jobs, size))
+        structure, arrays = (self.structure, self.periods), (self.starts, self.order, self.times)
 
         def new_worker() -> Callable[[int, int], None]:
             job = new_job()
-            return lambda j, _: job(
-                (
-                    self.structure,
-                    self.periods,
-                    *cuts[j : j + 2],
-                    self.starts,
-                    self.order,
-                    self.times,
-                ),
-                sums[j],
-            )
+            return lambda j, _: job((*structure, *cuts[j : j + 2], *arrays), sums[j])
 
         run_jobs(range(jobs + 1), new_worker, None)
-        return sums.sum(axis=0)
+        return sums.sum(axis=0) if jobs > 1 else sums[0]
 
     def pair_sums(self, values: Array) -> Array:
         """Return the sums of products within groups: in all, by lag, or by pair of times."""
-        size, cost = self.periods**self.structure, 8 + self.structure * min(self.sizes.max(), _LONG)
+        size, cost = self.periods**self.structure, 8 + self.structure * min(self.largest, _LONG)
 
         def job(groups: tuple[object, ...], sums: Array) -> None:
             kernels.add_pairs(*groups, _LONG, values, sums)
@@ -107,11 +100,11 @@ class WorkingCorrelation:
             sums[1:span] += np.fft.irfft(spectrum)[1:span]
         return sums
 
-    @quiet()
     def estimate(self, products: Array, pairs: Array) -> Array:
         """Return the least-squares fit to the `pair_sums` of standardised residuals and of ones.
 
-        It is one number, or a matrix with NaN for two times that no group has together.
+        It is one number, or a matrix with NaN for two times that no group has together. The caller
+        silences floating-point warnings.
         """
         if self.name == "unstructured":
             upper = (products / pairs).reshape(self.periods, -1)
@@ -127,13 +120,15 @@ class WorkingCorrelation:
         """Return whether an estimate is a correlation that the groups could have."""
         if self.name == "unstructured":
             return bool(np.isnan(estimate).any() or np.linalg.eigvalsh(estimate)[0] > 0)
-        least = -1 if self.name == "ar1" else -1 / max(self.sizes.max() - 1, 1)
+        least = -1 if self.name == "ar1" else -1 / max(self.largest - 1, 1)
         return bool(least < estimate.item() < 1)
 
-    @quiet()
     def equations(self, estimate: Array, x: Array, residuals: Array) -> tuple[Array, Array, Array]:
-        """Return Σ XᵀC⁻¹X and Σ XᵀC⁻¹r over the groups, and each group's term of the second."""
-        p, largest = x.shape[1], int(self.sizes.max())
+        """Return Σ XᵀC⁻¹X and Σ XᵀC⁻¹r over the groups, and each group's term of the second.
+
+        Only the upper triangle of the first is filled.
+        """
+        p, largest = x.shape[1], self.largest
         width, side = round_up(p + 1, PANEL), largest if self.name == "unstructured" else 1
         parameters = estimate ** np.arange(self.periods) if self.name == "ar1" else estimate
         scores = np.empty((len(self.sizes), width))
@@ -144,8 +139,7 @@ class WorkingCorrelation:
             return lambda groups, sums: kernels.add_equations(*groups, *fixed, sums, scores)
 
         sums = self._sum(width * width, (width + side) ** 2 / 2, new_job).reshape(width, width)
-        upper = np.triu(sums[:p, :p])
-        return upper + np.triu(upper, 1).T, sums[:p, p], scores[:, :p]
+        return sums[:p, :p], sums[:p, p], scores[:, :p]
 
 
 def _fit_decay(lags: Array, pairs: Array, products: Array) -> float:
