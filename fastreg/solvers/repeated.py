@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from ..rows.base import Rows
 from ..rows.repeated import copies, count_present
 from ..support.jobs import map_runs
 from .predictor import LinearPredictor
-
-if TYPE_CHECKING:
-    from .solution import Solution
 
 #: Takes the responses, the weights of one copy and the frequencies of some rows. A row that
 #: is not in the fit has a weight of 1, a frequency of 0 and any response.
@@ -51,16 +48,12 @@ def _count_missing(solution: LinearPredictor, chunk: Rows) -> int:
     return count_present(chunk, np.isnan(solution.rows(chunk, SQRT_WEIGHTS).sqrt_weights))
 
 
-def count_copies(rows: Rows, solution: "Solution", n_obs: float | None = None) -> None:
-    """Make a solution's counts those of the copies. Given `n_obs`, its weights do not matter.
+def count_missing(rows: Rows, solution: LinearPredictor) -> int:
+    """Return the number of dropped rows, less those that have no copies and so lack nothing."""
+    return rows.map_reduce(partial(_count_missing, solution), np.add)
 
-    A row with no copies lacks nothing, so it is not counted as dropped.
-    """
-    log_weights = 0.0
-    if n_obs is None:
-        n_obs, log_weights = sum_over_copies(rows, solution, _counts)
-        log_weights += n_obs * math.log(solution.weight_scale)
-    if solution.dropped and not rows.absorbed:  # Those with effects were counted beforehand.
-        missing = rows.map_reduce(partial(_count_missing, solution), np.add)
-        solution.uncount_dropped(solution.dropped - missing)
-    solution.recount(n_obs, log_weights)
+
+def sum_counts(rows: Rows, solution: LinearPredictor) -> tuple[float, float]:
+    """Return the number of copies in a fit, and the sum of their scaled weights' logarithms."""
+    n_obs, log_weights = sum_over_copies(rows, solution, _counts)
+    return n_obs, log_weights + n_obs * math.log(solution.weight_scale)

@@ -22,7 +22,7 @@ from .absorbed import solve_absorbed
 from .null_space import NullSpace, from_states
 from .predictor import LinearPredictor
 from .qr import solve
-from .repeated import count_copies
+from .repeated import count_missing, sum_counts
 
 #: The outputs that a solution has for each row. At most one of the first three can be asked for.
 #:
@@ -156,6 +156,12 @@ class Solution(LinearPredictor):
         """Take rows off the count of dropped ones, if they were left out for another reason."""
         self.state[self.layout.factor + self.layout.counts + parts.DROPPED] -= count
 
+    def count_copies(self, rows: Rows, n_obs: float | None = None) -> None:
+        """Make the counts those of repeated rows. Given `n_obs`, the weights do not matter."""
+        self.recount(*(sum_counts(rows, self) if n_obs is None else (n_obs, 0.0)))
+        if self.dropped and not rows.absorbed:  # Those with effects were counted beforehand.
+            self.uncount_dropped(self.dropped - count_missing(rows, self))
+
     def recount(self, n_obs: float, log_weights: float = 0.0) -> None:
         """Replace `n_obs` and `log_weights`, which a pass finds as if no row were repeated."""
         counts = self.state[self.layout.factor + self.layout.counts :]
@@ -288,7 +294,7 @@ def least_squares(rows: Rows, final: bool = False) -> Solution:
     state = solve_absorbed(rows, options) if absorbed else solve(rows, options)[0]
     solution = Solution(rows.layout, state)
     if rows.roles and are_repeated(rows):
-        count_copies(rows, solution)
+        solution.count_copies(rows)
     if absorbed:
         solution.n_absorbed = min(rows.n_absorbed, solution.df_resid)
     return solution

@@ -124,7 +124,7 @@ def to_estimate(
     solution = ReweightedSolution(fit.layout, fit.finished_state(), variance, family.rule, known)
     solution.n_absorbed = rows.n_absorbed
     if repeated:
-        count_copies(rows, solution, float(terms.n))
+        solution.count_copies(rows, float(terms.n))
     return GlmEstimate(
         family, solution, outcome, deviance, null_deviance, dispersion, terms, response.mean
     )
@@ -285,6 +285,7 @@ def at_final_weights(solution: ReweightedSolution, rows: Rows) -> ReweightedSolu
     final = ReweightedSolution(fit.layout, fit.finished_state(), variance, solution.rule, known)
     final.n_absorbed = solution.n_absorbed
     final.recount(solution.n_obs)
+    final.uncount_dropped(final.dropped - solution.dropped)
     return final
 
 
