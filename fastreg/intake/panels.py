@@ -25,6 +25,7 @@ from ..rows.absorbed.tasks import each, showing_iterations
 from ..rows.absorbed.terms import Term
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
+from ..rows.repeated import count_present
 from ..support.errors import BadValueError
 from ..support.jobs import map_runs
 from .arguments import to_rows
@@ -210,7 +211,7 @@ def _find_missing(given: Given, terms: list[Term]) -> Array | None:
     """Return a mask of the incomplete rows or None, or raise if they may not be dropped."""
     rows, masks = given.rows, dict[str, Array | None]()
     missing = incomplete_rows(rows)
-    if missing is not None and not given.drops_missing:
+    if missing is not None and not (given.drops_missing or rows.drop):
         rows.raise_fault(nan_allowed=False)
     if (
         rows.weights
@@ -263,13 +264,13 @@ def to_panel_rows(given: Given, panel: Panel, family: Any) -> AbsorbedRows:
             raise ValueError(
                 f"no rows are left to fit: each of the {len(missing):,} has a missing value"
             )
-        panel = panel._replace(missing=int(np.count_nonzero(missing)))
+        panel = panel._replace(missing=count_present(rows, missing))
         for term in terms:
             term.codes[missing] = 0
         panel = panel._replace(terms=[Term.of(t.codes, t.size, t.slopes) for t in terms])
     panel = drop_uninformative(rows, panel, family)
     x = rows.x
-    if given.recode and (panel.missing or panel.singleton or panel.separated):
+    if given.recode and panel.terms[0].n_obs < rows.x.rows:
         x = given.recode(panel.terms[0].codes > 0)
     rows = MemoryRows(x, *rows.parts[1:], roles=given.roles)
     if family:

@@ -21,7 +21,7 @@ saved(
     may_be_singular="is_root_robust",
 )(FactoredCovariance)
 saved("sandwich", "meats description clusters unreplicated df_test satterthwaite")(Sandwich)
-saved("satterthwaite", rotated_rows="rows", one_less_leverage="remaining")(Satterthwaite)
+saved("satterthwaite", whitened_rows="rows", adjusted_rows="adjusted", gram="gram")(Satterthwaite)
 saved("unreplicated", "coefficients direction basis", omit="*")(Unreplicated)
 saved("test", "statistic p_value df df_resid")(WaldTest)
 saved("null space", "directions allowance involved confounded")(NullSpace)

@@ -24,7 +24,6 @@ from ..rows.memory import MemoryRows
 from ..rows.repeated import are_repeated
 from ..rows.step import RowValues
 from .qr import check_columns
-from .repeated import count_copies
 from .responses import solve_by_blocks
 from .solution import Solution, least_squares
 
@@ -139,7 +138,7 @@ def _solve_wide(rows: Rows) -> WideSolution:
     _copy_fit(solution, narrow, places)
     solution.verify(rows)  # to take their checksum
     if are_repeated(rows):
-        solution.recount(*count_copies(rows, solution))
+        solution.count_copies(rows)
     return WideSolution(layout, solution)
 
 

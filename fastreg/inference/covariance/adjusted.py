@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...rows.base import Rows
-from ...solvers.cluster_blocks import ClusterBlocks, Spectra
+from ...solvers.cluster_blocks import AdjustedClusters, ClusterBlocks
 from ...solvers.scores import Scores, stack_factors
 from ...solvers.solution import Solution
 from .estimator import Counts, CovEstimator
@@ -42,29 +42,26 @@ class CR2(CovEstimator[ClusterBlocks]):
         return earlier.merge(later)
 
     def finish(self, total: ClusterBlocks, counts: Counts) -> Sandwich:
-        spectra, p = total.spectra(), total.solution.n_columns
-        if (groups := sum(len(own.rows) for own in spectra)) < 2:
+        parts = total.adjusted(self.leverage_power)
+        if (groups := sum(len(own.rows) for own in parts)) < 2:
             raise ValueError("clusters must divide the rows in the fit into at least two groups")
-        sums = np.concatenate([own.adjusted_sums(p, self.leverage_power) for own in spectra])
+        sums = np.concatenate([own.sums for own in parts])
         factors = [stack_factors(own) for own in sums.swapaxes(0, 1)]
         is_jackknife = self.leverage_power == 1
         return Sandwich(
             counts.meats((groups - 1) / groups if is_jackknife else 1.0, factors),
             f"clustered in {groups} groups ({self.name})",
             clusters=groups,
-            unreplicated=from_whitened(
-                total.solution, np.vstack([s.fitted[:, :p] for s in spectra])
-            ),
+            unreplicated=from_whitened(total.solution, np.vstack([own.fitted for own in parts])),
             df_test=groups - 1,
-            satterthwaite=None if is_jackknife else _satterthwaite(spectra),
+            satterthwaite=None if is_jackknife else _satterthwaite(parts),
         )
 
 
-def _satterthwaite(spectra: list[Spectra]) -> Satterthwaite:
-    """Return what the degrees of freedom need. It is copied, so that no residual stays alive."""
-    return Satterthwaite(
-        tuple(own.rows.copy() for own in spectra), tuple(own.remaining for own in spectra)
-    )
+def _satterthwaite(parts: list[AdjustedClusters]) -> Satterthwaite:
+    rows = tuple(own.rows for own in parts)
+    gram = sum(flat.T @ flat for flat in (own.reshape(-1, own.shape[2]) for own in rows))
+    return Satterthwaite(rows, tuple(own.adjusted for own in parts), np.asarray(gram))
 
 
 class CR3(CR2):

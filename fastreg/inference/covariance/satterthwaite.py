@@ -12,9 +12,12 @@ import numpy as np
 
 from ...data.columns import Array
 from ...support.frozen import quiet
+from ...support.jobs import run_jobs
 
 #: The floats that the contrasts of one batch may take.
-_BATCH = 1 << 21
+_BATCH = 1 << 23
+#: With more floats than this in a batch, threads share it.
+_SHARED = 1 << 16
 #: A cluster's product with itself cannot be subtracted from a total if it is larger than this.
 _DOMINANT = 1e4
 
@@ -22,13 +25,16 @@ _DOMINANT = 1e4
 class Satterthwaite(NamedTuple):
     """What the degrees of freedom need of each cluster's block of the hat matrix."""
 
-    #: The `rows` and the `remaining` of some `Spectra`: one array for each size of cluster.
+    #: Those of `AdjustedClusters`: an array for each run of clusters of one size.
     rows: tuple[Array, ...]
-    remaining: tuple[Array, ...]
+    adjusted: tuple[Array, ...]
+    #: The Gram matrix of all the `rows`, which is the mean of the meat for errors of variance 1.
+    gram: Array
 
     def of_each(self, whitened: Array) -> Array:
         """Return the degrees of freedom for each whitened row, which is NaN for one of zeros."""
-        floats = sum(len(own) * own.shape[2] for own in self.rows)
+        columns = self.adjusted[0].shape[2]
+        floats = max(columns * sum(map(len, self.rows)), *(own.size for own in self.rows))
         rows, step = whitened.reshape(-1, 1, whitened.shape[-1]), 1 + _BATCH // floats
         parts = [self._wishart(rows[i : i + step]) for i in range(0, len(rows), step)]
         return np.concatenate([[], *parts]).reshape(whitened.shape[:-1])
@@ -42,29 +48,36 @@ class Satterthwaite(NamedTuple):
         """Return η for each set of q whitened contrasts, of shape (sets, q, p).
 
         Cluster g adds the square of a linear form in the errors to the covariance of contrasts s
-        and t. Two such forms have the inner product `own`[g, s, t] within a cluster, and
-        −`shared`[g, s]·`shared`[h, t] across two.
+        and t. Two such forms have the inner product `along`[g, s]·`along`[g, t] within a cluster,
+        and −`shared`[g, s]·`shared`[h, t] across two.
         """
-        q, p = contrasts.shape[1:]
-        if q == 1:
-            contrasts = contrasts / np.abs(contrasts).max(axis=2, keepdims=True)
-        owns, shareds = [], []
-        for rows, remaining in zip(*self, strict=True):
-            along = contrasts[:, None] @ rows[..., :p].mT
-            owns.append(along @ along.mT)
-            shareds.append(along / np.sqrt(remaining)[:, None] @ rows)
-        own, shared = np.concatenate(owns, axis=1), np.concatenate(shareds, axis=1)
+        sets, q, p = contrasts.shape
+        contrasts = contrasts / np.abs(contrasts).max(axis=2, keepdims=True)
         # The contrasts are standardised so that their estimated covariance has the mean I.
-        sizes, axes = np.linalg.eigh(np.nan_to_num(own.sum(axis=1)))
-        standard = (axes / np.sqrt(sizes)[:, None]).mT[:, None]
-        own, shared = standard @ own @ standard.mT, standard @ shared
-        variance = _pair_sums(own) + _across_clusters(shared)
-        return q * (q + 1) / variance
+        sizes, axes = np.linalg.eigh(np.nan_to_num(contrasts @ self.gram @ contrasts.mT))
+        standard = ((axes / np.sqrt(sizes)[:, None]).mT @ contrasts).reshape(-1, p)
+        starts, jobs = np.cumsum([0, *map(len, self.rows)]), len(self.rows)
+        shared = np.empty((starts[-1], sets * q, self.adjusted[0].shape[2]))
+        within = np.empty((jobs, sets))
+
+        @quiet()
+        def work(job: int, _: int) -> None:
+            along = standard @ self.rows[job].mT
+            np.matmul(along, self.adjusted[job], out=shared[starts[job] : starts[job + 1]])
+            within[job] = _pair_sums(along.reshape(len(along), sets, q, -1).swapaxes(0, 1))
+
+        run_jobs(range(jobs + 1), lambda: work, None, shared.size > _SHARED)
+        across = _across_clusters(shared.reshape(starts[-1], sets, q, -1).swapaxes(0, 1))
+        return q * (q + 1) / (within.sum(axis=0) + across)
 
 
-def _pair_sums(products: Array) -> Array:
-    """Return Σ Pₛₜ² + (Σ Pₛₛ)² over symmetric matrices P, of shape (sets, clusters, q, q)."""
-    return np.square(products).sum(axis=(1, 2, 3)) + np.square(np.linalg.trace(products)).sum(1)
+def _pair_sums(vectors: Array) -> Array:
+    """Return Σ (u_gs·u_gt)² + Σ (Σ u_gs·u_gs)² for vectors u, as (sets, clusters, q, any)."""
+    squares = np.square(np.einsum("agsi,agsi->ag", vectors, vectors)).sum(axis=1)
+    if vectors.shape[2] == 1:
+        return 2 * squares
+    products = vectors @ vectors.mT
+    return squares + np.einsum("agst,agst->a", products, products)
 
 
 def _across_clusters(shared: Array) -> Array:
@@ -77,18 +90,21 @@ def _across_clusters(shared: Array) -> Array:
     if clusters * q < r:
         flat = np.nan_to_num(shared.reshape(sets, -1, r))
         shared = np.asarray(np.linalg.qr(flat.mT, mode="r")).mT.reshape(sets, clusters, q, -1)
-    dominant = (np.square(shared).sum(axis=(2, 3)) > _DOMINANT).any(axis=0)
-    usual, total = shared[:, ~dominant], np.zeros(sets)
+    dominant = (np.einsum("agsi,agsi->ag", shared, shared) > _DOMINANT).any(axis=0)
+    usual, total = shared[:, ~dominant] if dominant.any() else shared, np.zeros(sets)
     for s in range(q):
         earlier, *others = _outer_sums(s, usual, shared[:, dominant])
-        total += (earlier * (earlier + earlier.mT)).sum(axis=(1, 2, 3))
+        by_pair = (earlier * (earlier + earlier.mT)).sum(axis=(2, 3))
         for outer in others:
-            total += 2 * (earlier * (outer + outer.mT)).sum(axis=(1, 2, 3))
+            by_pair += 2 * (earlier * (outer + outer.mT)).sum(axis=(2, 3))
             earlier += outer
-    return total - _pair_sums(usual @ usual.mT)
+        total += 2 * by_pair.sum(axis=1) - by_pair[:, 0]  # The pairs with t < s mirror these.
+    return total - _pair_sums(usual)
 
 
 def _outer_sums(s: int, usual: Array, dominant: Array) -> Iterator[Array]:
-    """Yield Σ u_gs u_gtᵀ for every t: over the usual clusters, and then for each dominant one."""
+    """Yield Σ u_gt u_gsᵀ for every t ≥ s: over the usual clusters, then for each dominant one."""
+    sets, _, q, r = usual.shape
     for part in usual, *(dominant[:, g : g + 1] for g in range(dominant.shape[1])):
-        yield part[:, None, :, s].mT @ part.swapaxes(1, 2)
+        later = part[:, :, s:].reshape(sets, part.shape[1], (q - s) * r)
+        yield (later.mT @ part[:, :, s]).reshape(sets, q - s, r, r)

@@ -29,7 +29,7 @@ from ...rows.base import Rows, View
 from ...rows.chunked.batches import column_names
 from ...rows.chunked.rows import ChunkedRows
 from ...rows.memory import MemoryRows
-from ...rows.repeated import copies
+from ...rows.repeated import copies, count_present
 from ...support.errors import NoRowsError
 from .. import panels
 from ..arguments import to_rows
@@ -46,7 +46,7 @@ def _own_term(chunk: Rows) -> tuple[Term, pd.Index, int]:
     if (missing := panels.incomplete_rows(chunk)) is not None:
         term.codes[missing] = 0
         term = Term.of(term.codes, term.size)
-    return term, levels.to_index(), chunk.x.rows - term.n_obs
+    return term, levels.to_index(), count_present(chunk, term.codes == 0)
 
 
 def _norms(table: Array) -> Array:
@@ -80,7 +80,7 @@ class _Means(NamedTuple):
         except NoRowsError:
             none = np.zeros(0)
             return cls(index[:0], none, none, np.zeros((0, width)), np.zeros(width), [], missing)
-        absorbed = absorb(chunk, Panel((), (), [term], missing=missing), projection).absorbed
+        absorbed = absorb(chunk, Panel((), (), [term]), projection).absorbed
         (term,) = projection.structure.terms
         examples, each = np.zeros(term.size, np.intp), copies(chunk) * np.ones(chunk.x.rows)
         counts = np.column_stack([term.sums(each * own) for own in (1, *ends_of(chunk, family))])
@@ -185,7 +185,7 @@ class _AllMeans(Absorbed):
         term = Term.of(np.where(places[term.codes] > 0, term.codes, 0), term.size)
         scale, weights = self.projection.scale, chunk.row_weights() if chunk.weights else None
         projection = Projection(Structure([term]), weights, scale, self.projection.mass[places])
-        own = Absorbed(self.panel._replace(terms=[term], missing=1), projection)
+        own = Absorbed(self.panel._replace(terms=[term]), projection)
         own.table, own.sizes, own.rounding, own.places = (
             self.table[places],
             self.sizes,

@@ -221,12 +221,12 @@ class Search:
             if models.tests_by_refit:
                 each = zip(starts, moves.terms.tolist(), df.tolist(), strict=True)
                 found = [
-                    models.test_term(terms | {i}, i, n) if n else (0, 0) for terms, i, n in each
+                    models.test_term(terms | {i}, i, n) if n else (0,) * 4 for terms, i, n in each
                 ]
-                change, tested = np.array(found, float).T
+                change, tested, *for_f = np.array(found, float).T
                 df = np.where(np.isnan(change), df, tested).astype(df.dtype)
-                if models.fit._sandwich and models.fit._sandwich.clusters:
-                    df_resid = models.fit.df_test
+                if models.fit._sandwich and not models.known_dispersion:
+                    change, df_resid = for_f
             if not (models.known_dispersion or models.fit._sandwich):
                 dispersion = np.where(grows, other.dispersion, one.dispersion)
             statistic, p_value = significance(change / dispersion, df, df_resid)

@@ -1,5 +1,6 @@
 """Wald tests of terms and of nested models, which follow a fit's robust covariance."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,20 @@ class ChiSquared(NamedTuple):
     statistic: float
     #: Less than a term's rank if some of its contrasts rest on one row or cluster.
     df: float
+    #: The statistic that, over `df`, has the F distribution, which differs from χ² under CR2, and
+    #: its denominator's degrees of freedom. Only a Wald test gives them.
+    for_f: float = math.nan
+    df_test: float = math.nan
+
+
+def of_equations(fit: Fit, rows: Array, values: Any = 0.0) -> ChiSquared:
+    """Return Wald's test that rows·coef = values, less what rests on one row or cluster."""
+    return _with_f(fit, rows, *fit._estimates.wald(rows, values, partial=True))
+
+
+def _with_f(fit: Fit, rows: Array, squares: Array, df: int) -> ChiSquared:
+    f, df_test = fit._cov_factors.to_f(squares, df, fit._estimates.df_test, rows)
+    return ChiSquared(squares.item(), df, f.item() * df, df_test)
 
 
 def without_columns(fit: Fit, columns: Sequence[int], df: int) -> ChiSquared:
@@ -30,8 +45,7 @@ def without_columns(fit: Fit, columns: Sequence[int], df: int) -> ChiSquared:
     kept = fit._solution.kept
     estimated = [j for j in columns if kept[j]]
     if df == len(estimated):  # No aliased column would take their place.
-        squares, df = fit._estimates.wald_that_zero(estimated)
-        return ChiSquared(squares.item(), df)
+        return of_equations(fit, np.equal.outer(estimated, np.arange(len(kept))) * 1.0)
     others = np.delete(_triangle(fit), columns, axis=1)
     return _beyond_span(fit, others, 0.0, df)
 
@@ -51,14 +65,14 @@ def before_others(
         base = np.delete(triangle, [*columns, *others], axis=1)
         beyond = _axes(base)[:, len(triangle) - df - df_others :]
         added = beyond @ _axes(triangle[:, columns], beyond)[:, :df]
-        squares, df = fit._estimates.wald(added.T @ triangle, partial=True)
-        return ChiSquared(squares.item(), df)
+        return of_equations(fit, added.T @ triangle)
     both = without_columns(fit, [*columns, *others], df + df_others)
     if not df_others:
         return both
     rest = without_columns(fit, others, df_others)
     tested = both.df - rest.df
-    return ChiSquared(max(both.statistic - rest.statistic, 0.0) if tested > 0 else np.nan, tested)
+    squares = max(both.statistic - rest.statistic, 0.0) if tested > 0 else np.nan
+    return ChiSquared(squares, tested, squares, both.df_test)
 
 
 def in_turn(fit: Fit) -> list[ChiSquared]:
@@ -69,8 +83,8 @@ def in_turn(fit: Fit) -> list[ChiSquared]:
     """
     kept, effects = np.flatnonzero(fit._solution.kept), fit._solution.effects(fit._flat)
     spans = (kept[(kept >= term.columns.start) & (kept < term.columns.stop)] for term in fit.terms)
-    tests = (fit._cov_factors.wald_of_effects(effects, own) for own in spans)
-    return [ChiSquared(squares.item(), df) for squares, df in tests]
+    triangle, test = _triangle(fit), fit._cov_factors.wald_of_effects
+    return [_with_f(fit, triangle[own], *test(effects, own)) for own in spans]
 
 
 def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> ChiSquared:
@@ -127,5 +141,4 @@ def _beyond_span(fit: Fit, vectors: Array, origin: Any, df: int) -> ChiSquared:
     kept = fit._solution.kept
     axes = _axes(vectors[kept])
     rows = axes[:, len(axes) - df :].T @ _triangle(fit)[kept]
-    squares, df = fit._estimates.wald(rows, (rows * origin).sum(axis=1), partial=True)
-    return ChiSquared(squares.item(), df)
+    return of_equations(fit, rows, (rows * origin).sum(axis=1))

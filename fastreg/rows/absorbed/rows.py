@@ -86,7 +86,7 @@ class AbsorbedRows(MemoryRows):
     ) -> None:
         """Take the columns of other rows, with no intercept."""
         panel = absorbed.panel
-        drop = bool(panel.missing or panel.singleton or panel.separated)
+        drop = panel.terms[0].n_obs < rows.x.rows
         #: What passes read as the offset. A generalised model adds its effects to the caller's.
         self.read_offset = read_offset or rows.offset
         super().__init__(*rows.parts[:3], self.read_offset, False, drop, rows.k, 0, rows.roles)
