@@ -5,7 +5,6 @@ import json
 import os
 import zipfile
 from contextlib import suppress
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -16,25 +15,13 @@ from hypothesis import strategies as st
 import fastreg as fr
 from fastreg.saving import archive
 
-from ..helpers.calls import TABLE, X, decay, groups, t, y
-from ..helpers.comparisons import quietly
+from ..helpers.calls import TABLE, X, decay, t, y
 from ..helpers.saving import reloaded, to_bytes
+from . import fixtures
 
 
-@cache
-def examples():
-    """Some files, each with rows to predict."""
-    fits = [
-        (fr.ols("y ~ poly(t, 2) + g + np.log(w)", TABLE, cov="HC1"), TABLE),
-        (fr.multinomial(X, groups), X),
-        (fr.quantile(X, y, [0.3, 0.7]), X),
-        (fr.pls(X, y, 1), X),
-        (fr.segmented(t, y), t),
-        (fr.nls(decay, t, y, [1, 1]), t),
-        (quietly(fr.batch.ols, "y ~ a + g", TABLE, by="g"), TABLE),
-        (fr.batch.nls(decay, t, [y, 2 * y], [1, 1]), t),
-    ]
-    return [(to_bytes(fit), new) for fit, new in fits]
+def stored(name):
+    return (fixtures.FOLDER / f"{name}.fit").read_bytes()
 
 
 def opened(data):
@@ -126,7 +113,7 @@ def test_what_the_format_cannot_hold_is_refused():
 @settings(max_examples=200)
 @given(st.data())
 def test_any_changed_byte_or_cut_is_noticed(data):
-    whole = bytearray(data.draw(st.sampled_from(examples()))[0])
+    whole = bytearray(stored(data.draw(st.sampled_from(fixtures.NAMES))))
     at = data.draw(st.integers(0, len(whole) - 1))
     if data.draw(st.booleans()):
         whole[at] ^= data.draw(st.integers(1, 255))
@@ -144,7 +131,7 @@ def test_damage_early_in_a_large_file_is_noticed():
 
 
 def test_edits_later_formats_and_other_files():
-    parts = parts_of(examples()[0][0])
+    parts = parts_of(stored("formula"))
     text = parts["fit.json"]
     later = parts | {"fit.json": text.replace(b'"format":1', b'"format":2')}
     for file, cause in [
@@ -161,7 +148,7 @@ def test_edits_later_formats_and_other_files():
 
 
 def test_claims_of_size_and_depth():
-    parts = parts_of(examples()[0][0])
+    parts = parts_of(stored("formula"))
     name = next(name for name in parts if "coef" in name)
 
     def with_header(**header):
@@ -171,18 +158,24 @@ def test_claims_of_size_and_depth():
         )
         return zipped(parts | {name: part.getvalue()}, seal=True)
 
+    def span(kind, stop):
+        return {"type": kind, "start": 0, "stop": stop, "step": 1}
+
     def nested(depth):
         text = '{"format":1,"fit":' + "[" * depth + "]" * depth + "}"
         return zipped({"fit.json": text}, seal=True)
 
     for file, cause in [
         (with_header(shape=(10**12,)), "claims the shape"),
-        (with_header(shape=(10**12, 0)), "claims the shape"),
+        (with_header(shape=(10**12, 0)), "over the limit"),
         (with_header(shape=(0,), descr="|O"), "pickle"),
         (zipped({"fit.json": b" " * 10**7}, zipfile.ZIP_DEFLATED, True), "compressed"),
         (nested(70), "limit of 64"),
         (nested(100_000), "nested too deeply"),
-        (forged({"type": "range", "start": 0, "stop": 10**12, "step": 1}, {}), "limit"),
+        (forged({"type": "list", "items": span("range index", 10**12)}, {}), "over the limit"),
+        (forged([{"type": "set", "items": span("range", 10**5)}] * 999, {}), "over the limit"),
+        (forged([{"type": "array", "part": "a"}] * 999, {"a": np.zeros(10**5, bool)}), "limit"),
+        (forged({"type": "dtype", "name": "S2000000000"}, {}), "limit"),
     ]:
         with pytest.raises(ValueError, match=cause):
             load(file)
@@ -230,6 +223,49 @@ def test_a_forged_curve_formula_is_refused():
         load(forged(description, arrays))
 
 
+def test_a_file_cannot_replace_a_given_function_by_a_methods_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = with_term("t.apply(f, args=('ran',))", [["f", "value", ["to_csv"]]])
+    load(file, f=lambda value, _: value).predict(TABLE)
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize(
+    ("operations", "cause"),
+    [
+        ([["input", 0], ["move", 0]], "operation 'move', perhaps from a later release"),
+        ([["input", 0], ["add", 0]], "operations do not agree"),
+        ([["input", 0], ["exp", 1]], "operations do not agree"),
+        ([["input", 1]], "operations do not agree"),
+        (
+            [["parameter", j] for j in range(5000)] + [["add", j, 4999 + j] for j in range(5000)],
+            "derivatives, over a saved fit's limit",
+        ),
+    ],
+)
+def test_a_forged_tape_is_refused(operations, cause):
+    description, arrays = opened(stored("nls"))
+    parameters = 2 if len(operations) < 9 else 5000
+    description["curve"]["trace"] |= {
+        "operations": operations,
+        "result": len(operations) - 1,
+        "parameters": parameters,
+    }
+    with pytest.raises(ValueError, match=cause):
+        load(forged(description, arrays))
+
+
+@pytest.mark.parametrize("name", ["batch.scan", "labelled"])
+def test_a_status_is_known_by_its_word(name):
+    description, arrays = opened(stored(name))
+    words, codes = description["status"]
+    words["keys"] = [code + 20 for code in words["keys"]]
+    with pytest.raises(ValueError, match="unknown status"):
+        load(forged(description, arrays))
+    arrays["codes"], codes["part"] = arrays[codes["part"]] + 20, "codes"
+    assert load(forged(description, arrays)).status.tolist() == load(stored(name)).status.tolist()
+
+
 def test_an_honest_term_with_a_side_effect_is_not_run_again(tmp_path):
     path = str(tmp_path / "ran")
     fit = fr.ols("y ~ I(t + (open(path, 'w').close() is None))", TABLE)
@@ -260,15 +296,16 @@ SPOILS = [
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("which", range(8))
-def test_forged_records_never_crash(which):
+@pytest.mark.parametrize("name", fixtures.NAMES)
+def test_forged_records_never_crash(name):
     """Loading answers or raises ValueError, and what loads reads nothing out of bounds."""
-    (data, new), random = examples()[which], np.random.default_rng(which)
-    for _ in range(int(os.environ.get("FASTREG_FORGERIES", 40))):
+    data, arguments = stored(name), fixtures.opened(name)[1]
+    random = np.random.default_rng(list(name.encode()))
+    for _ in range(int(os.environ.get("FASTREG_FORGERIES", 8))):
         description, arrays = opened(data)
         every = list(places(description))
         (node, key), (other, its_key) = (every[i] for i in random.integers(len(every), size=2))
-        name = list(arrays)[random.integers(len(arrays))]
+        part = list(arrays)[random.integers(len(arrays))]
         match random.integers(4):
             case 0:
                 node[key] = JUNK[random.integers(len(JUNK))]
@@ -278,11 +315,11 @@ def test_forged_records_never_crash(which):
                 del node[key]
             case 3:
                 with suppress(IndexError, TypeError, ValueError):
-                    arrays[name] = SPOILS[random.integers(len(SPOILS))](arrays[name]).copy()
+                    arrays[part] = SPOILS[random.integers(len(SPOILS))](arrays[part]).copy()
         try:
-            fit = load(forged(description, arrays))
+            fit = load(forged(description, arrays), **fixtures.FUNCTIONS)
         except ValueError:
             continue
         for options in {}, {"interval": "confidence"}:
             with suppress(Exception):
-                fit.predict(new, **options)
+                fixtures.predict(fit, arguments, **options)

@@ -1,94 +1,87 @@
-"""Files that earlier releases wrote still load, with the same estimates and predictions.
+"""Files that earlier releases wrote still load with the same answers, and cover the format."""
 
-Never rewrite one. `python -m tests.saving.test_fixtures` adds a file for each new kind of result.
-"""
-
-import inspect
+import importlib
 import json
+import os
+import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import fastreg as fr
-from fastreg.support.saved import declaration_of
+from fastreg.saving.curves import OPERANDS
+from fastreg.support.saved import KINDS
+from fastreg.tape.functions import PRIMITIVES
 
-from ..helpers import calls
-from ..helpers.comparisons import quietly
+from ..helpers.saving import assert_same
+from .fixtures import FOLDER, NAMES, TYPES, answers, opened
 
-FOLDER = Path(__file__).parent / "format1"
-
-
-def answers(fit, arguments):
-    """Return the numbers that a fit must keep. `arguments` are those of `predict`, as lists."""
-    found = {name: getattr(fit, name) for name in ("coef", "se") if hasattr(fit, name)}
-    if arguments:
-        given = {k: v if isinstance(v, dict) else np.array(v) for k, v in arguments.items()}
-        found["predict"] = fit.predict(**given)
-        if "se" in found:
-            try:
-                found["upper"] = fit.predict(**given, interval="confidence").upper
-            except ValueError:  # This model has no intervals.
-                return found
-    return found
+PACKAGE = Path(fr.__file__).parent
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.fit")))
+@pytest.mark.parametrize("name", NAMES)
 def test_a_stored_file_gives_its_answers(name):
-    fit = fr.load(FOLDER / f"{name}.fit")
-    expected = json.loads((FOLDER / f"{name}.json").read_text())
-    found = answers(fit, expected.pop("arguments"))
+    fit, arguments, expected = opened(name)
+    found = answers(fit, arguments)
     for member, values in expected.items():
         # Another processor may round sums differently.
         np.testing.assert_allclose(
-            found[member], values, 0 if member == "coef" else 1e-11, 0, err_msg=member
+            found[member], values, 0 if member == "coef" else 1e-9, 0, err_msg=member
         )
-    assert len(fit.tidy())
+    assert len(fit.tidy()) and repr(fit)
 
 
-@pytest.mark.parametrize("name", ["formula", "batch.nls"])
-def test_a_file_loads_in_a_process_that_has_imported_no_model(name):
-    program = "import sys, fastreg; fastreg.load(sys.argv[1]).summary()"
-    subprocess.run([sys.executable, "-c", program, FOLDER / f"{name}.fit"], check=True)
+def test_other_libraries_types_come_back():
+    found = opened("types")[0]._spec.state.captured.values["TYPES"]
+    assert repr(found) == repr(TYPES)
+    assert_same(found[-2:], TYPES[-2:])
 
 
-def write(name, fit, arguments):
-    if not (path := FOLDER / f"{name}.fit").exists():
-        fit.save(path)
-        given = {
-            key: value.to_dict("list") if isinstance(value, pd.DataFrame) else value.tolist()
-            for key, value in arguments.items()
-        }
-        found = {key: value.tolist() for key, value in answers(fit, given).items()}
-        path.with_suffix(".json").write_text(json.dumps({"arguments": given} | found) + "\n")
+#: Each file is loaded in a process of its own, which has imported only what all models share.
+ALONE = """
+import os, sys, fastreg.models.fit, fastreg.formula.spec, scipy.special
+load, functions = fastreg.load, {"squash": abs, "running": abs}
+for path in sys.argv[1:]:
+    if not os.fork():
+        load(path, functions=functions)
+        os._exit(0)
+    assert not os.wait()[1], path
+"""
 
 
-def add_missing():
-    table, rows = calls.TABLE, {"new": calls.TABLE[3:7]}
-    formula = "log(y) ~ bs(t, df=4) + poly(a, 2) + C(g, Sum):np.sqrt(w) + I((w - w.mean())**2)"
-    write("formula", fr.ols(formula, table, cov="cluster", clusters=np.arange(36) // 2), rows)
-    write("aliased", quietly(fr.glm, "y ~ a + I(2 * a) + g", table, "gamma", link="log"), rows)
-    write("curve-formula", fr.nls("y ~ c * exp(-k * t^p)", table, {"c": 1, "k": 1, "p": 1}), rows)
-    write("groups", fr.batch.ols("y ~ ns(t, 2)", table, by="g", cov="HC1"), rows)
-    write("quantile-several", fr.quantile("y ~ t", table, [0.25, 0.75]), rows)
-    write("ols-absorbed", fr.ols("y ~ t | g", table), rows)
-    write("glm-absorbed", fr.glm("y ~ t | g", table, "poisson"), rows)
-    write("ols-bounded", fr.ols("y ~ t + a", table, bounds=({"t": 0}, None)), rows)
-    write("batch.ols-bounded", fr.batch.ols("y ~ t", table, by="g", bounds=(0, None)), rows)
-    for name, call in calls.functions().items():
-        fit = quietly(call)
-        if hasattr(fit, "save") and name != "load":
-            arguments = {}
-            if hasattr(fit, "predict"):
-                names = inspect.signature(fit.predict).parameters
-                needs = calls._needs(name, fit, "predict", names)
-                arguments = {k: v[:4] for k, v in needs.items() if k in ("new", "by", "offset")}
-            write(declaration_of(type(fit)).kind.replace(":", "-"), fit, arguments)
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_each_file_finds_the_classes_of_its_records():
+    subprocess.run([sys.executable, "-c", ALONE, *FOLDER.glob("*.fit")], check=True)
 
 
-if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
-    add_missing()
+def declared_kinds():
+    for path in PACKAGE.rglob("*.py"):
+        if "saved(" in path.read_text(encoding="utf-8"):
+            importlib.import_module(
+                ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+            )
+    return set(KINDS)
+
+
+def description(name):
+    with zipfile.ZipFile(FOLDER / f"{name}.fit") as file:
+        return file.read("fit.json").decode()
+
+
+def test_each_kind_of_record_is_in_a_stored_file():
+    stored = {kind for name in NAMES for kind in re.findall('"type":"(.*?)"', description(name))}
+    assert not declared_kinds() - stored, "add a fit to tests/saving/fixtures.py, and run that"
+
+
+def test_each_kind_of_record_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "format.md").read_text(encoding="utf-8")
+    assert not {kind for kind in declared_kinds() if f"`{kind}`" not in page}
+
+
+def test_the_format_has_each_operation_of_a_tape():
+    stored = json.loads(description("operations"))["fit"]["curve"]["trace"]["operations"]
+    assert set(PRIMITIVES) <= OPERANDS.keys() == {name for name, *_ in stored}

@@ -139,6 +139,10 @@ MODELS = {
         fr.batch.nls(lambda x, a, b: a * b * x, D.x, [y, y], [1, 1]),
         D.x,
     ),
+    "some joint curves": lambda: (
+        fr.batch.nls(lambda x, a, b: a * x**b, D.x, [y, 2 * y, y + 1], [1, 1], shared=["b"])[1:],
+        D.x,
+    ),
     "rolling": lambda: (fr.batch.rolling("y ~ x", D.set_index("day"), window=9), None),
 }
 
@@ -224,10 +228,32 @@ def test_the_file_holds_no_rows_and_is_small():
     rng = np.random.default_rng(0)
     design = rng.normal(size=(3000, 99))
     response = design[:, 0] + rng.normal(size=3000)
-    for cov in "classic", "HC1":
-        data = to_bytes(fr.ols(design, response, cov=cov))
+    three_ways = {"cov": "cluster", "clusters": list(rng.integers(200, size=(3, 3000)))}
+    for options in {}, {"cov": "HC1"}, three_ways:
+        data = to_bytes(fr.ols(design, response, **options))
         assert len(data) < 200_000
         assert not any(value.tobytes() in data for value in response[::7])
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda d: fr.ols("y ~ x", d, cov="HC1"),
+        lambda d: fr.glm("n ~ x", d, "poisson", cov="HAC", lags=2),
+        lambda d: fr.ols("y ~ x", d, cov="CR3", clusters=np.arange(len(d))),
+        lambda d: fr.iv("y ~ [x ~ z + w]", d, cov="HC1"),
+        lambda d: fr.gee("n ~ x", d, "poisson", groups=np.arange(len(d))),
+    ],
+)
+def test_a_small_fits_sandwich_does_not_hold_its_scores(fit):
+    assert len(to_bytes(fit(D))) < len(to_bytes(fit(D[:30]))) + 200
+
+
+def test_a_curve_formula_gets_the_callers_function_by_name():
+    fit = fr.nls("y ~ branching(x, a, b)", D, {"a": 1, "b": 1})
+    with pytest.raises(ValueError, match="needs 'branching'"):
+        reloaded(fit)
+    assert_survives(fit, NEW, {"branching": branching})
 
 
 def test_the_same_fit_gives_the_same_bytes():
