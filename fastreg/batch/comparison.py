@@ -15,6 +15,7 @@ from ..support.frozen import quiet
 from ..support.progress import Progress
 from ..support.types import Frame
 from . import reports
+from .lazy import LazyBlock
 from .problems import Problems
 
 #: The problems whose single fits check that the models are nested.
@@ -114,7 +115,8 @@ def _same(first: Problems, second: Problems, name: str) -> bool:
     """Return whether two batches have the same values of a part. Dask arrays are not read."""
     if any(name not in own.parts or own.is_in_dask for own in (first, second)):
         return True  # The single fits will tell.
-    a, b = (getattr(x := own.parts[name].blocks[0][0], "array", x) for own in (first, second))
+    blocks: list[Any] = [own.parts[name].blocks[0][0] for own in (first, second)]
+    a, b = (block.array if type(block) is LazyBlock else block for block in blocks)
     if first.groups is second.groups is None and a.__array_interface__ == b.__array_interface__:
         return True
     return np.array_equal(first.end_to_end(name), second.end_to_end(name), equal_nan=True)

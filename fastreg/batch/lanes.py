@@ -45,7 +45,7 @@ def stride_for(rows: int) -> int:
 def aligned(floats: int, new: Callable[[int], Array] = np.zeros) -> Array:
     """Return memory that starts at a cache line."""
     memory = new(floats + 8)
-    first = -addressof(c_char.from_buffer(memory)) % 64 // 8  # `ctypes.data` takes thrice as long.
+    first = -addressof(c_char.from_buffer(memory.data)) % 64 // 8  # `ctypes.data` is slower.
     return memory[first : first + floats]
 
 
