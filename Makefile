@@ -11,7 +11,7 @@ FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # asv takes what PYTHONPATH names off the path, even if an install had put it there too.
 ASV := $(FAIR) -u PYTHONPATH $(BIN)/asv
 
-.PHONY: demo test lint compare survey chart bench bench-smoke bench-kernels
+.PHONY: demo test lint docs compare survey chart bench bench-smoke bench-kernels
 # Two installs must not share .venv at once, nor two timings the CPU.
 .NOTPARALLEL:
 
@@ -26,6 +26,13 @@ lint: .venv/.with-test .venv/.with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Any warning fails the build, and a broken link is one. The examples need the test extra.
+docs: .venv/.with-test .venv/.with-docs
+	rm -rf build/docs/source build/docs/html
+	mkdir -p build/docs/source
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --conf-dir docs/site $(ARGS) \
+		--doctree-dir build/docs/doctrees build/docs/source build/docs/html
 
 compare chart: $(PEERS)/.installed
 	$(FAIR) $(PEERS)/bin/python -m benchmarks.$@ $(ARGS)

@@ -1,0 +1,94 @@
+"""Sphinx's settings for `make docs`, which turns the Markdown of docs/ into a site.
+
+The pages are copied to Sphinx's source folder with their examples' results, beside a reference that
+is written from the docstrings. The sidebar follows the headings and links of index.md.
+"""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from docutils import nodes
+from sphinx import addnodes
+from sphinx.application import Sphinx
+from sphinx.errors import ConfigError
+
+import fastreg
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+sys.path.insert(0, str(HERE))
+
+from reference import reference_pages  # noqa: E402
+from results import with_results  # noqa: E402
+
+project = "fastreg"
+html_title = f"fastreg {fastreg.__version__}"
+extensions = ["myst_parser"]
+myst_enable_extensions = ["deflist"]
+myst_heading_anchors = 4
+highlight_language = "text"
+maximum_signature_line_length = 88
+toc_object_entries_show_parents = "hide"
+smartquotes = False
+html_search_scorer = str(HERE / "scorer.js")
+html_theme = "furo"
+html_copy_source = html_use_index = html_domain_indices = False
+html_static_path = ["static"]
+html_css_files = ["manual.css"]
+templates_path = ["templates"]
+
+
+def navigation(front: str) -> str:
+    """Return a sidebar section for each heading of the front page, with the pages that it links."""
+    sections, listed = [], set()
+    for section in front.split("\n## ")[1:]:
+        links = dict.fromkeys(re.findall(r"\[([^]]+)\]\(([\w-]+)\.md\)", section))
+        entries = [f"{title} <{page}>" for title, page in links if page not in listed]
+        listed.update(page for _, page in links)
+        sections.append((section.partition("\n")[0], entries))
+    sections.insert(-1, ("Reference", ["All public names <reference/index>"]))
+    return "".join(
+        "\n".join(["\n```{toctree}", ":hidden:", f":caption: {caption}", *entries, "```\n"])
+        for caption, entries in sections
+    )
+
+
+def write_sources(app: Sphinx) -> None:
+    """Fill the source folder, which must be empty so that no original is overwritten."""
+    source = Path(app.srcdir)
+    if any(source.iterdir()):
+        raise ConfigError(f"the source folder {source} is not empty; build with `make docs`")
+    shutil.copytree(
+        ROOT / "docs", source, ignore=shutil.ignore_patterns(HERE.name), dirs_exist_ok=True
+    )
+    shutil.copytree(ROOT / "examples", source.parent / "examples", dirs_exist_ok=True)
+    pages = {
+        page.name: with_results(page, source.parent / "results") for page in source.glob("*.md")
+    }
+    reference = reference_pages({name: text for name, text in pages.items() if name != "index.md"})
+    pages["CHANGELOG.md"] = (ROOT / "CHANGELOG.md").read_text("utf-8").replace("](docs/", "](")
+    pages |= {f"reference/{name}.md": text for name, text in reference.items()}
+    (source / "reference").mkdir()
+    for name, text in pages.items():
+        text = text.replace("](../CHANGELOG.md", "](CHANGELOG.md")
+        if name == "index.md":
+            pointer = "The [reference](reference/index.md) describes every public name.\n"
+            text = text.replace("\n## ", f"{pointer}\n## ", 1) + navigation(text)
+        (source / name).write_text(text, "utf-8")
+
+
+def link_names(app: Sphinx, page: nodes.document) -> None:
+    """Make code such as `fr.ols` a link to the reference, if the reference has that name."""
+    for code in list(page.findall(nodes.literal)):
+        name = re.fullmatch(r"(?:fr|fastreg)(\.[\w.]+)(\(.*\))?", code.astext())
+        if name and isinstance(code.parent, nodes.paragraph):
+            link = addnodes.pending_xref(refdomain="py", reftype="obj", reftarget=project + name[1])
+            code.parent.replace(code, link)
+            link += code
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("builder-inited", write_sources)
+    app.connect("doctree-read", link_names)
