@@ -10,7 +10,7 @@ var Scorer = {
   partialTerm: 2,
   score([page, title, anchor, description, score]) {
     if (/Python (attribute|method)/.test(description)) {
-      return Math.min(score, 7) + (title.includes(".LinearFit.") ? 1 : 0);
+      return Math.min(score, 7) + (title.includes(".LinearFit.") ? 3 : 0);
     }
     return /^(reference\/|CHANGELOG)/.test(page) ? score : score + 3;
   },
