@@ -311,3 +311,13 @@ def test_a_legend_stays_inside_the_callers_axes(data):
     fr.ols("y ~ x * g", data).plot_effect("x", "g", ax=ax)
     figure.canvas.draw()
     assert ax.bbox.count_contains(ax.get_legend().get_window_extent().corners()) == 4
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
+def test_a_curves_effect_keeps_its_error_beside_unidentified_parameters():
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 200))
+    data = {"x": x, "z": z, "y": x + z + noise}
+    fit = fr.nls("y ~ a * b * x + c * z", data, {"a": 1, "b": 0.5, "c": 1})
+    errors = np.asarray(fit.margins()["std_error"])
+    np.testing.assert_allclose(errors, [np.nan, fit.se[2]], 1e-6, equal_nan=True)
+    assert np.isfinite(errors[1])

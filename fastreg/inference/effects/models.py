@@ -164,8 +164,11 @@ class CurveModel(NamedTuple):
         steps = np.where(self.se > 0, sizes.clip(1e-3 * self.se, 1e-2 * self.se), sizes)
         steps = np.where(steps > 0, np.maximum(steps, 1e-8 * sizes), 1e-6)
         ends = zip(coef + np.diag(steps), coef - np.diag(steps), strict=True)
-        gradient = [weights @ (values(a) - values(b)) / (a - b).sum() for a, b in ends]
-        return np.array([weights @ values(coef)]), np.array(gradient)
+        gradient = np.array([weights @ (values(a) - values(b)) / (a - b).sum() for a, b in ends])
+        own = values(coef)
+        # Mere rounding must not make a sum seem to rest on a parameter that has no error.
+        is_rounding = np.abs(gradient) * steps <= 1e-10 * (weights @ np.abs(own))
+        return np.array([weights @ own]), np.where(is_rounding & np.isnan(self.se), 0.0, gradient)
 
 
 def _derivatives(request: Request, block: Block) -> Iterator[Design]:
