@@ -9,6 +9,8 @@ from functools import lru_cache
 import numpy as np
 
 from fastreg_kernels.engine.layout import EQUILIBRATED, USED, WEIGHT, Layout
+from fastreg_kernels.engine.readers import BLOCK, describe
+from fastreg_kernels.engine.sweep import pass_once
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear import steps
 from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, EQUILIBRATE, GRADIENT, QR_PASS, begin
@@ -16,8 +18,8 @@ from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, EQUILIBRATE, GRADIE
 from ..data.columns import Array, Columns, to_columns
 from ..rows.base import Rows
 from ..rows.factor import factor_of, find_peaks, qr_step
-from ..rows.memory import MemoryRows
-from ..rows.schedule import WORTH_A_THREAD
+from ..rows.memory import MemoryRows, reader_of
+from ..rows.schedule import FEW_ROWS, WORTH_A_THREAD
 from ..rows.step import Step
 from ..support.errors import NoRowsError
 from ..support.resources import memory_limit
@@ -28,6 +30,8 @@ FREE_REFINEMENT = 4096
 _LARGE_STATE = 1 << 23
 #: A fit holds R, and its inference R⁻¹, the covariance and a temporary.
 _COPIES = 4
+#: With `FEW_ROWS` and no more columns than this, a QR pass is one call on one thread.
+_FEW_COLUMNS = 32
 #: An option of `solve`, beside the machine's: stop once R is final.
 FACTOR_ONLY = 8
 
@@ -124,6 +128,32 @@ def triangular_factor(matrix: Array | Columns) -> Array:
     begin(layout, rows.block_descriptors(), state, False)
     run_stage(rows, state, QR_PASS)
     return factor_of(layout, state)[:, : layout.p]
+
+
+@lru_cache(maxsize=64)
+def _small_factor(shape: tuple[int, ...]) -> tuple[Layout, Array, Step, tuple[int, int]]:
+    """Return the layout, first state, step and reader for a float64 matrix of this shape."""
+    blank = np.empty(shape)
+    rows = MemoryRows(Columns("matrix", blank))
+    state = np.empty(rows.layout.state_size)
+    begin(rows.layout, rows.block_descriptors(), state, False)
+    return rows.layout, state, qr_step(rows.layout), reader_of(blank.dtype)
+
+
+def copy_of_factor(matrix: Array) -> Array:
+    """Return `triangular_factor` of a float64 matrix, in memory of its own.
+
+    Setting up a small pass costs more than making it, so that is done once for each shape.
+    """
+    rows, columns = matrix.shape
+    if rows >= FEW_ROWS or columns > _FEW_COLUMNS or matrix.dtype != np.float64:
+        return triangular_factor(matrix).copy()
+    layout, first_state, step, (reader, digits) = _small_factor(matrix.shape)
+    state, work = first_state.copy(), np.empty(layout.work_size)
+    descriptors = np.zeros(2 * BLOCK, np.int64)
+    describe(descriptors, matrix, reader, digits, 0, rows, columns)
+    pass_once(layout, descriptors, state, rows, step.job, state[layout.factor :], work)
+    return factor_of(layout, state).copy()
 
 
 def check_memory(rows: Rows, floats: int) -> None:

@@ -32,7 +32,7 @@ from ..rows.step import RowValues, Step
 from ..support.frozen import quiet
 from .deletion import Refits, leverage_rounding
 from .irls.solution import ReweightedSolution
-from .qr import run_stage, triangular_factor
+from .qr import copy_of_factor, run_stage, triangular_factor
 from .solution import Solution
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def condensed(meat: Meat) -> Meat:
             (sign, np.vstack([math.sqrt(sign * w) * factor for w, factor in meat if sign * w > 0]))
             for sign in (1.0, -1.0)
         ]
-    return [(w, triangular_factor(f).copy() if len(f) > f.shape[1] > 0 else f) for w, f in meat]
+    return [(w, copy_of_factor(f) if len(f) > f.shape[1] > 0 else f) for w, f in meat]
 
 
 def sparse_form(rows: Rows) -> "SparseGram | None":
