@@ -6,6 +6,7 @@ columns leave R as aliased ones do, but they keep their values. So the refinemen
 diagnostics that follow are those of the model with the held terms as an offset.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastreg_kernels.shrinkage.bounded import minimise_within
 
 from ..data.columns import Array
 from ..rows.base import Rows
+from ..support.alerts import ConvergenceWarning, warn
 from .qr import check_columns, run_stage
 from .solution import HELD, Solution, least_squares
 
@@ -25,6 +27,12 @@ from .solution import HELD, Solution, least_squares
 _NOISE = 8.0
 #: Aliasing changes a column by its rounding times the others' condition, which is harmless to here.
 _SOUND = 1e4
+#: The tolerance for aliasing when the usual one has cost a fit its minimum: a few roundings.
+_LEAST_TOLERANCE = 1e-15
+#: A fit is at the minimum if the length of its residuals is within this share of the least.
+_NEAR = 1e-7
+#: If rounding could hide a length that is less by this share, the minimum is not known.
+_MOST_DOUBT = 0.01
 
 
 class Box(NamedTuple):
@@ -92,6 +100,14 @@ def _whole_factor(solution: Solution) -> Array:
     return r
 
 
+def _unshifted_factor(solution: Solution) -> Array:
+    """Return `_whole_factor` for the columns about zero, and not about their means."""
+    r = _whole_factor(solution)
+    if solution.has_intercept:
+        r[0, 1:] += r[0, 0] * solution.shifts[1:]
+    return r
+
+
 def minimise_model(
     solution: Solution, point: Array, effects: Array, box: Box
 ) -> tuple[Array, float]:
@@ -99,9 +115,7 @@ def minimise_model(
 
     All are in scaled units, and R is the solution's.
     """
-    r, is_open = _whole_factor(solution), box.lower[0] == -np.inf and box.upper[0] == np.inf
-    if solution.has_intercept:
-        r[0, 1:] += r[0, 0] * solution.shifts[1:]
+    r, is_open = _unshifted_factor(solution), box.lower[0] == -np.inf and box.upper[0] == np.inf
     # An intercept without bounds is found last, so that large means cost the slopes no digits.
     first = int(solution.has_intercept and is_open)
     matrix = np.column_stack([r[:, first:], effects + r[:, first:] @ point[first:]])
@@ -127,10 +141,13 @@ def hold(layout: Layout, state: Array, held: Array) -> None:
 
 
 def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
-    """Return the least-squares solution within bounds, for one response."""
+    """Return the least-squares solution within bounds, for one response.
+
+    On ill-conditioned columns, it warns unless it reaches the minimum that the search has found.
+    """
     whole = least_squares(rows)
     layout, box = whole.layout, bounds.scaled(whole)
-    point = whole.state[layout.coef_dd : layout.rss : 2] * whole.kept
+    point = _scaled_coef(whole) * whole.kept
     if not box.sides(point).any():
         return whole
     effects = np.zeros(layout.p)
@@ -138,11 +155,43 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
         whole = _with_every_row(rows, whole)
         point, effects = effects, whole.factor[:, layout.p].copy()
         effects[0] += whole.has_intercept * whole.factor[0, 0] * whole.response_shifts[0]
-    point = minimise_model(whole, point, effects, box)[0]
+    best = minimise_model(whole, point, effects, box)[0]
+    solution = _settle(rows, whole, box, best)
+    if whole.condition <= _SOUND:
+        return solution
+    # Only `best` is known to meet the optimality conditions, and aliasing may lead away from it.
+    left = effects - _unshifted_factor(whole) @ (best - point)
+    least = math.sqrt(whole.state[layout.rss] + left @ left)
+    doubt = math.ulp(1.0) * whole.lengths @ (np.abs(best) + np.abs(point)) + _NEAR * least
+    if _misfit(solution) > least + doubt:
+        whole.tolerances[whole.tolerances == TOLERANCE] = _LEAST_TOLERANCE
+        solution = min(solution, _settle(rows, whole, box, best), key=_misfit)
+    # However large the doubt, no fit is better than an exact one.
+    excess = _misfit(solution) - max(least - doubt, 0.0)
+    if excess > min(2 * doubt, _MOST_DOUBT * _misfit(solution) + _NEAR * whole.response_lengths[0]):
+        warn(
+            "the fit may not be at the minimum within its bounds, as the columns are too nearly "
+            "dependent for their precision. Drop some columns, or use an orthogonal basis",
+            ConvergenceWarning,
+        )
+    return solution
+
+
+def _misfit(solution: Solution) -> float:
+    """Return the length of the scaled residuals."""
+    return math.sqrt(solution.rss[0])
+
+
+def _scaled_coef(solution: Solution) -> Array:
+    return solution.state[solution.layout.coef_dd : solution.layout.rss : 2]
+
+
+def _settle(rows: Rows, whole: Solution, box: Box, point: Array) -> Solution:
+    """Return the refined solution that holds the coefficients which a point has on bounds."""
     while True:
         held = box.sides(point) != 0
         solution = _with_held(rows, whole, held, np.where(held, point, 0.0))
-        found = solution.state[layout.coef_dd : layout.rss : 2]
+        found = _scaled_coef(solution)
         if not (box.sides(found)[~held].any() and np.isfinite(found).all()):
             return solution
         # Refinement, or another choice among dependent columns, has led to one more bound.

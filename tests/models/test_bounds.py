@@ -274,3 +274,38 @@ def test_what_bounds_rule_out():
     ):
         with pytest.raises(ValueError, match="bound"):
             call()
+
+
+def powers_with_twins(seed):
+    """25 powers of x and two columns that depend on them, all offset by 50, on 12 rows."""
+    rng = np.random.default_rng(seed)
+    x = np.vander(rng.random(12), 26)[:, :-1]
+    y = np.sin(9 * x[:, -1]) + rng.normal(size=12) + 5
+    return np.c_[x, x[:, 0], x[:, 1] - x[:, 2]] + 50, y, rng.choice([0, -np.inf], 27, p=[0.8, 0.2])
+
+
+def test_an_ill_conditioned_fit_reaches_the_minimum_or_warns():
+    warned = 0
+    for seed in range(150):
+        x, y, lower = powers_with_twins(seed)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            fit = fr.ols(x, y, bounds=(lower, None))
+        if any(each.category is fr.ConvergenceWarning for each in caught):
+            warned += 1
+            continue
+        best = optimize.lsq_linear(x - x.mean(0), y - y.mean(), (lower, np.inf), "bvls", 1e-14)
+        rounding = np.finfo(float).eps * np.linalg.norm(x, axis=0) @ np.abs(best.x)
+        assert fit.rss**0.5 <= 1.01 * np.linalg.norm(best.fun) + rounding + 1e-6
+    assert 0 < warned < 50
+
+
+@pytest.mark.parametrize("seed", [2, 14, 24, 27])
+def test_aliasing_does_not_cost_an_ill_conditioned_fit_its_minimum(seed):
+    x, y, lower = powers_with_twins(seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", fr.RankWarning)
+        warnings.simplefilter("error", fr.ConvergenceWarning)
+        slopes = np.nan_to_num(fr.ols(x, y, bounds=(lower, None)).coef[1:])
+    assert (slopes >= lower).all()
+    assert np.var(y - (x - 50) @ slopes) < 1e-6

@@ -10,6 +10,8 @@ is the linearity check of Beale, 1960, on a confidence region as small as roundi
 Dependent columns of J have three causes. The model may have the dependence everywhere, as in a·b.
 Or this is a singular minimum, where the objective rises each way along the null vector. Or the
 parameters have run off down a valley with no minimum, and the dependence eases when they shrink.
+A plateau can pass for the first cause. A last resort, which starts from a guess after the other
+tries have failed, often lands on one, and so only a singular minimum counts as its convergence.
 
 An ordinary fit has no doubtful parameter, and takes no pass here.
 """
@@ -229,6 +231,7 @@ def _classify(layout: Layout, state: Floats, j: int) -> None:
     exact = controls.objective <= _resolution(layout, state)
     if norms[j] == 0:  # It may be absent from the model, or multiplied by a zero.
         plateau = controls.changing_moves > (controls.raising_moves if point[j] == 0 else 0.0)
+        plateau |= (controls.relative_scaling != 0) & (controls.raising_moves == 0)
         faults[j] = INERT if exact | (controls.changing_moves > 0) else COLLINEAR
     elif (controls.linear_moves > 0) & (controls.nonlinear_moves == 0):
         return
@@ -283,6 +286,8 @@ def advance(layout: Layout, state: Floats, gain: float) -> bool:
         return True
     if controls.phase == _DOUBTFUL:
         _classify(layout, state, j)
+    elif (controls.raising_moves < 2) & (controls.relative_scaling != 0):
+        controls.plateau += 1
     elif controls.raising_moves < 2:
         _shrink(layout, state)
         return True

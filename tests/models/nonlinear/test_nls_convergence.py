@@ -55,6 +55,14 @@ def test_nearly_all_far_starts_reach_a_published_minimum(way):
     assert sum(ends(*run, way) != (True, True) for run in runs) <= 5
 
 
+@pytest.mark.filterwarnings("ignore::fastreg.ConvergenceWarning")
+@pytest.mark.parametrize("way", ["traced", "untraced", "batch"])
+def test_a_retry_does_not_converge_on_a_plateau(way):
+    """From a 16th of this start, the model becomes a spike that fits two rows and no others."""
+    at_minimum, converged = ends("Gulf", 300, way)
+    assert at_minimum == converged
+
+
 @pytest.mark.parametrize("wrap", [lambda model: model, untraced])
 @pytest.mark.parametrize("rate", [200, 1e3])
 def test_a_rate_that_starts_too_high_is_brought_down(rate, wrap):
