@@ -38,7 +38,9 @@ def test_the_conditions_hold_in_any_units_and_with_dependent_columns(form):
         for alpha in [3, 0.5, 1e-3, 1] if form == "gram" else [0]:
             l1 = alpha * (np.arange(p) % 7 > 0)
             matrix = scaled.T @ scaled if form == "gram" else np.column_stack([scaled, z])
-            terms = scaled.T @ z, l1 * units, l2 * units**2, lower / units, upper / units
+            # For a design, `linear` only ranks the columns for entry, and must not be negative.
+            linear = scaled.T @ z if form == "gram" else np.ones(p)
+            terms = linear, l1 * units, l2 * units**2, lower / units, upper / units
             assert minimise((p, n * (form != "gram"), matrix, *terms), b, work)
             descent = A.T @ (z - scaled @ b) - l2 * b * units
             assert violation(descent, b, l1, *terms[3:]) < 1e-9 * (1 + np.abs(b * units).max())
