@@ -133,7 +133,9 @@ def functions():
         "lp": call(fr.lp, **xy, p=1.5, **ROWS),
         "lp, minimax": call(fr.lp, **xy, p=np.inf, **ROWS),
         "bayes": call(fr.bayes, **xy, prior=(np.zeros(2), np.ones(2)), **ROWS),
-        "bayes, binomial": call(fr.bayes, X=X, y=binary, family="binomial", prior=(0, 2)),
+        "bayes, binomial": call(
+            fr.bayes, X=X, y=binary, family="binomial", prior=(np.zeros(2), np.ones(2))
+        ),
         "gaussian_process": call(
             fr.gaussian_process, **xy, length_scale=np.ones(2), amplitude=1.0, noise=0.1
         ),
@@ -148,7 +150,13 @@ def functions():
         "mle": call(fr.mle, neg_loglik=normal, start=np.ones(2)),
         "ridge": call(fr.ridge, **xy, alpha=np.array([0.1, 1]), **ROWS),
         "lasso": call(fr.lasso, **xy, alpha=np.array([0.1, 1]), folds=3, **ROWS),
-        "elastic_net": call(fr.elastic_net, **xy, alpha=0.1, penalty_weights=2.0, bounds=(-9, 9)),
+        "elastic_net": call(
+            fr.elastic_net,
+            **xy,
+            alpha=0.1,
+            penalty_weights=2.0,
+            bounds=(np.full(2, -9.0), np.full(2, 9.0)),
+        ),
         "pcr": call(fr.pcr, **xy, **ROWS),
         "pls": call(fr.pls, **xy, n_components=1),
         "step": call(fr.step, fit=linear),
@@ -262,4 +270,6 @@ def _needs(name, result, member, names):
         values["y"] = given.get("y", y)
     if hasattr(result, "conf_int"):  # so that `level` and `method` have an effect
         values |= {"conf_int": True, "interval": True if member == "forecast" else "confidence"}
+    if getattr(result, "n_absorbed", 0):  # Its predictions have no intervals.
+        del values["interval"]
     return {key: value for key, value in values.items() if key in names or key == "offset"}

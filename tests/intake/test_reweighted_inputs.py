@@ -229,7 +229,7 @@ def test_bad_glm_arguments(y, options, message):
         (fr.quantile, {"q": 1}, "q must be strictly between 0 and 1"),
         (fr.quantile, {"q": np.nan}, "q must be"),
         (fr.lp, {"p": 0.5}, "p must be finite and at least 1"),
-        (fr.lp, {"p": np.inf}, "p must be finite"),
+        (fr.lp, {"p": -np.inf}, "p must be finite"),
         (fr.lad, {"weights": [1, -1, 1, 1]}, "negative.*row 1"),
     ],
 )

@@ -44,7 +44,7 @@ def test_type_checkers_see_the_same_names_as_programs():
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     declared = {alias.asname: node.module for node in imports for alias in node.names}
     del declared["_interrupts"]
-    assert declared == {**fr._MODULE_OF, "batch": None}
+    assert declared == {**fr._MODULE_OF, "batch": None, "curves": None}
 
 
 def test_nothing_is_compiled_after_precompile():
