@@ -11,7 +11,7 @@ from ..data.columns import Array, Columns, Extent, check_aligned
 from ..data.factors import MOST_ROWS, Key, Levels, by_hashing, by_offset, combine
 from ..data.faults import missing_message, raise_first_fault
 from ..data.frequencies import FREQUENCIES
-from ..data.labels import Grouping, Roles, to_groupings, to_ways
+from ..data.labels import Grouping, Roles, is_vector, to_groupings, to_ways
 from ..data.table import Table
 from ..data.variables import Variable, nan_rows
 from ..formula.absorbed import AbsorbedTerm, parse_effects
@@ -76,6 +76,8 @@ def array_keys(
 ) -> tuple[list[Any], list[Key]]:
     """Return the vectors in the argument `absorb`, and their keys."""
     ways = to_ways(absorb, "absorb")
+    if not all(map(is_vector, ways)):
+        raise ValueError("absorb must give a label for each row, or several such vectors")
     variables = [Variable("absorb", way) for way in ways]
     check_aligned(extent, [*others, *(Extent("absorb", len(v.held), v.index) for v in variables)])
     return ways, each(len(ways), lambda f: key_of(variables[f]), extent.rows)

@@ -16,6 +16,7 @@ from ..reports import summary as text
 from ..reports.tidying import leading_axis
 from ..rows.base import Rows
 from ..solvers.solution import Solution
+from ..support.checks import to_keys
 from ..support.frozen import ReadOnlyDict, lazy, quiet
 from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, Frame, KeysLike, Measure
@@ -194,8 +195,8 @@ class AbsorbedFit(Fit):
 
         Under a link other than the identity they depend on the effects, so their errors are NaN.
         """
-        named = [variables] if isinstance(variables, str) else variables
-        names = [*(named if np.ndim(named) == 1 else ()), *(at if isinstance(at, Mapping) else ())]  # type: ignore[arg-type, misc]
+        named = [] if variables is None else to_keys("variables", variables)
+        names = [*named, *(at if isinstance(at, Mapping) else ())]
         is_linear = self._family is None or self._family.link == "identity"
         fit = self._with_known_effects("margins", names, is_linear)
         if variables is None and self._spec:

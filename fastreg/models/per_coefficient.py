@@ -68,9 +68,7 @@ class Coefficients:
         """Return the lower and the upper bound of each coefficient."""
         if bounds is None:
             bounds = None, None
-        is_list = isinstance(bounds, tuple | list) or np.ndim(bounds) > 0
-        if not is_list or len(bounds) != 2:
-            raise TypeError(f"bounds must be a pair (lower, upper), not {bounds!r:.40}")
+        check_pair("bounds", bounds, "lower, upper")
         lower = self.read("the lower side of bounds", bounds[0], -np.inf)
         upper = self.read("the upper side of bounds", bounds[1], np.inf)
         self.refuse(
@@ -82,6 +80,13 @@ class Coefficients:
         """Raise ValueError, naming the coefficients for which something is wrong, if any are."""
         if wrong.any():
             raise ValueError(f"{fault} for {name_list(self.names, wrong)}")
+
+
+def check_pair(argument: str, value: Any, sides: str) -> None:
+    """Raise TypeError unless an argument has two sides, which `sides` names."""
+    is_list = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    if not is_list or len(value) != 2:
+        raise TypeError(f"{argument} must be a pair ({sides}), not {value!r:.40}")
 
 
 def _to_numbers(argument: str, value: Any, default: float) -> Array:

@@ -242,6 +242,8 @@ def methods():
         for member, function in inspect.getmembers(type(result), inspect.isfunction):
             if member in ("margins", "plot_effect") and not result._has_margins:
                 continue  # These refuse whatever their arguments.
+            if (type(result).__name__, member) in (("BayesFit", "test"), ("JointBatch", "average")):
+                continue  # So do these.
             if member[0] != "_" and function.__module__.startswith("fastreg"):
                 made = call(getattr(result, member))
                 made = made._replace(given=_needs(name, result, member, made.names))
@@ -260,6 +262,7 @@ def _needs(name, result, member, names):
         "hypothesis": f"{first} = 0",
         "f": f"2 * {first}",
         "lams": np.array([0.0, 1.0]),
+        "alpha": 0.5,
         "parameter": first,
         "variable": getattr(result, "names", [""])[-1],
         "values": np.array([0.5, 1.0]),
@@ -268,8 +271,11 @@ def _needs(name, result, member, names):
         values |= {key: given[key] for key in ("absorb", "by", "offset") if key in given}
     if member == "score" and "new" in names and not isinstance(new, str):
         values["y"] = given.get("y", y)
-    if hasattr(result, "conf_int"):  # so that `level` and `method` have an effect
+    # These give `level` and `method` an effect.
+    if hasattr(result, "conf_int") or name == "gaussian_process":
         values |= {"conf_int": True, "interval": True if member == "forecast" else "confidence"}
     if getattr(result, "n_absorbed", 0):  # Its predictions have no intervals.
         del values["interval"]
-    return {key: value for key, value in values.items() if key in names or key == "offset"}
+    return {
+        key: value for key, value in values.items() if key in names or key in ("absorb", "offset")
+    }

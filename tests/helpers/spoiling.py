@@ -144,7 +144,9 @@ def fault(made, labels):
             found = _told("raised", error)
     else:
         (name, label), *others = labels.items()  # A second change may leave the first no effect.
-        if label in NONSENSE and not others and (made.function.__name__, name) not in _TAKEN:
+        is_idle = name == "level" and "interval" in made.names and "interval" not in made.given
+        is_taken = is_idle or (made.function.__name__, name) in _TAKEN
+        if label in NONSENSE and not others and not is_taken:
             found = "accepted"
         if FORMS.keys() >= set(labels.values()) and not _same(result, quietly(made)):
             found = "another result"

@@ -22,7 +22,7 @@ from ...support.saved import saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from ..fit import Pick
 from ..generalised.glm_fit import LinkedFit, ResidualKind
-from ..per_coefficient import Coefficients, PerCoefficient
+from ..per_coefficient import Coefficients, PerCoefficient, check_pair
 from ..warnings import warn_of_omissions, warn_of_separation, warn_unconverged
 
 saved("mixture of normals", "masses sigmas axes means variances is_heavy")(Mixture)
@@ -254,8 +254,7 @@ def bayes(
 
 def _to_prior(prior: Any, coefficients: Coefficients) -> Prior:
     """Check the argument `prior`."""
-    if not (isinstance(prior, tuple | list) or np.ndim(prior)) or len(prior) != 2:
-        raise TypeError(f"prior must be a pair (mean, sd), not {prior!r:.40}")
+    check_pair("prior", prior, "mean, sd")
     mean = coefficients.read("the mean of prior", prior[0], 0.0)
     sd = coefficients.read("the sd of prior", prior[1], math.inf)
     coefficients.refuse(np.isinf(mean), "prior has an infinite mean")

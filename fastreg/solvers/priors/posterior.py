@@ -53,7 +53,8 @@ class Prior(NamedTuple):
             )
         rows = np.diag(roots)
         if solution.has_intercept:
-            rows[0, 1:] = -roots[0] * solution.shifts[1:]
+            with np.errstate(invalid="ignore"):  # The pass reports an infinity in X itself.
+                rows[0, 1:] = -roots[0] * solution.shifts[1:]
         return rows
 
 
