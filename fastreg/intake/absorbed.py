@@ -7,7 +7,7 @@ from ..rows.base import Rows
 from ..support.checks import check_choice
 from ..support.types import KeysLike
 from .arguments import to_rows
-from .inputs import Inputs
+from .inputs import Inputs, check_options
 
 #: What becomes of a row that is alone in a level.
 Singletons: TypeAlias = Literal["drop", "keep"]
@@ -41,6 +41,7 @@ def to_absorbed_rows(
     from ..rows.absorbed.effects import Panel
     from . import panels
 
+    check_options(inputs.intercept, inputs.missing)  # A formula's effects replace `intercept`.
     panel = Panel((), (), (), singletons == "drop", progress=inputs.progress)
     parts = None if effects is None else (str(formula), effects)
     if exceeds_memory(inputs.X, inputs.y, inputs.weights, inputs.offset):

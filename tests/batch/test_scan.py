@@ -328,3 +328,12 @@ def test_refusals(change, error, words):
     G, y, _ = draw("gaussian")
     with pytest.raises(error, match=words):
         fr.batch.scan(**{"G": G, "y": y} | change)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+def test_a_response_may_be_a_table_of_one_column(family):
+    rng = np.random.default_rng(0)
+    G, y = rng.integers(3, size=(60, 4)), rng.integers(2, size=60)
+    expected = fr.batch.scan(G, y, family).coef
+    for column in y[:, None], pd.DataFrame({"y": y}):
+        assert np.array_equal(fr.batch.scan(G, column, family).coef, expected)

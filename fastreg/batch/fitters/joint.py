@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
@@ -45,7 +44,7 @@ def to_shared(shared: Any, fitter: CurveFitter) -> list[int]:
     """Return the places among the free parameters of those that the argument `shared` names."""
     if shared is None:
         return []
-    if not isinstance(shared, Iterable) or hasattr(shared, "items"):
+    if not np.iterable(shared) or hasattr(shared, "items"):
         raise TypeError(f"shared must be a list of names, not {type(shared).__name__}")
     names = [shared] if isinstance(shared, str) else list(islice(shared, 100_000))
     for name in names:

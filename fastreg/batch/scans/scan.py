@@ -19,7 +19,7 @@ from ...data.lazy import NeedsMemoryError, lazy_library, unwrapped
 from ...data.outcomes import holds_labels, successes
 from ...data.units import in_units_of, units_of
 from ...models.warnings import warn_of_aliasing, warn_of_separation
-from ...support.checks import check_choice
+from ...support.checks import check_choice, check_length
 from ...support.progress import Progress
 from ...support.types import ArrayLike
 from ..measures import Measures, Status
@@ -123,6 +123,7 @@ def _to_matrix(G: Any, code: float | None) -> tuple[Any, Matrix]:
 def _to_model(G: Columns, family: str, *arguments: Any) -> Model:
     """Take in the shared arguments. Any that are Dask arrays are small enough to compute."""
     y, covariates, weights, offset = (x.compute() if _is_dask_array(x) else x for x in arguments)
+    check_length("y", y)
     model = Model(
         family,
         Columns.from_blocks("G", G.rows)
@@ -133,6 +134,7 @@ def _to_model(G: Columns, family: str, *arguments: Any) -> Model:
         None if offset is None else to_vector("offset", in_units_of(offset, units_of(y))),
     )
     check_aligned(G, model[1:])
+    model.y.flat = True  # A table of one column is still one response, with no axis of its own.
     return model
 
 

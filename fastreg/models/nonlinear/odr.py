@@ -19,7 +19,7 @@ from ...solvers.lm.curve import Curve
 from ...solvers.lm.shifted_calls import moved
 from ...solvers.lm.tangent import ShiftedTangent
 from ...solvers.lm.tape_rows import response
-from ...support.checks import check_choice
+from ...support.checks import check_choice, to_number
 from ...support.frozen import lazy, quiet
 from ...support.saved import saved
 from ...support.types import ArrayLike, ColumnLike, DataLike, Missing
@@ -135,6 +135,8 @@ def odr(
     formula, start = model if isinstance(model, str) else None, find_start(model, y, start)
     drop = missing == "drop" or (missing is None and formula is not None)
     common = weights is None or isinstance(weights, int | float | np.number)
+    if common and weights is not None:
+        weights = to_number("weights", weights, "positive and finite", lambda w: w > 0)
     inputs = CurveInputs(model, x, y, None if common else weights, start, fixed, drop, None)
     function, predictors, rows = read_curve(inputs)
     rows.require_memory("odr")

@@ -28,7 +28,10 @@ def ends_of(rows: Rows, family: Any) -> list[Array]:
 def nothing_left(has_ends: bool) -> ValueError:
     """Return the error for a fit whose every row has been dropped."""
     why = "alone in a level, or in one whose responses all agree" if has_ends else "a singleton"
-    return ValueError(f"no rows are left to fit: each is {why}, once others like it are dropped")
+    return ValueError(
+        f"no rows are left to fit: given y and the absorbed terms, each is {why}, once others "
+        "like it are dropped"
+    )
 
 
 def _count(rows: Rows, term: Term) -> int:
