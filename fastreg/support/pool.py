@@ -182,12 +182,13 @@ def share(task: Callable[[], None], stop: Callable[[], None], count: int, length
     For a `lengthy` task the caller only waits, since Python cannot see Ctrl-C inside a kernel.
     `stop` must make every running task return soon.
     """
+    work = {"task": task, "stop": stop}
 
     def guarded() -> None:
         try:
-            task()
+            work["task"]()
         except BaseException:
-            stop()
+            work["stop"]()
             raise
 
     futures: list[Future[None]] = [Future() for _ in range(count if lengthy else count - 1)]
@@ -208,6 +209,7 @@ def share(task: Callable[[], None], stop: Callable[[], None], count: int, length
         for future in futures:
             future.add_done_callback(partial(_let_go, [error]))
         raise
+    work.clear()  # A thread that has yet to wake and discard `guarded` must not hold the data.
 
 
 def _let_go(kept: list[BaseException], _: Future[None]) -> None:

@@ -200,7 +200,7 @@ def test_ctrl_c_stops_every_fold(monkeypatch):
     def interrupted(self, *arguments):
         blocks.append(threading.current_thread())
         if blocks.count(threading.main_thread()) == 5:
-            signal.raise_signal(signal.SIGINT)
+            signal.default_int_handler(signal.SIGINT, None)  # A background job ignores the signal.
         return solve(self, *arguments)
 
     X, y = sample(30, 260, "binomial")
