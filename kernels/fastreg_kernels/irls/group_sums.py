@@ -28,7 +28,7 @@ from ..jit.simd import (
     when,
     where,
 )
-from ..linear.rows import _subtract_unrefined
+from ..linear.rows import subtract_unrefined
 from ..linear.steps import subtract_fit
 from .steps import row_step
 
@@ -123,7 +123,7 @@ def linear_step(layout: Layout, state: Floats, tile: Tile, tables: Floats, _: Pa
     if layout.weights or state[layout.moved] != UNREFINED:
         subtract_fit(layout, state, tile, 0)
     else:
-        _subtract_unrefined(layout, state, tile, 0, 1)
+        subtract_unrefined(layout, state, tile, 0, 1)
     _add_scores(layout, state, tile, extra(layout, tile, WEIGHT), tables)
 
 

@@ -121,7 +121,7 @@ def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int, cou
 
 @routine
 @traced
-def _subtract_unrefined(layout: Layout, state: Floats, tile: Tile, first: int, end: int) -> None:
+def subtract_unrefined(layout: Layout, state: Floats, tile: Tile, first: int, end: int) -> None:
     """Subtract the fit from a run of unrefined responses, four at a time where possible."""
     panels = first + ((end - first) & -PANEL)
     for response in loop(first, panels, PANEL):
@@ -141,10 +141,10 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
             fill(column(layout, tile, layout.p + response), tile, 0.0)
         # A heavy row's residual may be far smaller than the rounding of its terms.
         if layout.weights or state[layout.moved + response] != UNREFINED:
-            _subtract_unrefined(layout, state, tile, first, response)
+            subtract_unrefined(layout, state, tile, first, response)
             subtract_fit(layout, state, tile, response)
             first = response + 1
-    _subtract_unrefined(layout, state, tile, first, responses)
+    subtract_unrefined(layout, state, tile, first, responses)
     write_responses(layout, state, tile, out, wanted)
     write_geometry(layout, state, tile, out + responses * tile.extent, wanted)
 
