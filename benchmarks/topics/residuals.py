@@ -82,7 +82,7 @@ WORKLOADS = [
             f"least_squares, 6 parameters and {n:,} residuals",
             n,
             partial(observed, peak_on_decay, (3, 0.4, 2, 5, 0.6, 0.5), 0.05, n=n),
-            {"fastreg": partial(minimum, fr.least_squares)},
+            {"fastreg": lambda *given: minimum(fr.least_squares, *given)},
             {name: partial(minimum, scipy.optimize.least_squares, method=name) for name in goals},
             goals,
             tolerance=1e-5,
