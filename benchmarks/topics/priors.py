@@ -74,6 +74,9 @@ WORKLOADS = [
         "Gaussian process 1000003x3", 1_000_003, partial(surface, 1_000_003),
         {"fr.gaussian_process": process}, {}, {},
     ),
-    Workload("completion 1000x1000", 1000, holes, {"fastreg": lambda *given: fr.complete_matrix(*given)}, {}),
+    Workload(
+        "completion 1000x1000", 1000, holes,
+        {"fastreg": lambda *given: fr.complete_matrix(*given)}, {},
+    ),
     *cases("normal priors", SIZES[1:], plane, bayes, {"NumPy by hand": bayes_by_hand}),
 ]  # fmt: skip

@@ -258,11 +258,13 @@ def exceeds_share_of_classic(factor: Array, solution: Solution, share: float) ->
     if rows * p * p <= _FEW_PRODUCTS:
         kept, work = solution.inverse_pivots, np.empty(p * p)
         return bool(exceeds_everywhere(rows, p, np.ascontiguousarray(factor), kept, least, work))
-    from scipy.linalg.lapack import dpotrf
-
     meat = factor.T @ factor
     meat.flat[:: p + 1] += np.where(solution.kept, -least, 1.0)
-    return not dpotrf(meat.T, overwrite_a=True, clean=False)[1]
+    try:  # SciPy's Cholesky has other threads, which NumPy's would slow tenfold as they spin.
+        np.linalg.cholesky(meat)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def has_lost_digits(rows: Rows, solution: Solution, meats: Sequence[Meat]) -> bool:
