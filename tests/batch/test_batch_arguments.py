@@ -4,13 +4,14 @@ import io
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.MissingDataWarning")
 seeds = st.integers(0, 2**32 - 1)

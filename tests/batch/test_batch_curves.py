@@ -2,11 +2,12 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 T = np.linspace(0, 6, 60)
 RATES = pd.Series({"c": 9.0, "a": 2.0, "b": 5.0})

@@ -8,7 +8,6 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +18,7 @@ from fastreg.data.groups import to_groups
 
 from ..helpers.batches import assert_same, assert_same_prediction
 from ..helpers.comparisons import quietly
+from ..helpers.optional import pl
 
 MEMBERS = (
     *("rss", "sigma", "r2", "adj_r2", "f_statistic", "f_p_value"),

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
@@ -13,6 +12,7 @@ import fastreg as fr
 from fastreg.inference.covariance import registry
 from fastreg.inference.covariance.heteroskedastic import HC0
 
+from ..helpers.optional import pl
 from ..helpers.units import Quantity
 
 TABLES = {

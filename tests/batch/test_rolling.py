@@ -5,7 +5,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -13,6 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 rolling = fr.batch.rolling
 quietly = pytest.mark.filterwarnings(

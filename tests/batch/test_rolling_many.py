@@ -4,13 +4,14 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 rolling = fr.batch.rolling
 pytestmark = pytest.mark.filterwarnings(

@@ -7,7 +7,6 @@ import warnings
 import dask.array as da
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 import statsmodels.api as sm
@@ -21,6 +20,7 @@ from fastreg.support.errors import FitError
 from fastreg.support.progress import Progress
 
 from ..helpers.comparisons import quietly
+from ..helpers.optional import pl
 
 FAMILIES = "gaussian", "binomial", "poisson"
 

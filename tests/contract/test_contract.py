@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse, stats
@@ -20,6 +19,7 @@ import fastreg as fr
 
 from ..helpers.chunked import dask_array, dask_frame, dataset
 from ..helpers.comparisons import assert_close, quietly
+from ..helpers.optional import pl
 
 ROWS, LEVELS = 3000, 90
 COVARIANCES = {

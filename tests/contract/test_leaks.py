@@ -8,7 +8,6 @@ from contextlib import suppress
 from itertools import count, cycle, islice
 
 import numpy as np
-import polars as pl
 import psutil
 
 import fastreg as fr
@@ -19,6 +18,7 @@ from ..helpers.calls import TABLE, X, t, y
 from ..helpers.comparisons import (
     quietly,
 )
+from ..helpers.optional import pl
 
 LONG = np.random.default_rng(0).normal(size=(40_000, 9))  # enough for several threads
 LAZY = pl.LazyFrame({"y": y, "t": t, "bad": np.where(t > 2, np.inf, t)})

@@ -4,12 +4,12 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
 import fastreg as fr
 
+from ..helpers.optional import pl
 from ..helpers.oracles import problem
 
 FORMS = {

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
 import fastreg as fr
 from fastreg.data.codes import find_labels, group_codes
 from fastreg.data.groups import to_groups
+
+from ..helpers.optional import pl
 
 
 def chunked(kind):

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 DAYS = pd.to_datetime(["2024-01-10", "2024-02-10", "2024-07-10"]).tz_localize("Asia/Tokyo")
 GROUP = np.arange(24) % 3

@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 SAMPLES = [f"s{i}" for i in range(12)]
 

@@ -3,11 +3,12 @@
 import formulaic
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 
 @pytest.mark.kernels

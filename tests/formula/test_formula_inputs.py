@@ -6,7 +6,6 @@ import io
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
@@ -14,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 
+from ..helpers.optional import pl
 from ..helpers.tables import each_library, make, to_polars
 
 SIZES = ["small", "medium", "large"]

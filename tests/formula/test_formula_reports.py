@@ -8,13 +8,14 @@ import matplotlib.pyplot as plt
 import narwhals as nw
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.MissingDataWarning")
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -14,6 +13,7 @@ import fastreg as fr
 from fastreg.formula.ordering import RowOrder
 
 from ..helpers.chunked import dask_frame
+from ..helpers.optional import pl
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::fastreg.MissingDataWarning", "ignore::fastreg.RankWarning"

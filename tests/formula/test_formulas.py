@@ -8,7 +8,6 @@ import re
 import formulaic
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
@@ -19,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastreg as fr
 from fastreg.data.sparse import Sparse
 
+from ..helpers.optional import pl
 from ..helpers.tables import LIBRARIES, each_library, make, to_polars
 
 quiet_gaps = pytest.mark.filterwarnings(

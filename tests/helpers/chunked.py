@@ -4,11 +4,12 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from dask import delayed
+
+from .optional import pl
 
 #: Empty chunks, and chunks shorter than p, at the start, in the middle and at the end.
 CUTS = (0, 0, 2, 700, 700, 703, 1900, 2990, 3000, 3000)

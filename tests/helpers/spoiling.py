@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import scipy.sparse
 
 import fastreg as fr
@@ -17,6 +16,7 @@ from fastreg.data.lazy import NeedsMemoryError
 
 from .calls import TABLE, N, X, y
 from .comparisons import quietly
+from .optional import pl
 
 #: More rows than any machine has memory or time for.
 ABSURD = 10**14

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
+
+from .optional import pl
 
 
 def to_polars(frame):

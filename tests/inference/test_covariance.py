@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import statsmodels.api as sm
 from scipy import stats
@@ -10,6 +9,7 @@ from scipy import stats
 import fastreg as fr
 
 from ..helpers.comparisons import assert_close
+from ..helpers.optional import pl
 from ..helpers.oracles import design, exact_fit, plain_fit, positive, problem
 
 KINDS = ["HC0", "HC1", "HC2", "HC3", "HAC", "one-way", "two-way"]

@@ -5,7 +5,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -14,6 +13,7 @@ import fastreg as fr
 
 from ..helpers.chunked import dask_frame
 from ..helpers.comparisons import quietly
+from ..helpers.optional import pl
 
 MODEL = "y ~ x + z"
 

@@ -4,12 +4,13 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
 

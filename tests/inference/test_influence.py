@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
@@ -13,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastreg as fr
 
 from ..helpers.comparisons import assert_close
+from ..helpers.optional import pl
 from ..helpers.oracles import MEASURES, design, leave_one_out, positive, problem
 
 

@@ -5,13 +5,14 @@ import tracemalloc
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 pytestmark = pytest.mark.filterwarnings("ignore:left out")
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
@@ -10,6 +9,7 @@ import statsmodels.api as sm
 import fastreg as fr
 
 from ..helpers.comparisons import assert_close
+from ..helpers.optional import pl
 from ..helpers.oracles import design, positive, problem
 
 X, y = problem()

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 
 @pytest.fixture

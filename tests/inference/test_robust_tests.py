@@ -1,7 +1,6 @@
 """Tests and intervals that follow a fit's `cov`."""
 
 import numpy as np
-import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -9,6 +8,7 @@ from scipy import stats
 
 import fastreg as fr
 
+from ..helpers.optional import pl
 from ..helpers.panels import panel
 
 DATA = panel(24, 10).assign(z=lambda d: np.cos(d.index), g=lambda d: d.index % 3, k=0)

@@ -6,13 +6,14 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame({name: rng.uniform(1, 2, 200) for name in "xwt"})

@@ -1,13 +1,13 @@
 """Robust covariances, their bands and DFBETAS on sparse designs, and under stiff weights."""
 
 import numpy as np
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
 from fastreg.rows import sparse_design as sparse_rows
 
+from ..helpers.optional import pl
 from ..helpers.sparse_designs import assert_same, both, matrix, table
 
 pytestmark = pytest.mark.filterwarnings(

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastreg as fr
 
 from ..helpers.chunked import dask_frame
+from ..helpers.optional import pl
 from ..helpers.panels import panel
 
 ROW_KINDS = ["HC0", "HC1", "HC2", "HC3", "HAC"]

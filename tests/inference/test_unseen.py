@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": np.linspace(1, 2, 120), "g": list("abc") * 40, "key": [1, 2] * 60})

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 
 def sample(n):

@@ -6,7 +6,6 @@ from fractions import Fraction
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
@@ -14,6 +13,7 @@ from numpy.testing import assert_array_equal
 import fastreg as fr
 
 from ..helpers.comparisons import LINEAR, assert_close, assert_same_fit
+from ..helpers.optional import pl
 from ..helpers.oracles import plain_fit, positive, problem
 
 DTYPES = ["?", "i1", "u1"] + [

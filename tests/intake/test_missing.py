@@ -2,13 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
 import fastreg as fr
 
 from ..helpers.comparisons import LINEAR, assert_close, assert_same_fit
+from ..helpers.optional import pl
 from ..helpers.oracles import MEASURES, positive, problem
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
 
+from ..helpers.optional import pl
 from ..helpers.saving import assert_survives
 
 MEASURES = "leverage cooks_distance std_resid student_resid sigma_loo dffits covratio dfbetas"

@@ -6,7 +6,6 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
@@ -19,6 +18,7 @@ import fastreg as fr
 from fastreg.reports.plots.profiles import profile
 from fastreg.reports.plots.smooth import trend
 
+from ..helpers.optional import pl
 from ..helpers.oracles import design, positive, problem
 from ..helpers.processes import run
 

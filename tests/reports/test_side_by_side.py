@@ -8,12 +8,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 FORMATS = "text", "markdown", "html", "latex"
 NAMES = [

@@ -5,7 +5,6 @@ import pickle
 import narwhals as nw
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
@@ -13,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 
+from ..helpers.optional import pl
 from ..helpers.oracles import design, positive, problem
 
 LIBRARIES = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])

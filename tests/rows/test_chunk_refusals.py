@@ -1,7 +1,6 @@
 """What cannot be done to data in chunks is refused, with no rows loaded and no wrong answer."""
 
 import numpy as np
-import polars as pl
 import pytest
 
 import fastreg as fr
@@ -10,6 +9,7 @@ from fastreg.intake.arguments import to_rows
 from fastreg.intake.inputs import Inputs
 
 from ..helpers import chunked as data
+from ..helpers.optional import pl
 
 FRAME = data.table().assign(event=np.arange(3000) % 400 // 399)
 X, Y = FRAME[["x", "z"]].to_numpy(), FRAME["y"].to_numpy()

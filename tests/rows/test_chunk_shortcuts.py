@@ -1,7 +1,6 @@
 """What saves work on chunks changes no answer: held rows, plain columns and Newey–West's seams."""
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
@@ -14,6 +13,7 @@ from ..helpers.comparisons import (
     assert_same_fit,
     quietly,
 )
+from ..helpers.optional import pl
 
 FRAME = data.table(gaps=True)
 

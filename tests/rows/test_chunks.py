@@ -6,7 +6,6 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -27,6 +26,7 @@ from ..helpers.comparisons import (
     assert_same_influence,
     quietly,
 )
+from ..helpers.optional import pl
 
 KINDS = ("dask", "arrow", "polars")
 FRAME, GAPS = data.table(), data.table(gaps=True)

@@ -4,11 +4,12 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+
+from ..helpers.optional import pl
 
 N = 6000
 _rng = np.random.default_rng(0)

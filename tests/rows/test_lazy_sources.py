@@ -1,7 +1,6 @@
 """Lazy sources are read with the options that their owner gave them."""
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.csv as csv
 import pyarrow.dataset as ds
@@ -16,6 +15,7 @@ from ..helpers.comparisons import (
     assert_same_fit,
     quietly,
 )
+from ..helpers.optional import pl
 
 _x, _noise = np.random.default_rng(0).normal(size=(2, 300))
 _shop = np.array([2, 10, 1])[np.arange(300) % 3]

@@ -8,7 +8,6 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 import scipy.special
@@ -17,6 +16,7 @@ from scipy.special import expit  # noqa: F401  A formula uses it.
 
 import fastreg as fr
 
+from ..helpers.optional import pl
 from ..helpers.saving import assert_survives, reloaded, to_bytes
 from ..helpers.units import Quantity
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import partial
 
 import numpy as np
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -21,6 +20,8 @@ from fastreg.rows.absorbed.structure import Structure
 from fastreg.support.pool import share
 from tests.helpers import chunked
 from tests.helpers.absorbed import assert_like, careers, with_dummies
+
+from ...helpers.optional import pl
 
 
 def demeaned(d, keys, weights):

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -14,6 +13,8 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 from tests.helpers.absorbed import EFFECTS, assert_like, crossed, with_dummies
 from tests.helpers.saving import assert_survives, reloaded
+
+from ...helpers.optional import pl
 
 MEASURES = "leverage", "cooks_distance", "student_resid", "dffits", "sigma_loo"
 

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -12,6 +11,7 @@ from scipy import stats
 import fastreg as fr
 from fastreg_kernels.irls.families import FAMILIES
 
+from ...helpers.optional import pl
 from ...helpers.reweighted import LINKS, PAIRS, THETA, model, sample
 
 #: Each row's log-density from y, μ, its weight and the dispersion. A new family must be added.

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 import fastreg as fr
+
+from ...helpers.optional import pl
 
 
 def message(kind, model, *arguments, **options):

@@ -6,7 +6,6 @@ import pickle
 import mpmath as mp
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
@@ -14,6 +13,8 @@ from scipy import optimize, special, stats
 import fastreg as fr
 from fastreg.sklearn import GLMRegressor
 from fastreg.solvers.irls.tweedie import sum_series
+
+from ...helpers.optional import pl
 
 
 def sample(n, power=1.5, dispersion=1.5):

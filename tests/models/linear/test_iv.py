@@ -5,7 +5,6 @@ import pickle
 import mpmath
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from formulaic import model_matrix
 from hypothesis import given, settings
@@ -17,6 +16,7 @@ import fastreg as fr
 
 from ...helpers.chunked import dask_frame
 from ...helpers.comparisons import quietly
+from ...helpers.optional import pl
 from ...helpers.saving import assert_survives
 
 MODEL = "y ~ v + [a + b ~ z1 + z2 + z3]"

@@ -8,7 +8,6 @@ from operator import attrgetter
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +16,7 @@ from numpy.testing import assert_array_equal
 import fastreg as fr
 
 from ...helpers.comparisons import assert_close
+from ...helpers.optional import pl
 from ...helpers.oracles import MEASURES, plain_fit, positive, problem
 
 ARRAYS = ("coef", "se", "cov", "statistic", "p_values", "vif", "fitted", "resid")

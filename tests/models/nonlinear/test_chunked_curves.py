@@ -5,7 +5,6 @@ import pickle
 import dask
 import dask.array as da
 import numpy as np
-import polars as pl
 import pytest
 
 import fastreg as fr
@@ -18,6 +17,7 @@ from ...helpers.comparisons import (
     assert_same_influence,
     quietly,
 )
+from ...helpers.optional import pl
 
 FRAME = data.table()
 FRAME["x"] += 2

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
@@ -12,6 +11,7 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 
 from ...helpers.curves import START, decay, decay_data
+from ...helpers.optional import pl
 
 X, Y = decay_data()
 COLUMNS = {"t": X, "y": Y, "time (s)": X, "exp": np.exp(Y), "w": 1 + X, "g": ["u"] * 40}

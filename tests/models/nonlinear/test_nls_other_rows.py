@@ -4,12 +4,13 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import odeint, solve_ivp
 
 import fastreg as fr
+
+from ...helpers.optional import pl
 
 T = np.linspace(10, 18, 30)
 Y = 5 * np.exp(-0.3 * (T - 10)) + 0.03 * np.cos(7 * T)

@@ -5,7 +5,6 @@ import threading
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,6 +13,7 @@ from scipy import stats
 import fastreg as fr
 
 from ...helpers.curves import START, decay, decay_data, decay_jacobian, opaque_decay, optimum
+from ...helpers.optional import pl
 from ...helpers.units import Quantity
 
 X, Y = decay_data()

@@ -4,12 +4,13 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 from fastreg.sklearn import QuantileRegressor
+
+from ...helpers.optional import pl
 
 Q = [0.9, 0.1, 0.5]
 

@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -14,6 +13,7 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 
 from ...helpers.comparisons import quietly
+from ...helpers.optional import pl
 
 FORMULAS = [
     "g * h",

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 import scipy.stats
@@ -16,6 +15,7 @@ import fastreg as fr
 from fastreg.rows.memory import MemoryRows
 
 from ...helpers.comparisons import quietly
+from ...helpers.optional import pl
 from ...helpers.units import Quantity
 
 

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
@@ -12,6 +11,7 @@ from scipy import optimize, stats
 import fastreg as fr
 
 from ...helpers.comparisons import covers
+from ...helpers.optional import pl
 
 
 def hinge_design(x, breaks):
