@@ -5,13 +5,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The peers live apart, so that none of them can hold NumPy to an older version for the tests.
 PEERS := .venv/peers
+# The Pythons of the three runs on other versions. uv finds each on the PATH, or downloads it.
+OLDEST ?= 3.11
+NEWEST ?= 3.15
+FREE_THREADED ?= 3.14t
 
 # These two can hold OpenBLAS to slow kernels, which would flatter fastreg.
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # asv takes what PYTHONPATH names off the path, even if an install had put it there too.
 ASV := $(FAIR) -u PYTHONPATH $(BIN)/asv
 
-.PHONY: demo test lint docs compare survey chart bench bench-smoke bench-kernels
+.PHONY: demo test test-oldest test-newest test-free-threaded test-install lint docs
+.PHONY: compare survey chart bench bench-smoke bench-kernels
 # Two installs must not share .venv at once, nor two timings the CPU.
 .NOTPARALLEL:
 
@@ -20,6 +25,35 @@ demo: .venv/.with-nothing
 
 test: .venv/.with-test
 	$(BIN)/python -m pytest $(ARGS)
+
+# $(call test-in,PYTHON,OPTIONS OF uv pip install) runs the tests in a new environment.
+define test-in
+	$(BIN)/uv venv --quiet --clear --python $(1) .venv/$@
+	$(BIN)/uv pip install --quiet --python .venv/$@ --only-binary :all: --no-binary fastreg \
+		$(2) --editable '.[test]'
+	.venv/$@/bin/python -m pytest $(ARGS)
+endef
+
+test-oldest: .venv/.with-dev
+	$(call test-in,$(OLDEST),--resolution lowest-direct)
+
+test-newest: .venv/.with-dev
+	$(call test-in,$(NEWEST),)
+
+# Polars has no build for free-threaded Python.
+test-free-threaded: .venv/.with-dev
+	echo polars > .venv/excluded.txt
+	$(call test-in,$(FREE_THREADED),--excludes .venv/excluded.txt)
+
+# A wheel and the git URL of the last commit, each installed and used outside the checkout.
+test-install: .venv/.with-dev
+	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; \
+	$(BIN)/uv build --quiet --out-dir "$$place"; cp examples/demo.py "$$place"; cd "$$place"; \
+	for source in *.whl "git+file://$(CURDIR)"; do \
+		"$(CURDIR)/$(BIN)/python" -m venv --clear venv; \
+		venv/bin/python -m pip install --quiet "$$source"; \
+		venv/bin/python -I demo.py; \
+	done
 
 # mypy reads the types of the optional libraries, which the test extra has.
 lint: .venv/.with-test .venv/.with-dev

@@ -8,6 +8,7 @@ import argparse
 import json
 import math
 import os
+import statistics
 import sys
 import time
 import warnings
@@ -16,7 +17,7 @@ from pathlib import Path
 import fastreg as fr
 
 from . import checkouts, resources
-from .catalogue import TAGS, is_selected, select, tiny
+from .catalogue import SIZE_TAGS, TAGS, is_selected, select, tiny
 from .timing import agree, best_times, clock, verdict
 
 #: Settings that hold Numba, OpenBLAS and NumPy to AVX2. Each is read at import.
@@ -47,7 +48,8 @@ def measure_peers(work, options, missing):
             }
             for peer in peers
         }
-        yield {"name": work.name, "call": ours, "seconds": best[ours], "peers": found}
+        (size,) = work.tags & SIZE_TAGS.keys()
+        yield {"name": work.name, "size": size, "call": ours, "seconds": best[ours], "peers": found}
 
 
 def line(row):
@@ -65,6 +67,21 @@ def share_of_goal(row):
     """Return a row's least ratio to a peer, as a share of the goal, or of parity if it has none."""
     shares = (found["ratio"] / (found["goal"] or 1) for found in row["peers"].values())
     return min(shares, default=math.inf)
+
+
+def table_by_size(rows):
+    """Return a Markdown table that sums up, for each size, the ratios to the fastest peers."""
+    lines = [
+        "| Size | Calls | Median ratio | Short of 2× | Slower than the peer |",
+        "| --- | ---: | ---: | ---: | ---: |",
+    ]
+    for size in SIZE_TAGS:
+        timed = (row["peers"].values() for row in rows if row["size"] == size and row["peers"])
+        if ratios := [min(found["ratio"] for found in peers) for peers in timed]:
+            short, slower = (sum(ratio < limit for ratio in ratios) for limit in (2, 1))
+            median = statistics.median(ratios)
+            lines.append(f"| {size} | {len(ratios)} | {median:.1f} | {short} | {slower} |")
+    return "\n".join(lines)
 
 
 def report(measured, line, order, options):
@@ -88,6 +105,8 @@ def beside_peers(workloads, extras, options):
     missing = set()
     measured = (row for work in workloads for row in measure_peers(work, options, missing))
     rows = report(measured, line, share_of_goal if options.worst_first else None, options)
+    if options.worst_first:
+        print(f"\n{table_by_size(rows)}\n")
     if "memory" in extras:
         resources.print_memory()
     if "start-up" in extras:
