@@ -6,7 +6,8 @@ import numpy as np
 
 import fastreg as fr
 
-from ..workload import Workload, case
+from ..peers import lazily
+from ..workload import FEWER, Workload, case, cases
 
 
 def _mixture(n, p):
@@ -39,6 +40,32 @@ def _gram_then_scipy(A, b):
     return _scipy(lower.T, np.linalg.solve(lower, b @ A))
 
 
+def _ols(A, b):
+    return fr.ols(A, b, intercept=False, bounds=(0, None)).coef
+
+
+def _residual(A, b):
+    return np.linalg.norm(b - A @ np.nan_to_num(_ols(A, b - b.mean())))
+
+
+def _norm(A, b):
+    return np.linalg.norm(b - A @ _scipy(A, b - b.mean()))
+
+
+def _counts(n):
+    A, b = _mixture(n, 9)
+    return A, np.random.default_rng(0).poisson(np.exp((b - b.mean()) / 4))
+
+
+def _poisson(A, y):
+    return fr.glm(A, y, "poisson", bounds=(0, None)).coef[1:]
+
+
+def _glum(A, y):
+    options = {"family": "poisson", "lower_bounds": np.zeros(A.shape[1]), "gradient_tol": 1e-8}
+    return lazily("glum.GeneralizedLinearRegressor")(**options).fit(A, y).coef_
+
+
 def _unmix(A, Y):
     return fr.batch.ols(A, Y, intercept=False, bounds=(0, None)).coef
 
@@ -50,13 +77,19 @@ def _scipy_loop(A, Y):
     return np.array([nnls(r, z)[0] for z in Y @ q])
 
 
+_GRAM = {"NumPy, then SciPy": _gram_then_scipy}
+
 WORKLOADS = [
+    *cases("nnls, 17 columns", FEWER[2:], partial(_mixture, p=17), _nnls, _GRAM),
+    *cases("ols", FEWER, partial(_mixture, p=17), _ols, _GRAM),
+    case("ols, 3,001 columns", 53, partial(_mixture, 53, 3_001), _residual, {"SciPy": _norm}),
+    *cases("Poisson", FEWER, _counts, _poisson, {"glum": _glum}, tolerance=1e-5),
     Workload(
         "nnls, 400,000 × 60",
         400_000,
         partial(_mixture, 400_000, 60),
         {"fr.nnls": _nnls},
-        {"NumPy, then SciPy": _gram_then_scipy},
+        _GRAM,
         {"NumPy, then SciPy": 1.2},
     ),
     Workload(

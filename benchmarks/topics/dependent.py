@@ -102,8 +102,8 @@ WORKLOADS = [
         {"statsmodels": 100, "NumPy by hand": 2},
         tolerance=1e-4,  # statsmodels takes degrees of freedom off its moments.
     ),
-    *cases("GEE", SIZES[1:], visits, gee, {"NumPy by hand": gee_by_hand}),
-    *(case("GLS", n, partial(series, n), gls, _GLS_PEERS) for n in (503, 3001)),
+    *cases("GEE", SIZES, visits, gee, {"NumPy by hand": gee_by_hand}),
+    *(case("GLS", n, partial(series, n), gls, _GLS_PEERS) for n in (107, 503, 3001)),
     *cases(
         "logistic with frequencies",
         FEWER,

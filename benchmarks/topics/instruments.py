@@ -72,5 +72,5 @@ WORKLOADS = [
         {"pyfixest": 8},
         tolerance=1e-5,
     ),
-    *cases("2SLS", SIZES[1:], market, ours, {"NumPy by hand": by_hand}),
+    *cases("2SLS", SIZES, market, ours, {"NumPy by hand": by_hand}),
 ]

@@ -11,7 +11,7 @@ import numpy as np
 
 import fastreg as fr
 
-from ..workload import Workload, case
+from ..workload import FEWER, Workload, case, cases
 
 
 def _sparse_truth(n, p, family="gaussian", folds=10):
@@ -104,7 +104,27 @@ def _scikit_path(X, y, alphas, _):
     return lasso_path(X, y - y.mean(), alphas=alphas, tol=1e-11, max_iter=10**6)[1].T
 
 
+def _net(X, y, alphas, _, family="gaussian"):
+    return fr.elastic_net(X, y, family, alpha=alphas[40], scale=False).coef[1:]
+
+
+def _scikit_net(X, y, alphas, _):
+    from sklearn.linear_model import ElasticNet
+
+    return ElasticNet(alphas[40], precompute=len(X) > X.shape[1], tol=1e-10).fit(X, y).coef_
+
+
+def _glum_net(X, y, alphas, _):
+    options = {"family": "binomial", "alpha": alphas[40], "l1_ratio": 0.5, "gradient_tol": 1e-8}
+    return import_module("glum").GeneralizedLinearRegressor(**options).fit(X, y).coef_
+
+
+_LINEAR, _LOGISTIC = (partial(_sparse_truth, p=31, family=own) for own in ("gaussian", "binomial"))
+_logistic_net = partial(_net, family="binomial")
+
 WORKLOADS = [
+    *cases("one elastic net", FEWER, _LINEAR, _net, {"ElasticNet": _scikit_net}),
+    *cases("one logistic net", FEWER, _LOGISTIC, _logistic_net, {"glum": _glum_net}),
     Workload(
         "10 folds, 300,000 × 100",
         300_000,

@@ -8,8 +8,9 @@ import scipy.special
 
 import fastreg as fr
 
+from ..data import regression
 from ..peers import lazily
-from ..workload import Workload
+from ..workload import FEWER, SIZES, Workload, cases
 
 PEAK_START = [2.0, 0.6, 1.5, 4.7, 0.8, 0.2]
 
@@ -41,21 +42,35 @@ def blurred(n):
     return x + 0.1 * np.random.default_rng(1).normal(size=n), y
 
 
-def orthogonal(x, y):
-    fit = fr.odr(decay, x, y, [2, 1, 0.2], weights=400, x_weights=100)
+def called_decay(x, amplitude, rate, baseline):
+    return decay(x, float(amplitude), rate, baseline)
+
+
+def orthogonal(x, y, model=decay):
+    fit = fr.odr(model, x, y, [2, 1, 0.2], weights=400, x_weights=100)
     return fit.coef, fit.se
 
 
-def by_odrpack(x, y):
+def by_odrpack(x, y, exact=True):
     def in_parameters(x, b):
         fall = np.exp(-b[1] * x)
         return np.array([fall, -b[0] * x * fall, np.ones_like(x)])
 
+    slopes = {"jac_beta": in_parameters, "jac_x": lambda x, b: -b[0] * b[1] * np.exp(-b[1] * x)}
     found = lazily("odrpack.odr_fit")(
         lambda x, b: decay(x, *b), x, y, np.array([2, 1, 0.2]), weight_x=100.0, weight_y=400.0,
-        jac_beta=in_parameters, jac_x=lambda x, b: -b[0] * b[1] * np.exp(-b[1] * x),
+        **slopes if exact else {},
     )  # fmt: skip
     return found.beta, found.sd_beta
+
+
+def plane(X, y):
+    return fr.tls(X, y).coef[1:]
+
+
+def plane_by_hand(X, y):
+    normal = np.linalg.eigh(np.cov(X, y, rowvar=False))[1][:, 0]
+    return -normal[:-1] / normal[-1]
 
 
 def voigt(x, area, position, sigma, gamma, baseline):
@@ -76,12 +91,20 @@ def against_curve_fit(name, model, truth, start, n, goal):
     return Workload(f"{name}, {n:,} points", n, make, *calls, {"curve_fit": goal}, tolerance=1e-4)
 
 
+_PEAK = partial(observed, peak_on_decay, (3, 0.4, 2, 5, 0.6, 0.5), 0.05)
+_LM = {"lm": partial(minimum, scipy.optimize.least_squares, method="lm")}
+_BY_CALLS = partial(orthogonal, model=called_decay), {"odrpack": partial(by_odrpack, exact=False)}
+
 WORKLOADS = [
+    *cases("least_squares", FEWER, _PEAK, partial(minimum, fr.least_squares), _LM, tolerance=1e-5),
+    *cases("odr", FEWER, blurred, orthogonal, {"odrpack": by_odrpack}, tolerance=1e-4),
+    *cases("odr, not traced", FEWER, blurred, *_BY_CALLS, goal=1, tolerance=1e-4),
+    *cases("tls", SIZES, partial(regression, p=5), plane, {"NumPy": plane_by_hand}),
     *(
         Workload(
             f"least_squares, 6 parameters and {n:,} residuals",
             n,
-            partial(observed, peak_on_decay, (3, 0.4, 2, 5, 0.6, 0.5), 0.05, n=n),
+            partial(_PEAK, n=n),
             {"fastreg": lambda *given: minimum(fr.least_squares, *given)},
             {name: partial(minimum, scipy.optimize.least_squares, method=name) for name in goals},
             goals,

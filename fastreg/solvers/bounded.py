@@ -85,7 +85,7 @@ def solve_within(matrix: Array, lower: Array | float, upper: Array | float,
     return vectors[0, :size].copy(), norm
 
 
-def _whole_factor(solution: Solution) -> Array:
+def whole_factor(solution: Solution) -> Array:
     """Return a copy of R in which aliased columns are combinations of the others.
 
     Rounding gives an aliased column a trace of every earlier one. That is removed, or else a huge
@@ -100,30 +100,51 @@ def _whole_factor(solution: Solution) -> Array:
     return r
 
 
-def _unshifted_factor(solution: Solution) -> Array:
-    """Return `_whole_factor` for the columns about zero, and not about their means."""
-    r = _whole_factor(solution)
+def unshifted(solution: Solution, r: Array) -> Array:
+    """Return a factor of a solution's columns about zero, given one of its shifted columns."""
+    r = r.copy()
     if solution.has_intercept:
         r[0, 1:] += r[0, 0] * solution.shifts[1:]
     return r
 
 
-def minimise_model(
-    solution: Solution, point: Array, effects: Array, box: Box
-) -> tuple[Array, float]:
-    """Return the b within a box that minimises ‖R (b − point) − effects‖², and its fall.
+def significant_rows(solution: Solution, r: Array) -> tuple[Array, Array]:
+    """Return a factor that no aliasing has touched, less its rounding, and its pivots' columns.
 
-    All are in scaled units, and R is the solution's.
+    Aliasing in the columns' own order changes one by its rounding times the others' condition.
+    With pivoting (Businger and Golub, 1965), it changes by its rounding alone.
     """
-    r, is_open = _unshifted_factor(solution), box.lower[0] == -np.inf and box.upper[0] == np.inf
+    from scipy.linalg import qr
+
+    first = int(solution.has_intercept)
+    rounding = (finer(solution.tolerances) * solution.lengths)[first:]
+    rounding[rounding == 0] = 1
+    triangle, order = qr(r[first:, first:] / rounding, mode="r", pivoting=True)
+    rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1)
+    rows = np.zeros((first + rank, len(r)))
+    rows[:first], rows[first:, first + order] = r[:first], triangle[:rank] * rounding[order]
+    return rows, np.append(np.arange(first), first + order[:rank])
+
+
+def finer(tolerances: Array) -> Array:
+    """Return the tolerances for aliasing that leave float64 no margin over a few roundings."""
+    return np.where(tolerances == TOLERANCE, _LEAST_TOLERANCE, tolerances)
+
+
+def minimise_model(
+    r: Array, effects: Array, point: Array, box: Box, intercept: bool
+) -> tuple[Array, float]:
+    """Return the b within a box that minimises ‖r (b − point) − effects‖², and its fall.
+
+    An intercept's column of r must be zero below the first row.
+    """
     # An intercept without bounds is found last, so that large means cost the slopes no digits.
-    first = int(solution.has_intercept and is_open)
-    matrix = np.column_stack([r[:, first:], effects + r[:, first:] @ point[first:]])
-    matrix = np.ascontiguousarray(matrix[first:][solution.kept[first:]])
-    found = point.copy()
+    first = int(intercept and box.lower[0] == -np.inf and box.upper[0] == np.inf)
+    slopes, found = r[first:, first:], point.copy()
+    matrix = np.column_stack([slopes, effects[first:] + slopes @ point[first:]])
     if len(point) > first:
         lower, upper = box.lower[first:], box.upper[first:]
-        found[first:] = solve_within(matrix, lower, upper, point[first:])[0]
+        found[first:] = solve_within(matrix[slopes.any(axis=1)], lower, upper, point[first:])[0]
     if first:
         found[0] += (effects[0] - r[0] @ (found - point)) / r[0, 0]
     moved = r @ (found - point)  # The difference of two sums of squares could cancel.
@@ -134,7 +155,7 @@ def hold(layout: Layout, state: Array, held: Array) -> None:
     """Make the next search for R's rank leave out these columns, and release any others."""
     solution = Solution(layout, state)
     usual = solution.tolerances / np.where(solution.held, HELD, 1.0)
-    solution.tolerances[:] = np.where(held, np.maximum(usual, TOLERANCE) * HELD, usual)
+    solution.tolerances[:] = np.where(held, np.maximum(usual, _LEAST_TOLERANCE) * HELD, usual)
     if layout.intercept:  # Without an intercept to take them up, columns must not be shifted.
         state[RECENTRED] = held[0]
         state[layout.shift :][: layout.columns] *= not held[0]
@@ -155,20 +176,22 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
         whole = _with_every_row(rows, whole)
         point, effects = effects, whole.factor[:, layout.p].copy()
         effects[0] += whole.has_intercept * whole.factor[0, 0] * whole.response_shifts[0]
-    best = minimise_model(whole, point, effects, box)[0]
+    r = unshifted(whole, whole_factor(whole))
+    best = minimise_model(r, effects, point, box, whole.has_intercept)[0]
     solution = _settle(rows, whole, box, best)
     if whole.condition <= _SOUND:
         return solution
     # Only `best` is known to meet the optimality conditions, and aliasing may lead away from it.
-    left = effects - _unshifted_factor(whole) @ (best - point)
+    left = effects - r @ (best - point)
     least = math.sqrt(whole.state[layout.rss] + left @ left)
-    doubt = math.ulp(1.0) * whole.lengths @ (np.abs(best) + np.abs(point)) + _NEAR * least
+    doubt = _rounding(whole, best) + _rounding(whole, point) + _NEAR * least
     if _misfit(solution) > least + doubt:
-        whole.tolerances[whole.tolerances == TOLERANCE] = _LEAST_TOLERANCE
+        whole.tolerances[:] = finer(whole.tolerances)
         solution = min(solution, _settle(rows, whole, box, best), key=_misfit)
     # However large the doubt, no fit is better than an exact one.
-    excess = _misfit(solution) - max(least - doubt, 0.0)
-    if excess > min(2 * doubt, _MOST_DOUBT * _misfit(solution) + _NEAR * whole.response_lengths[0]):
+    excess, size = _misfit(solution) - max(least - doubt, 0.0), whole.response_lengths[0]
+    is_short = excess > min(2 * doubt, _MOST_DOUBT * _misfit(solution) + _NEAR * size)
+    if is_short or is_imprecise(solution, size):
         warn(
             "the fit may not be at the minimum within its bounds, as the columns are too nearly "
             "dependent for their precision. Drop some columns, or use an orthogonal basis",
@@ -180,6 +203,16 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
 def _misfit(solution: Solution) -> float:
     """Return the length of the scaled residuals."""
     return math.sqrt(solution.rss[0])
+
+
+def is_imprecise(solution: Solution, size: float) -> bool:
+    """Return whether terms cancel so far that their rounding shows in a response of this length."""
+    return _rounding(solution, _scaled_coef(solution) * solution.kept) > _MOST_DOUBT * size
+
+
+def _rounding(solution: Solution, coef: Array) -> float:
+    """Return the most by which rounding the terms of some coefficients moves the residuals."""
+    return float(math.ulp(1.0) * solution.lengths @ np.abs(coef))
 
 
 def _scaled_coef(solution: Solution) -> Array:
@@ -238,7 +271,7 @@ def _with_held(rows: Rows, whole: Solution, held: Array, values: Array) -> Solut
     solution, total = Solution(layout, state), state[layout.factor :]
     factor, shifts = solution.factor, state[layout.shift :][: p + k]
     total[: layout.counts] = solution.inverse_pivots[:] = 0
-    factor[:, :p], factor[:, p:] = _whole_factor(whole), whole.factor[:, p:] * whole.kept[:, None]
+    factor[:, :p], factor[:, p:] = whole_factor(whole), whole.factor[:, p:] * whole.kept[:, None]
     total[layout.tails + p :][:k] = state[layout.rss :][:k]
     if layout.intercept and held[0]:
         factor[0, 1:] += factor[0, 0] * shifts[1:]

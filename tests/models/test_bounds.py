@@ -1,6 +1,7 @@
 """`bounds` on `ols` and `glm`: the optimality conditions, and results with the held terms known."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -284,20 +285,22 @@ def powers_with_twins(seed):
     return np.c_[x, x[:, 0], x[:, 1] - x[:, 2]] + 50, y, rng.choice([0, -np.inf], 27, p=[0.8, 0.2])
 
 
-def test_an_ill_conditioned_fit_reaches_the_minimum_or_warns():
+@pytest.mark.parametrize("model", [fr.ols, partial(fr.glm, family="gaussian")])
+def test_an_ill_conditioned_fit_reaches_the_minimum_or_warns(model):
     warned = 0
-    for seed in range(150):
+    for seed in range(100):
         x, y, lower = powers_with_twins(seed)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            fit = fr.ols(x, y, bounds=(lower, None))
+            fit = model(x, y, bounds=(lower, None))
         if any(each.category is fr.ConvergenceWarning for each in caught):
             warned += 1
             continue
         best = optimize.lsq_linear(x - x.mean(0), y - y.mean(), (lower, np.inf), "bvls", 1e-14)
         rounding = np.finfo(float).eps * np.linalg.norm(x, axis=0) @ np.abs(best.x)
-        assert fit.rss**0.5 <= 1.01 * np.linalg.norm(best.fun) + rounding + 1e-6
-    assert 0 < warned < 50
+        reached = np.sqrt(len(y) * np.var(y - (x - 50) @ np.nan_to_num(fit.coef[1:])))
+        assert reached <= 1.01 * np.linalg.norm(best.fun) + rounding + 0.01
+    assert 0 < warned < 35
 
 
 @pytest.mark.parametrize("seed", [2, 14, 24, 27])

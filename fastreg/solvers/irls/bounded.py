@@ -15,12 +15,24 @@ from fastreg_kernels.irls import state as s
 from fastreg_kernels.linear.factor import QR_PASS
 
 from ...data.columns import Array
-from ..bounded import Box, has_lost_rows, hold, minimise_model
+from ..bounded import (
+    Box,
+    finer,
+    has_lost_rows,
+    hold,
+    is_imprecise,
+    minimise_model,
+    significant_rows,
+    unshifted,
+    whole_factor,
+)
 from ..solution import Solution
 from .driver import IRLS, Outcome
 
 #: The usual loop is tried once a step would gain less than this share of the first objective.
 _NEAR = 1e-4
+#: A fit is short of its minimum if a point is known that is lower by this share of it.
+_SHORT = 1e-8
 #: It is also tried after so many steps, or if one must be halved so many times.
 _PATIENCE, _HALVINGS = 25, 30
 #: A coefficient diverges if its last step moved η by this share of the most that any did.
@@ -83,6 +95,22 @@ class BoundedIRLS(IRLS):
         point = box.clip(self.coef_dd[::2])
         if not max_steps or (objective := self._evaluate(point)) == math.inf:
             return self._run_held(point, box, tol, 0)
+        outcome, (least, point) = self._descend(point, objective, box, tol, max_steps)
+        least += _SHORT * objective
+        if outcome.converged and self.controls.objective > least:  # Aliasing has led away.
+            self._solution.tolerances[:] = finer(self._solution.tolerances)
+            again = self._descend(point, self._evaluate(point), box, tol, max_steps)
+            outcome, least = again[0].after(outcome), min(least, again[1][0] + _SHORT * objective)
+        size = math.sqrt(self.last_sums.size + objective)
+        is_doubtful = self.controls.objective > least or is_imprecise(self._solution, size)
+        if outcome.converged and is_doubtful:
+            return Outcome(loop.EXHAUSTED, outcome.steps, False)
+        return outcome
+
+    def _descend(
+        self, point: Array, objective: float, box: Box, tol: float, max_steps: int
+    ) -> tuple[Outcome, tuple[float, Array]]:
+        """Iterate from the point that was last evaluated. Return the lowest that was met, too."""
         near, spreads, steps = _NEAR * objective, self._solution.norms.copy(), 0
         best: tuple[float, Outcome, Array] | None = None
         is_finished, lowest = False, (objective, point)
@@ -90,7 +118,8 @@ class BoundedIRLS(IRLS):
             lowest = min(lowest, (objective, point), key=lambda visited: visited[0])
             target, gain = self._propose(point, box)
             is_settled = gain <= 10 * tol * objective
-            is_settled |= gain <= near and np.array_equal(box.sides(target), box.sides(point))
+            small = _SHORT * objective if is_finished else near
+            is_settled |= gain <= small and np.array_equal(box.sides(target), box.sides(point))
             if is_finished and is_settled:
                 break
             if not is_settled and (turn + 1) % _PATIENCE:
@@ -112,12 +141,12 @@ class BoundedIRLS(IRLS):
         else:
             if not (best and is_finished):
                 self._run_held(point, box, tol, 0)
-                return Outcome(loop.EXHAUSTED, max_steps, False)
+                return Outcome(loop.EXHAUSTED, max_steps, False), lowest
         if best is None:  # A jump to a bound may have led to where no model has a meaning.
             self._run_held(point if objective <= lowest[0] else lowest[1], box, tol, 0)
-            return Outcome(loop.STALLED, steps, False)
+            return Outcome(loop.STALLED, steps, False), lowest
         self.state[:] = best[2]
-        return best[1]._replace(steps=steps)
+        return best[1]._replace(steps=steps), lowest
 
     def null_deviance(self, usual: float, tol: float) -> float:
         """Return the deviance with no slopes but the held ones, which is `usual` if those are 0."""
@@ -144,11 +173,6 @@ class BoundedIRLS(IRLS):
         hold(self.layout, self.state, np.zeros(len(point), bool))
         if super().run(0.0, 0).stop != loop.EXHAUSTED:
             return math.inf
-        if has_lost_rows(solution := self._solution):  # The bounds may identify those columns.
-            usual, solution.tolerances[:] = solution.tolerances.copy(), 0
-            self._move(point)
-            super().run(0.0, 0)
-            solution.tolerances[:] = usual
         return 0.0 if self.controls.start_weight else float(self.controls.objective)
 
     def _propose(self, point: Array, box: Box) -> tuple[Array, float]:
@@ -157,8 +181,16 @@ class BoundedIRLS(IRLS):
         gradient = self.total[s.SUMS :][: 2 * len(point)].reshape(-1, 2).sum(axis=1)
         if self.controls.double_double:  # It is then that of the columns as they were given.
             gradient -= solution.shifts * gradient[0]
-        effects = gradient @ solution.inverse(shifted=True)
-        return minimise_model(solution, point, effects, box)
+        if has_lost_rows(solution):  # The bounds may identify those columns.
+            from scipy.linalg import solve_triangular
+
+            p, curvature = len(point), self.total[s.gradient_end(self.layout) :]
+            whole = np.triu(curvature[: p * self.layout.columns].reshape(p, -1)[:, :p])
+            r, pivots = significant_rows(solution, whole)
+            effects = solve_triangular(r[:, pivots], gradient[pivots], "T")
+        else:
+            r, effects = whole_factor(solution), gradient @ solution.inverse(shifted=True)
+        return minimise_model(unshifted(solution, r), effects, point, box, solution.has_intercept)
 
     def _search_line(
         self, point: Array, target: Array, objective: float, gain: float, box: Box
@@ -189,8 +221,15 @@ class BoundedIRLS(IRLS):
         """
         while True:
             outcome, end = self._run_held(point, box, tol, max_steps), self.coef_dd[::2].copy()
+            solution = self._solution
+            aliased = end * ~(solution.kept | solution.held) * outcome.converged
+            if aliased.any():  # They are reported as NaN, so the others must take over.
+                r = unshifted(solution, whole_factor(solution))
+                end += solution.inverse() @ (r @ aliased) - aliased
             if (box.sides(end) != box.sides(point)).any():
                 return box.follow(point, end - point), outcome, False
+            if aliased.any():
+                return end, outcome, False
             if not (outcome.at_boundary and self.controls.absolute_eta):
                 return end, outcome, True
             state, c = self.state.copy(), self.controls
