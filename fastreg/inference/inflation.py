@@ -24,4 +24,4 @@ def inflation_factors(factor: Array, inverse: Array, constant: Array) -> Array:
 def inflation_from_spreads(inverse: Array, spreads: Array) -> Array:
     """Return the diagonal of T Tᵀ times each column's sum of squares, whose root is `spreads`."""
     scaled = inverse * spreads[..., None]
-    return np.einsum("...ij,...ij->...i", scaled, scaled)
+    return np.vecdot(scaled, scaled)

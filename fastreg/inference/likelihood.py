@@ -9,15 +9,15 @@ from ..support.frozen import lazy, quiet
 from ..support.types import Measure
 
 
+@quiet()
 def gaussian_loglik(rss: Any, n_obs: Any, log_weights: Any = 0.0, scale: Any = 1.0) -> Any:
     """Return the normal log-likelihood at its maximum, where the variance is `rss` / `n_obs`.
 
     `log_weights` is Σ log wᵢ. If the residuals were multiplied by `scale` to keep `rss` in range,
     the result is still in the caller's units. The arguments broadcast.
     """
-    with quiet():
-        log_variance = np.log(math.tau * rss / n_obs) - 2 * np.log(scale)
-        return (log_weights - n_obs * (log_variance + 1)) / 2
+    log_variance = np.log(math.tau * rss / n_obs) - 2 * np.log(scale)
+    return (log_weights - n_obs * (log_variance + 1)) / 2
 
 
 class InformationCriteria:

@@ -1,7 +1,8 @@
 """The one way in for data: arrays, formulas and chunks, checked and joined into rows."""
 
 from dataclasses import replace
-from typing import Literal, cast
+from functools import partial
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from ..data.lazy import check_in_memory, is_chunked
 from ..data.outcomes import holds_labels, successes
 from ..formula import Binomial
 from ..rows.base import Rows
-from ..support.checks import to_flag
+from ..support.checks import check_choice, to_flag
 from ..support.types import DataLike, KeysLike
+from .absorbed import absorbed_rows
 from .arrays import array_rows, with_roles
 from .inputs import Inputs, check_options
 
@@ -23,6 +25,8 @@ def to_rows(
     response: Literal["several", "single", "binomial"] = "single",
     in_memory: str | None = None,
     assume_complete: bool = False,
+    absorbs: bool = False,
+    family: Any = None,
     by: KeysLike | None = None,
     rolling: bool = False,
     times: Array | None = None,
@@ -38,6 +42,9 @@ def to_rows(
         The name of a model that cannot read its rows in chunks, for the error that says so.
     assume_complete
         Whether the search for missing values may be left to the first pass of least squares.
+    absorbs, family
+        Whether it can absorb effects. For a generalised model's `family`, levels that are separated
+        are dropped, and the effects are left to be found under the working weights.
     by, rolling, times
         A formula's lags stay within the groups of `by`. If the fit is `rolling`, a term that would
         use later rows is refused, as is one that would read a row of the same time.
@@ -47,7 +54,13 @@ def to_rows(
         inputs.intercept = check_options(inputs.intercept, inputs.missing)
     if inputs.progress is not None:
         to_flag("progress", inputs.progress)
+    if type(inputs.singletons) is not str or inputs.singletons != "drop":
+        check_choice("singletons", inputs.singletons, ("drop", "keep"))
     is_formula, binomial = isinstance(X, str), response == "binomial"
+    if absorbs and (is_formula or inputs.absorb is not None):
+        read = partial(to_rows, response=response, assume_complete=assume_complete)
+        if absorbed := absorbed_rows(inputs, family, read):
+            return absorbed
     if binomial and is_formula:
         inputs = replace(inputs, X=Binomial(X))
     plain = type(X) is np.ndarray and type(y) is np.ndarray and weights is None and offset is None

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from ..support.checks import to_flag
 from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
+
+#: What becomes of a row that is alone in a level.
+Singletons: TypeAlias = Literal["drop", "keep"]
 
 
 @dataclass(kw_only=True, slots=True)
@@ -23,6 +26,8 @@ class Inputs:
     #: Each is one or two vectors, or None. They reach the rows' `roles` by every route.
     roles: Mapping[str, KeysLike | None] | None = None
     progress: bool | None = None
+    absorb: KeysLike | None = None
+    singletons: Singletons = "drop"
 
     @property
     def drops_missing(self) -> bool:

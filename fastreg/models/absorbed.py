@@ -1,7 +1,7 @@
 """What the results of models add when they have absorbed effects."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -10,16 +10,19 @@ import numpy as np
 from ..data.columns import Array, Columns, check_aligned
 from ..data.lazy import lazy_library
 from ..data.new_tables import make_table
+from ..inference.covariance.estimator import CovEstimator
 from ..inference.covariance.factored import Sandwich
 from ..inference.prediction import Interval, Scale, Unseen, check_interval, predict_at
 from ..reports import summary as text
 from ..reports.tidying import leading_axis
 from ..rows.base import Rows
 from ..solvers.solution import Solution
+from ..support.alerts import ConvergenceWarning, SeparationWarning
 from ..support.checks import to_keys
 from ..support.frozen import ReadOnlyDict, lazy, quiet
 from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, Frame, KeysLike, Measure
+from . import refits
 from .fit import Fit, Pick
 from .linear.linear_fit import LinearFit, SquaresFit
 
@@ -57,6 +60,23 @@ class AbsorbedFit(Fit):
             "_has_offset": rows.head.offset is not None,
         }
         super()._set_fields(rows, solution, own | fields)
+
+    @property
+    def _troubles(self) -> Iterator[tuple[str, type[Warning]]]:
+        absorbed = self._rows().absorbed
+        if absorbed.panel.is_separated:
+            yield (
+                f"dropped {text.count(absorbed.panel.separated, 'row')} whose counts of zero are "
+                "separated, some by a combination of the regressors and the absorbed effects. A "
+                "coefficient that they alone determined is NaN",
+                SeparationWarning,
+            )
+        if not absorbed.converged:
+            yield (
+                "the absorbed effects could not be found to full accuracy, as their levels are too "
+                "weakly connected or the weights too unequal",
+                ConvergenceWarning,
+            )
 
     @lazy
     def _effects(self) -> "FixedEffects":
@@ -306,6 +326,8 @@ def _own_values(
     return values.T
 
 
-def linear_fit_type(rows: Rows) -> type[LinearFit]:
-    """Return the class of a least-squares fit to these rows."""
-    return AbsorbedLinearFit if rows.absorbed else LinearFit
+def linear_fit(rows: Rows, solution: Solution, estimator: CovEstimator[Any] | None) -> LinearFit:
+    """Return the result of least squares on these rows, with that estimator's covariance."""
+    kind = AbsorbedLinearFit if rows.absorbed else LinearFit
+    sandwich = estimator and estimator.estimate(rows, solution)
+    return kind(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)

@@ -164,7 +164,7 @@ class BaseFit(RowReports, AverageEffects):
         """Drop the responses' axis if the response was a vector."""
         if not self._flat:
             return values
-        return values[0] if values.ndim > 1 else float(values[0])
+        return values[0] if values.ndim > 1 else float(values.item(0))
 
     def _confounding(self, confounded: Array) -> Self:
         """Return this fit with those coefficients blanked, as its group of a batch has them."""

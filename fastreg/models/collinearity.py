@@ -30,19 +30,19 @@ class Collinearity(Fit):
         have their working weights (Fox and Monette, 1992). `cov=` makes no difference.
         """
         solution = self._solution
-        if solution.has_intercept or self._constant is None:  # The solver has found the spreads.
-            spreads = (
-                solution.lengths
-                if solution.held[: solution.has_intercept].any()
-                else solution.norms
-            )
+        first = solution.layout.intercept
+        if first or self._constant is None:  # The solver has found the spreads.
+            is_held = first and solution.n_held and solution.held[0]
+            spreads = solution.lengths if is_held else solution.norms
             factors = inflation_from_spreads(solution.inverse(shifted=True), spreads)
-            factors[: solution.has_intercept] = np.nan
+            factors[:first] = np.nan
         else:
             factor = np.triu(solution.factor[:, : solution.n_columns]) * solution.kept[:, None]
             ones = self._constant / solution.column_scales
             factors = inflation_factors(factor, self._cov_factors.root, ones)
-        return np.where(solution.kept, factors, np.nan)
+        if solution.rank < len(factors):
+            factors[~solution.kept] = np.nan
+        return factors
 
     @lazy
     def _constant(self) -> Array | None:

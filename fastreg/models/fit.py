@@ -1,5 +1,6 @@
 """The results of models on rows that have standard errors."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from ..reports.reporting import InferenceReports
 from ..reports.reporting import Pick as Pick
 from ..rows.base import Rows
 from ..solvers.null_space import NullSpace
-from ..solvers.solution import Solution
+from ..solvers.solution import FEW_COLUMNS, Solution
+from ..support.alerts import RankWarning, warn
 from ..support.frozen import lazy
 from ..support.saved import saved
 from .base_fit import BaseFit
@@ -32,6 +34,10 @@ class Fit(BaseFit, InferenceReports):
     """
 
     _solution: Solution
+    #: Whether the covariance comes from the design's own R, so that one kernel can find `se`.
+    _ERRORS_FROM_R = False
+    #: Any warnings of its own that this kind of fit has for `warn_of_omissions`.
+    _troubles: Any = ()
 
     def __init__(
         self, rows: Rows, solution: Solution, sandwich: Sandwich | None, **fields: Any
@@ -42,6 +48,15 @@ class Fit(BaseFit, InferenceReports):
         if rows.weights and (spec := rows.x.spec):
             fields.setdefault("_confounded", confounded_by_weights(rows, solution, spec))
         self._set_fields(rows, solution, fields)
+        if sandwich and len(sandwich.meats[0]) > 1 and self._has_negative_variance():
+            warn(
+                "clustering in several ways gave a negative variance, as it can with few groups, "
+                "so some standard errors are NaN",
+                RankWarning,
+            )
+
+    def _has_negative_variance(self) -> bool:
+        return math.isnan(sum(self.se.flat)) and self._cov_factors.has_negative_variance()
 
     @property
     def rank(self) -> int:
@@ -99,7 +114,14 @@ class Fit(BaseFit, InferenceReports):
     @lazy
     def se(self) -> Array:
         """The standard errors, of the kind that `cov=` chose."""
-        return self._unless_confounded(self._cov_factors.se().reshape(self.coef.shape))
+        solution, sandwich = self._solution, self._sandwich
+        if self._ERRORS_FROM_R and self._flat and solution.layout.p <= FEW_COLUMNS:
+            se = solution.errors(sandwich and sandwich.meats[0])
+            if sandwich and sandwich.unreplicated:
+                se[sandwich.unreplicated.coefficients] = np.nan
+        else:
+            se = self._cov_factors.se().reshape(self.coef.shape)
+        return se if self._confounded is None else self._unless_confounded(se)
 
     @lazy
     def cov(self) -> Array:

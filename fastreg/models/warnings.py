@@ -29,29 +29,18 @@ def warn_dropped(dropped: int, rows: int) -> None:
 
 def warn_of_omissions(fit: Fit, rows: Rows) -> None:
     """Warn of the rows and the columns that a fit has left out."""
-    warn_dropped(fit._solution.dropped, rows.x.rows)
-    warn_of_aliasing(fit, rows)
-    if not rows.absorbed:
-        return
-    if rows.absorbed.panel.is_separated:
-        warn(
-            f"dropped {count(rows.absorbed.panel.separated, 'row')} whose counts of zero are "
-            "separated, some by a combination of the regressors and the absorbed effects. A "
-            "coefficient that they alone determined is NaN",
-            SeparationWarning,
-        )
-    if not rows.absorbed.converged:
-        warn(
-            "the absorbed effects could not be found to full accuracy, as their levels are too "
-            "weakly connected or the weights too unequal",
-            ConvergenceWarning,
-        )
-
-
-def warn_of_aliasing(fit: Fit, rows: Rows) -> None:
-    """Name the columns that have no coefficient, and those that they depend on."""
     solution, layout = fit._solution, rows.layout
-    if solution.rank < layout.p * layout.k and solution.aliased.any():
+    if rows.drop:
+        warn_dropped(solution.dropped, rows.x.rows)
+    if solution.rank < layout.p * layout.k:
+        warn_of_aliasing(fit)
+    for message, category in fit._troubles:
+        warn(message, category)
+
+
+def warn_of_aliasing(fit: Fit) -> None:
+    """Name the columns that have no coefficient, and those that they depend on."""
+    if fit._solution.aliased.any():
         warn(partial(_describe_aliasing, fit), RankWarning)
 
 

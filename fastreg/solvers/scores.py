@@ -33,6 +33,7 @@ from ..support.frozen import quiet
 from .deletion import Refits, leverage_rounding
 from .irls.solution import ReweightedSolution
 from .qr import copy_of_factor, run_stage, triangular_factor
+from .solution import Meat as Meat
 from .solution import Solution
 
 if TYPE_CHECKING:
@@ -49,9 +50,6 @@ _FEW = 2048
 _FEW_PRODUCTS = 1 << 15
 _ones = lru_cache(maxsize=16)(np.ones)
 
-#: Σ weight·FᵀF over its (weight, F): the covariance of R·coef, in scaled units. A negative weight
-#: marks a part that multi-way clustering subtracts (Cameron, Gelbach and Miller, 2011).
-Meat = Sequence[tuple[float, Array]]
 Blocks = Iterable[tuple[slice, RowValues]]
 
 
@@ -105,6 +103,8 @@ class Scores:
         self._refits, self._correction = refits, correction
         #: The numbers of coefficients and of responses.
         self.p, self.k = solution.layout.p, solution.layout.k
+        #: Whether any response is fitted exactly, so that its residuals are only rounding.
+        self._is_exact = not (solution.first_variance > 0 if self.k == 1 else solution.rss.all())
         #: The design's sparse form, if sums of scores may be taken from its entries.
         self.sparse = sparse_form(rows) if correction is None else None
 
@@ -142,7 +142,7 @@ class Scores:
     @property
     def suits_one_pass(self) -> bool:
         """Whether a compiled step can make the scores: those of one response, in plain floats."""
-        return self._correction is None and self.k == 1 and bool(self.solution.rss.item(0))
+        return self._correction is None and self.k == 1 and not self._is_exact
 
     def multiples(self, power: float = 0) -> tuple[Array, Array]:
         """Return each row's score as a multiple of its xR⁻¹, and which rows are in the fit."""
@@ -159,7 +159,7 @@ class Scores:
             return list(
                 map(self._weighted_factor, per_copy(self.multiples(power)[0], self.rows, 0.5))
             )
-        is_direct = self.suits_one_pass and not (power and self.rows.absorbed)  # for its leverage
+        is_direct = self.suits_one_pass and not (power and self.rows.n_absorbed)  # for its leverage
         is_direct &= not are_repeated(self.rows)
         if is_direct and (factor := self._factor_in_one_pass(power)) is not None:
             return [factor]
@@ -175,8 +175,8 @@ class Scores:
         A row of leverage 1 gets 0, since it has no bearing on what can be estimated without it.
         """
         solution, residuals = self.solution, values.responses
-        if np.count_nonzero(rss := solution.rss) < self.k:
-            residuals[rss == 0] *= 0  # What is left of such residuals is rounding.
+        if self._is_exact:
+            residuals[solution.rss == 0] *= 0
         if not power:
             return residuals
         run = slice(start, start + len(values.leverage))
@@ -252,12 +252,12 @@ def ridge_penalty(solution: Solution) -> float:
 
 def exceeds_share_of_classic(factor: Array, solution: Solution, share: float) -> bool:
     """Return whether the first response's meat FᵀF exceeds a share of σ² in every direction."""
-    (rows, p), least = factor.shape, share * solution.variance.item(0)
+    (rows, p), least = factor.shape, share * solution.first_variance
     if rows < solution.rank:
         return False
     if rows * p * p <= _FEW_PRODUCTS:
         kept, work = solution.inverse_pivots, np.empty(p * p)
-        return bool(exceeds_everywhere(rows, p, np.ascontiguousarray(factor), kept, least, work))
+        return bool(exceeds_everywhere(rows, p, factor.ravel(), kept, least, work))
     meat = factor.T @ factor
     meat.flat[:: p + 1] += np.where(solution.kept, -least, 1.0)
     try:  # SciPy's Cholesky has other threads, which NumPy's would slow tenfold as they spin.
@@ -274,7 +274,7 @@ def has_lost_digits(rows: Rows, solution: Solution, meats: Sequence[Meat]) -> bo
     variance, which random mixtures of the meats' factors estimate.
     """
     sparse = sparse_form(rows)
-    if not solution.df_resid or rows.absorbed or (solution.condition <= _MUCH and not sparse):
+    if (solution.condition <= _MUCH and not sparse) or not solution.df_resid or rows.n_absorbed:
         return False
     layout, inverse, condition = solution.layout, solution.inverse(), solution.condition
     lengths = np.sqrt(np.vecdot(inverse, inverse))

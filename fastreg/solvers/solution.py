@@ -1,6 +1,7 @@
 """A finished least-squares state, read by name."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
@@ -9,7 +10,7 @@ import numpy as np
 from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.irls.steps import OUTPUT
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.errors import classic_errors
+from fastreg_kernels.linear.errors import add_to_errors, invert_narrow
 from fastreg_kernels.linear.factor import NEGLIGIBLE
 from fastreg_kernels.linear.solver import ALIAS, FINAL
 
@@ -34,6 +35,12 @@ Output: TypeAlias = Literal[
     "whitened", "dfbeta_rows",
 ]  # fmt: skip
 
+#: Σ weight·FᵀF over its (weight, F): the covariance of R·coef, in scaled units. A negative weight
+#: marks a part that multi-way clustering subtracts (Cameron, Gelbach and Miller, 2011).
+Meat: TypeAlias = Sequence[tuple[float, Array]]
+
+#: Up to this many columns, planning threads or calling BLAS takes longer than the work on R⁻¹.
+FEW_COLUMNS = 48
 #: A column is held out of R by multiplying its tolerance by this, which makes it seem dependent.
 HELD = 2.0**100
 
@@ -95,12 +102,17 @@ class Solution(LinearPredictor):
     @property
     def kept(self) -> Array:
         """Whether each design column has a pivot in R."""
-        return self.inverse_pivots != 0
+        return self.inverse_pivots.astype(bool)
 
     @property
     def held(self) -> Array:
         """Whether each coefficient is held on a bound. Its column then has no pivot."""
         return self.tolerances > HELD**0.5
+
+    @property
+    def n_held(self) -> int:
+        """The number of coefficients that are `held`."""
+        return 0 if self.rank == self.layout.p else int(np.count_nonzero(self.held))
 
     @property
     def aliased(self) -> Array:
@@ -187,11 +199,19 @@ class Solution(LinearPredictor):
         squares, zero = item(layout.rss), NEGLIGIBLE * item(layout.length + layout.p)
         return 0.0 if squares <= zero * zero else squares
 
-    def classic_errors(self) -> Array:
-        """Return the classic standard errors of least squares with one response."""
-        p, df = self.layout.p, self.df_resid
-        out = np.empty(p * (p + 1))
-        classic_errors(self.layout, self.state, self._first_rss() / df if df else np.nan, out)
+    def errors(self, meat: Meat | None) -> Array:
+        """Return one response's standard errors under a meat, or else the classic ones.
+
+        It is for a design with `FEW_COLUMNS`.
+        """
+        layout, state = self.layout, self.state
+        p = layout.p
+        out = np.zeros(p * (p + 2))
+        if meat is None:
+            add_to_errors(layout, state, self.first_variance, 0, out, out)
+        for weight, factor in meat or ():
+            if factor.size:
+                add_to_errors(layout, state, weight, factor.size // p, factor.ravel(), out)
         return out[:p]
 
     @property
@@ -203,7 +223,15 @@ class Solution(LinearPredictor):
     @property
     def variance(self) -> Array:
         """The scaled residual variance of each response."""
+        if self.layout.k == 1:
+            return np.array([self.first_variance])
         return self.rss / (self.df_resid or np.nan)
+
+    @property
+    def first_variance(self) -> float:
+        """The first response's `variance`."""
+        df = self.df_resid
+        return self._first_rss() / df if df else math.nan
 
     def effects(self, flat: bool) -> Array:
         """Return R·coef in scaled units, as (k, p) or `flat`. The intercept's has no meaning."""
@@ -243,7 +271,12 @@ class Solution(LinearPredictor):
 
     def inverse(self, shifted: bool = False) -> Array:
         """Return T, with T Tᵀ = (XᵀWX)⁻¹ for the scaled columns. Aliased rows are zero."""
-        return invert_factor(self.layout, self.state, shifted)
+        layout = self.layout
+        if (p := layout.p) > FEW_COLUMNS:
+            return invert_factor(layout, self.state, shifted)
+        inverse = np.empty((p, p))
+        invert_narrow(layout, self.state, shifted, inverse)
+        return inverse
 
     def root(self) -> Array:
         """Return `inverse`, perhaps without its columns of zeros."""

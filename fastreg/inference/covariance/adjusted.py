@@ -30,10 +30,12 @@ class CR2(CovEstimator[ClusterBlocks]):
     #: The power of a cluster's block of I − H that divides its residuals.
     leverage_power: ClassVar[float] = 0.5
 
-    def estimate(self, rows: Rows, solution: Solution, least_squares: bool = True) -> Sandwich:
-        if rows.absorbed:
+    def sandwich(
+        self, rows: Rows, solution: Solution, df_resid: int, least_squares: bool = True
+    ) -> Sandwich:
+        if rows.n_absorbed:
             rows.require_memory(f'cov="{self.name}" with absorbed effects')
-        return super().estimate(rows, solution, least_squares)
+        return super().sandwich(rows, solution, df_resid, least_squares)
 
     def accumulate(self, scores: Scores) -> ClusterBlocks:
         return ClusterBlocks.of(scores, self.only_way(scores.rows))

@@ -14,15 +14,13 @@ from ...solvers.deletion import Refits, reduce_with_refits
 from ...solvers.scores import (
     Meat,
     Scores,
-    condensed,
     has_lost_digits,
     sparse_form,
     whitening_correction,
 )
 from ...solvers.solution import Solution
-from ...support.alerts import RankWarning, warn
 from . import unreplicated
-from .factored import Sandwich, factored_covariance
+from .factored import Sandwich
 
 #: What an estimator makes of the scores of some rows.
 Total = TypeVar("Total")
@@ -121,14 +119,21 @@ class CovEstimator(ABC, Generic[Total]):
             )
         return way
 
-    def estimate(self, rows: Rows, solution: Solution, least_squares: bool = True) -> Sandwich:
-        """Return the covariance of a fit to these rows, which may be by `least_squares`."""
-        return checked(self.sandwich(rows, solution, solution.df_resid, least_squares), solution)
+    def estimate(
+        self, rows: Rows, solution: Solution, least_squares: bool = True
+    ) -> Sandwich | None:
+        """Return the covariance that a fit to these rows keeps. It may be by `least_squares`.
+
+        There is none if the model has no coefficients, or bounds have left none of them free.
+        """
+        if not solution.rank and (not solution.n_columns or solution.n_held):
+            return None
+        return self.sandwich(rows, solution, solution.df_resid, least_squares).condensed()
 
     def sandwich(
         self, rows: Rows, solution: Solution, df_resid: int, least_squares: bool = True
     ) -> Sandwich:
-        """Return `estimate` with no warning, for a model that leaves these degrees of freedom."""
+        """Return `estimate`, not yet condensed, for a model with these degrees of freedom."""
         counts = self.counts(rows, solution.n_obs, df_resid or math.nan, least_squares)
         found = self._from_scores(rows, solution, counts, None)
         if has_lost_digits(rows, solution, found.meats):
@@ -163,16 +168,3 @@ class CovEstimator(ABC, Generic[Total]):
         refits: Refits | None = None,
     ) -> Total:
         return self.accumulate(Scores(chunk, solution, refits, correction))
-
-
-def checked(sandwich: Sandwich, solution: Solution) -> Sandwich:
-    """Return the sandwich that a fit keeps, after a warning if it gives a negative variance."""
-    sandwich = Sandwich(list(map(condensed, sandwich.meats)), *sandwich[1:])
-    is_multi_way, is_flat = len(sandwich.meats[0]) > 1, len(sandwich.meats) == 1
-    if is_multi_way and factored_covariance(solution, sandwich, is_flat).has_negative_variance():
-        warn(
-            "clustering in several ways gave a negative variance, as it can with few groups, so "
-            "some standard errors are NaN",
-            RankWarning,
-        )
-    return sandwich

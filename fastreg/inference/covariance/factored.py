@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.columns import Array
-from ...solvers.scores import Meat
+from ...solvers.scores import Meat, condensed
 from ...solvers.solution import Solution
 from ...support.frozen import quiet
 from .satterthwaite import Satterthwaite
@@ -36,6 +36,10 @@ class Sandwich(NamedTuple):
     df_test: int | None = None
     #: What gives each test degrees of freedom of its own, of which `df_test` is then the most.
     satterthwaite: Satterthwaite | None = None
+
+    def condensed(self) -> "Sandwich":
+        """Return the same covariance with small factors, which a fit may keep and save."""
+        return Sandwich(list(map(condensed, self.meats)), *self[1:])
 
 
 class FactoredCovariance(NamedTuple):
@@ -246,7 +250,7 @@ def projected(sandwich: Sandwich, narrow: Solution, scores: Array) -> Sandwich:
     """Return the sandwich of a `narrow` fit, whose whitened scores are a wider one's @ `scores`."""
     meats = [[(weight, factor @ scores) for weight, factor in meat] for meat in sandwich.meats]
     resting = sandwich.unreplicated and sandwich.unreplicated.within(narrow, scores)
-    return sandwich._replace(meats=meats, unreplicated=resting)
+    return sandwich._replace(meats=meats, unreplicated=resting).condensed()
 
 
 def _stacked(meats: Sequence[Meat]) -> Meat:

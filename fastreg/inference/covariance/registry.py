@@ -51,6 +51,8 @@ def choose_covariance(
     The classic covariance needs no estimator. `model` names the function that was called. Any
     `frequencies` are among the columns.
     """
+    if type(cov) is str and cov == "classic" and not keywords and frequencies is None:
+        return None, {}
     for keyword in keywords:
         if keyword not in CovOptions.__annotations__:
             raise TypeError(f"{model}() got an unexpected keyword argument {keyword!r}")

@@ -50,13 +50,18 @@ class Unreplicated:
         #: Whether each coefficient rests on one cluster or row.
         self.coefficients = np.any([span.any(axis=0) for span in self._spans], axis=0)
 
+    @lazy
+    def _inverse(self) -> Array:
+        """R⁻¹, with a pivot of 1 for each aliased column."""
+        inverse = self._solution.inverse()
+        inverse.flat[:: len(inverse) + 1] += ~self._solution.kept
+        return inverse
+
     def _whiten(self, vectors: Array) -> Array:
         """Return R·b for each row b, as columns."""
         from scipy.linalg.lapack import dtrtrs
 
-        inverse = self._solution.inverse()
-        inverse.flat[:: len(inverse) + 1] += ~self._solution.kept
-        whitened: Array = dtrtrs(inverse.T, vectors.T, lower=True, trans=True)[0]
+        whitened: Array = dtrtrs(self._inverse.T, vectors.T, lower=True, trans=True)[0]
         return whitened / (np.abs(whitened).max(axis=0) + _TINY)
 
     @lazy
@@ -109,7 +114,7 @@ def find(
                 span = _within_one_row(rows, solution, is_linear)
             if span[:, solution.kept].any():
                 spans.append(span)
-    if role and rows.absorbed and not rows.costs.fetch:
+    if role and rows.n_absorbed and not rows.costs.fetch:
         # Effects that cross the groups spread such a column over them all, and so hide it.
         marks = (confined_columns(rows, way.codes) & solution.kept for way in rows.roles[role])
         spans += [np.eye(len(confined))[confined] for confined in marks if confined.any()]

@@ -8,8 +8,8 @@ import numpy as np
 from ...data.columns import Array, to_vector
 from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
-from ...intake.absorbed import Singletons, to_absorbed_rows
-from ...intake.inputs import Inputs
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs, Singletons
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
 from ...solvers.bounded import Box
@@ -94,9 +94,7 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
-    estimator, roles = None, None
-    if cov_options or type(cov) is not str or cov != "classic" or frequencies is not None:
-        estimator, roles = choose_covariance("glm", cov, cov_options, frequencies)
+    estimator, roles = choose_covariance("glm", cov, cov_options, frequencies)
     inputs = Inputs(
         X=X,
         y=y,
@@ -106,9 +104,11 @@ def glm(
         missing=missing,
         roles=roles,
         progress=progress,
+        absorb=absorb,
+        singletons=singletons,
     )
-    response = "binomial" if model.is_proportion else "single"
-    rows = to_absorbed_rows(inputs, absorb, singletons, family=model, response=response)
+    response: Any = "binomial" if model.is_proportion else "single"
+    rows = to_rows(inputs, response=response, absorbs=True, family=model)
     guess = None if start is None else to_start(start, rows.layout.p)
     box = None if bounds is None else Coefficients.of(rows).read_bounds(bounds)
     tol = tolerance_for(rows, tol)
@@ -135,13 +135,12 @@ def fit_family(
     else:
         maximum, loglik = maximise(family, rows, options, guess), None
     solution, rows = maximum.solution, maximum.rows or rows
-    estimator = estimator if (solution.rank if bounds else rows.layout.p) else None
-    if estimator and estimator.uses_leverage:
+    if estimator and estimator.uses_leverage and solution.rank:
         solution = at_final_weights(solution, rows)
     fit = kind(
         rows,
         solution,
-        estimator.estimate(rows, solution, least_squares=False) if estimator else None,
+        estimator and estimator.estimate(rows, solution, least_squares=False),
         deviance=maximum.deviance,
         null_deviance=maximum.null_deviance,
         dispersion=maximum.dispersion,

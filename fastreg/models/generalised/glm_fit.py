@@ -35,6 +35,7 @@ class LinkedFit(IterativeFit):
     """A fit whose mean is a function of a linear predictor, and whose variance is a family's."""
 
     _has_margins = True
+    _ERRORS_FROM_R = True
     _solution: ReweightedSolution
     _family: FamilyLink
     #: The factor that the solution's units put on weighted residuals.
@@ -159,7 +160,7 @@ class GeneralisedFit(Collinearity, LinkedFit, LikelihoodFit):
     @property
     def _parameters(self) -> int:
         shapes = (self._free_theta or not self._family.known_dispersion) + self._free_power
-        return self.rank + int(self.at_bound.sum()) + shapes
+        return self.rank + self._solution.n_held + shapes
 
     @property
     def _residual_unit(self) -> float:

@@ -184,7 +184,7 @@ class Accumulator:
         rows = solution.n_obs + solution.dropped
         x = _outline("X", rows, shape.columns, names=shape.names, library=shape.library)
         y = _outline("y", rows, shape.responses, names=shape.response_names, flat=shape.flat)
-        outline = MemoryRows(x, y, intercept=self._intercept)
+        outline = MemoryRows(x, y, intercept=self._intercept, drop=True)
         find_constant = None if self._intercept else factor.constant
         x_units, y_units, weight_units, offset_units = shape.units
         units = Units(x_units, weight_units, offset_units, y_units)

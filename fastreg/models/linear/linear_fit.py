@@ -16,9 +16,6 @@ from ...support.types import Measure
 from ..collinearity import Collinearity
 from ..fit import Fit, LikelihoodFit, Pick
 
-#: Up to this many, making `_cov_factors` takes longer than the arithmetic of the standard errors.
-_FEW_COLUMNS = 48
-
 
 @saved(None, "rss sigma r2 adj_r2 f_statistic")
 class SquaresFit(Fit):
@@ -26,6 +23,7 @@ class SquaresFit(Fit):
 
     _has_margins = True
     _normal = True
+    _ERRORS_FROM_R = True
 
     @lazy
     def rss(self) -> Measure:
@@ -115,21 +113,12 @@ class GaussianFit(SquaresFit, LikelihoodFit):
     """A linear fit that is the maximum of a normal likelihood."""
 
     @lazy
-    def se(self) -> Array:
-        """The standard errors, of the kind that `cov=` chose."""
-        if self._sandwich or not self._flat or self._solution.layout.p > _FEW_COLUMNS:
-            return super().se
-        return self._unless_confounded(self._solution.classic_errors())
-
-    @lazy
     def loglik(self) -> Measure:
         """The Gaussian log-likelihood."""
         solution = self._solution
-        return self._each(
-            gaussian_loglik(
-                solution.rss, self.n_obs, solution.log_weights, solution.response_scales
-            )
-        )
+        rss, scales = self._each(solution.rss), self._each(solution.response_scales)
+        loglik = gaussian_loglik(rss, self.n_obs, solution.log_weights, scales)
+        return float(loglik) if self._flat else loglik
 
     @lazy
     def at_bound(self) -> Array:
@@ -138,7 +127,7 @@ class GaussianFit(SquaresFit, LikelihoodFit):
 
     @lazy
     def _parameters(self) -> int:
-        return self.rank + int(self._solution.held.sum()) + 1
+        return self.rank + self._solution.n_held + 1
 
 
 @saved("ols")

@@ -7,16 +7,16 @@ import numpy as np
 
 from ...data.columns import Columns
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
-from ...intake.absorbed import Singletons, to_absorbed_rows
+from ...intake.arguments import to_rows
 from ...intake.arrays import array_rows
-from ...intake.inputs import Inputs
+from ...intake.inputs import Inputs, Singletons
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
 from ...solvers.bounded import Box, bounded_least_squares
 from ...solvers.wide import final_least_squares
 from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .. import refits
-from ..absorbed import AbsorbedLinearFit
+from ..absorbed import linear_fit
 from ..per_coefficient import Bounds, Coefficients
 from ..warnings import warn_of_omissions
 from .linear_fit import LinearFit
@@ -95,25 +95,21 @@ def ols(
     >>> fit.names, fit.coef
     (('Intercept', 'g[T.b]'), array([2., 5.]))
     """
-    estimator, roles, box = None, None, None
-    if cov_options or type(cov) is not str or cov != "classic" or frequencies is not None:
-        estimator, roles = choose_covariance("ols", cov, cov_options, frequencies)
-    # The fast path: plain arrays need none of the intake's choices, which a tiny fit would feel.
+    estimator, roles = choose_covariance("ols", cov, cov_options, frequencies)
+    # Plain arrays need none of the intake's choices, which would add a sixth to a tiny fit.
     if (
         type(X) in _PLAIN
         and type(y) in _PLAIN
         and (weights is None or type(weights) in _PLAIN)
         and (offset is None or type(offset) in _PLAIN)
+        and absorb is bounds is progress is None
         and type(intercept) is bool
-        and (missing is None or (type(missing) is str and missing in ("raise", "drop")))
-        and progress is None
-        and not roles
-        and absorb is None
-        and bounds is None
+        and (missing is None or (type(missing) is str and missing == "drop"))
         and (type(singletons) is str and singletons == "drop")
+        and not roles
     ):
-        rows = array_rows(X, y, intercept, weights, offset, missing == "drop")
-        solution = final_least_squares(rows)
+        rows = array_rows(X, y, intercept, weights, offset, missing is not None)
+        fit = linear_fit(rows, final_least_squares(rows), estimator)
     else:
         inputs = Inputs(
             X=X,
@@ -124,24 +120,17 @@ def ols(
             missing=missing,
             roles=roles,
             progress=progress,
+            absorb=absorb,
+            singletons=singletons,
         )
-        rows = to_absorbed_rows(
-            inputs, absorb, singletons, response="several", assume_complete=True
-        )
+        rows = to_rows(inputs, response="several", assume_complete=True, absorbs=True)
         box = None if bounds is None else _to_box(bounds, rows)
         solver = partial(bounded_least_squares, bounds=box) if box else final_least_squares
         rows, solution = rows.assume_complete(solver)
-    sandwich = (
-        estimator.estimate(rows, solution)
-        if estimator and (solution.rank if box else rows.layout.p)
-        else None
-    )
-    kind = AbsorbedLinearFit if rows.absorbed else LinearFit
-    fit = kind(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)
-    if box:
-        fit = fit._replace(_refit=refits.bounded, _bounds=box)
-    if rows.drop or rows.absorbed or solution.rank < rows.layout.p:
-        warn_of_omissions(fit, rows)
+        fit = linear_fit(rows, solution, estimator)
+        if box:
+            fit = fit._replace(_refit=refits.bounded, _bounds=box)
+    warn_of_omissions(fit, rows)
     return fit
 
 
