@@ -1,34 +1,19 @@
-"""The way in for the models that can absorb effects."""
+"""The branch of `to_rows` for the models that can absorb effects."""
 
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 from ..data.lazy import exceeds_memory
 from ..rows.base import Rows
-from ..support.checks import check_choice
-from ..support.types import KeysLike
-from .arguments import to_rows
-from .inputs import Inputs, check_options
-
-#: What becomes of a row that is alone in a level.
-Singletons: TypeAlias = Literal["drop", "keep"]
+from .inputs import Inputs
 
 
-def to_absorbed_rows(
-    inputs: Inputs,
-    absorb: KeysLike | None = None,
-    singletons: Singletons = "drop",
-    *,
-    family: Any = None,
-    **options: Any,
-) -> Rows:
-    """Return `to_rows`, with the effects of `absorb` or of a formula's "|" if there are any.
+def absorbed_rows(inputs: Inputs, family: Any, read: Callable[..., Rows]) -> Rows | None:
+    """Return rows with the effects of `absorb` or of a formula's "|", or None if there are none.
 
-    For a generalised model's `family`, levels that are separated are dropped, and the effects are
-    left to be found under the working weights.
+    `read` is `to_rows` for the model's other terms.
     """
-    if type(singletons) is not str or singletons != "drop":
-        check_choice("singletons", singletons, ("drop", "keep"))
-    formula, effects = inputs.X, None
+    formula, absorb, effects = inputs.X, inputs.absorb, None
     if isinstance(formula, str):
         if absorb is not None:
             raise ValueError('absorb is for arrays; a formula lists effects as "y ~ x | firm" does')
@@ -37,17 +22,16 @@ def to_absorbed_rows(
 
             formula, effects = split_effects(formula)
     if absorb is None and effects is None:
-        return to_rows(inputs, **options)
+        return None
     from ..rows.absorbed.effects import Panel
     from . import panels
 
-    check_options(inputs.intercept, inputs.missing)  # A formula's effects replace `intercept`.
-    panel = Panel((), (), (), singletons == "drop", progress=inputs.progress)
+    panel = Panel((), (), (), inputs.singletons == "drop", progress=inputs.progress)
     parts = None if effects is None else (str(formula), effects)
     if exceeds_memory(inputs.X, inputs.y, inputs.weights, inputs.offset):
         from .chunked.panels import to_chunked_panel
 
-        return to_chunked_panel(inputs, absorb, parts, panel, family, options)
+        return to_chunked_panel(inputs, absorb, parts, panel, family, read)
     if parts:
-        return panels.to_panel_rows(panels.from_formula(inputs, *parts, options), panel, family)
-    return panels.to_panel_rows(panels.from_arrays(inputs, absorb, options), panel, family)
+        return panels.to_panel_rows(panels.from_formula(inputs, *parts, read), panel, family)
+    return panels.to_panel_rows(panels.from_arrays(inputs, absorb, read), panel, family)

@@ -28,7 +28,6 @@ from ..rows.memory import MemoryRows
 from ..rows.repeated import count_present
 from ..support.errors import BadValueError
 from ..support.jobs import map_runs
-from .arguments import to_rows
 from .inputs import Inputs
 
 #: With a greater share of codes that have no rows, a factor's codes are made consecutive.
@@ -110,9 +109,9 @@ def formula_factors(terms: Sequence[AbsorbedTerm], evaluator: Evaluator) -> list
     ]
 
 
-def _model_rows(inputs: Inputs, options: dict[str, Any], **changes: Any) -> MemoryRows:
+def _model_rows(inputs: Inputs, read: Callable[..., Rows], **changes: Any) -> MemoryRows:
     roles = {FREQUENCIES: inputs.given_roles().get(FREQUENCIES), **changes.pop("roles", {})}
-    rows = to_rows(replace(inputs, roles=roles, **changes), in_memory="this model", **options)
+    rows = read(replace(inputs, roles=roles, **changes), in_memory="this model")
     assert isinstance(rows, MemoryRows)
     if rows.x.rows > MOST_ROWS:
         raise ValueError(f"effects can be absorbed from at most {MOST_ROWS:,} rows in memory")
@@ -136,9 +135,9 @@ def _roles(inputs: Inputs, data: Any, keys: list[tuple[Any, Any, Key]]) -> Roles
     return roles
 
 
-def from_arrays(inputs: Inputs, absorb: Any, options: dict[str, Any]) -> Given:
+def from_arrays(inputs: Inputs, absorb: Any, read: Callable[..., Rows]) -> Given:
     """Take in arrays, and the keys in `absorb`."""
-    rows = _model_rows(inputs, options)
+    rows = _model_rows(inputs, read)
     ways, keys = array_keys(absorb, *rows.parts)
     factors = [Factor((f"f{f + 1}",), [key]) for f, key in enumerate(keys)]
     roles = _roles(inputs, None, list(zip(ways, ways, keys, strict=True)))
@@ -168,13 +167,13 @@ def without_intercept(spec: Any, formula: str, terms: tuple[AbsorbedTerm, ...]) 
     )
 
 
-def from_formula(inputs: Inputs, model: str, effects: str, options: dict[str, Any]) -> Given:
+def from_formula(inputs: Inputs, model: str, effects: str, read: Callable[..., Rows]) -> Given:
     """Take in a table, given the text of a formula before and after its "|"."""
     table = Table("data", inputs.y)
     terms = parse_effects(effects, list(table.keys))
     text = type(inputs.X)(model_formula(model, terms))  # type: ignore[call-arg]
     evaluator, changes = Evaluator(table), {"X": text, "intercept": True}
-    rows = _model_rows(inputs, options, **changes)
+    rows = _model_rows(inputs, read, **changes)
     evaluator.state = rows.x.spec.state
     factors = formula_factors(terms, evaluator)
 
@@ -185,7 +184,7 @@ def from_formula(inputs: Inputs, model: str, effects: str, options: dict[str, An
 
     def recode(is_kept: Array) -> Columns:
         left_out = {"kept": np.where(is_kept, 0.0, np.nan)}  # A missing label drops its row.
-        return completed(_model_rows(inputs, options, **changes, roles=left_out, missing="drop").x)
+        return completed(_model_rows(inputs, read, **changes, roles=left_out, missing="drop").x)
 
     keys = [
         (part.label, table.column(part.label, "clusters"), key)

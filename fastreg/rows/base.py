@@ -92,6 +92,12 @@ class Rows(ABC):
         """The rank of the absorbed effects' columns."""
         return self.absorbed.rank if self.absorbed else 0
 
+    def nested_rank(self, role: str) -> int:
+        """Return the part of `n_absorbed` that is due to terms nested in a role's groups."""
+        if not (absorbed := self.absorbed):
+            return 0
+        return int(absorbed.rank - absorbed.rank_beside([way.codes for way in self.roles[role]]))
+
     @property
     @abstractmethod
     def index(self) -> Any:
@@ -266,6 +272,10 @@ class Rows(ABC):
     def expanded(self) -> "Rows":
         """Return the same rows, with sparse columns read as dense ones and so no Gram matrix."""
         return self.viewed(_expanded)
+
+    def spelled_out(self, clusters: Array) -> "Rows":
+        """Return the rows with dummies for any absorbed terms that are not nested in clusters."""
+        return self
 
     @abstractmethod
     def row(self, number: int) -> "Rows":

@@ -68,7 +68,7 @@ class ClusterBlocks(NamedTuple):
     def of(cls, scores: Scores, way: Grouping) -> "ClusterBlocks":
         """Return the blocks of one chunk's rows."""
         solution, examples = scores.solution, np.full(int(way.codes.max(initial=0)) + 1, -1)
-        rows = scores.rows.spelled_out(way.codes) if scores.rows.absorbed else scores.rows  # type: ignore[attr-defined]
+        rows = scores.rows.spelled_out(way.codes)
         _check_size(rows, len(examples))
         columns, units = np.arange(scores.p + scores.k), np.ones(scores.p + scores.k)
         if rows is not scores.rows:

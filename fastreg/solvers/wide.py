@@ -102,7 +102,16 @@ class WideSolution(Solution):
 
 # These members read the state, but need no more of it than the short one has.
 for _name in (
-    *("_count", "_part", "coefficients", "condition", "df_resid", "equilibrated", "explained"),
+    *(
+        "_count",
+        "_first_rss",
+        "_part",
+        "coefficients",
+        "condition",
+        "df_resid",
+        "equilibrated",
+        "explained",
+    ),
     *("null_space", "rank", "residual_blocks", "rss", "uncount_dropped", "verify", "weight_scale"),
 ):
     setattr(WideSolution, _name, property(attrgetter(f"short.{_name}")))

@@ -85,7 +85,7 @@ def scan(
 
             found = scan_lazily(scanner, lazy, missing_code, bar)
     codes, coef, se, n_obs, dropped, rank = found
-    warn_of_aliasing(fit, fit._rows())
+    warn_of_aliasing(fit)
     if len(null.separated):
         warn_of_separation(fit, "The estimates for the columns of G are their finite limits")
     _warn(given, codes, dropped + fit._solution.dropped, null.basis is Status.SEPARATED)

@@ -6,6 +6,7 @@ A first pass finds each level's weight and means, which chunks merge as in Chan,
 
 import copy
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -32,7 +33,6 @@ from ...rows.memory import MemoryRows
 from ...rows.repeated import copies, count_present
 from ...support.errors import NoRowsError
 from .. import panels
-from ..arguments import to_rows
 from ..inputs import Inputs
 
 #: pandas builds an index's hash table on first use, which is not safe in threads.
@@ -271,7 +271,7 @@ def to_chunked_panel(
     formula: tuple[str, str] | None,
     panel: Panel,
     family: Any,
-    options: Any,
+    read: Callable[..., Rows],
 ) -> ChunkedPanel:
     """Take in the keys in `absorb`, or else a `formula` as its text before and after the "|"."""
     names: tuple[str, ...] = ("f1",)
@@ -284,7 +284,7 @@ def to_chunked_panel(
         text = type(inputs.X)(panels.model_formula(formula[0], terms))  # type: ignore[call-arg]
         changes = {"X": text, "intercept": True}
     roles = {**inputs.given_roles(), "absorb": absorb}
-    rows = to_rows(replace(inputs, roles=roles, **changes), **options)
+    rows = read(replace(inputs, roles=roles, **changes))
     if formula:
         panels.without_intercept(rows.x.spec, str(inputs.X), terms)
         rows.x.spec.state.origins |= {key.inputs[0]: "rows" for key in terms[0].keys}

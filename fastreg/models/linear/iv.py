@@ -3,12 +3,11 @@
 from typing import Literal, Unpack
 
 from ...formula import Instrumented
-from ...inference.covariance.estimator import checked
 from ...inference.covariance.factored import projected
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ...inference.observed import library_of
-from ...intake.absorbed import Singletons, to_absorbed_rows
-from ...intake.inputs import Inputs
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs, Singletons
 from ...solvers.solution import least_squares
 from ...support.checks import check_choice
 from ...support.types import ColumnLike, DataLike, Missing
@@ -69,15 +68,16 @@ def iv(
         missing=missing,
         roles=roles,
         progress=progress,
+        singletons=singletons,
     )
-    rows = to_absorbed_rows(inputs, singletons=singletons, assume_complete=True)
+    rows = to_rows(inputs, assume_complete=True, absorbs=True)
     design = Design.of(*rows.assume_complete(lambda rows: least_squares(rows, final=True)))
     narrow = design.second_stage()
     estimate = design.stages.estimate(design.rows, narrow.layout, method == "liml")
     solution, sandwich = estimate.solution, None
     if estimator:
         wide = estimator.sandwich(design.rows, estimate.wide, solution.df_resid)
-        sandwich = checked(projected(wide, solution, estimate.scores), solution)
+        sandwich = projected(wide, solution, estimate.scores)
     fit = (AbsorbedInstrumentalFit if narrow.absorbed else InstrumentalFit)(
         narrow,
         solution,

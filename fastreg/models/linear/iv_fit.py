@@ -21,7 +21,7 @@ from ...support import alerts
 from ...support.frozen import ReadOnlyDict, lazy, quiet
 from ...support.saved import saved
 from .. import refits
-from ..absorbed import AbsorbedSquaresFit, linear_fit_type
+from ..absorbed import AbsorbedSquaresFit, linear_fit
 from ..fit import Pick
 from ..selection.narrowing import narrow_spec, select_columns
 from .linear_fit import LinearFit, SquaresFit
@@ -123,11 +123,7 @@ class InstrumentalFit(SquaresFit):
         design, estimator, fits = self._checked_design, self._estimator, {}
         for column in range(design.stages.first_endogenous, len(design.names)):
             rows = design.first_stage(column)
-            solution = least_squares(rows, final=True)
-            sandwich = estimator.estimate(rows, solution) if estimator else None
-            fits[design.names[column]] = linear_fit_type(rows)(
-                rows, solution, sandwich, _estimator=estimator, _refit=refits.linear
-            )
+            fits[design.names[column]] = linear_fit(rows, least_squares(rows, True), estimator)
         return ReadOnlyDict(fits)
 
     @lazy

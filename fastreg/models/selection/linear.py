@@ -8,8 +8,7 @@ from ...inference.likelihood import gaussian_loglik
 from ...solvers.solution import Solution, least_squares
 from ...solvers.subsets import ColumnSubsets, UpdatableFactor
 from ...support.frozen import lazy, quiet
-from .. import refits
-from ..absorbed import linear_fit_type
+from ..absorbed import linear_fit
 from ..linear.linear_fit import LinearFit
 from .narrowing import narrow, with_design
 from .submodels import Score, Scores, Submodels, Terms
@@ -122,12 +121,4 @@ class LinearSubmodels(Submodels):
             solution = self._subsets.solve(columns, rows)
         else:
             solution = least_squares(rows)
-        estimator = self.fit._estimator
-        return linear_fit_type(rows)(
-            rows,
-            solution,
-            estimator and estimator.estimate(rows, solution),
-            _estimator=estimator,
-            _draws=self.fit._draws,
-            _refit=refits.linear,
-        )
+        return linear_fit(rows, solution, self.fit._estimator)._replace(_draws=self.fit._draws)

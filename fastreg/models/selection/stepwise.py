@@ -119,7 +119,7 @@ def step(
     if search.is_empty(search.terms):
         raise ValueError("no term can be added, and fit has no intercept, so no model is left")
     path, result = search.path(), models.refit(search.terms)
-    warn_of_aliasing(result, result._rows())
+    warn_of_aliasing(result)
     return as_chosen(result, fit, sorted(search.terms), path, criterion)
 
 

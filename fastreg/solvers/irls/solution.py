@@ -51,6 +51,11 @@ class ReweightedSolution(Solution):
         return np.array([self._variance])
 
     @property
+    def first_variance(self) -> float:
+        """The same as a number."""
+        return self._variance
+
+    @property
     def rss(self) -> Array:
         """The residual sum of squares that would give this variance."""
         return np.array([self._variance * self.df_resid])
