@@ -7,6 +7,8 @@ diagnostics that follow are those of the model with the held terms as an offset.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +22,10 @@ from fastreg_kernels.shrinkage.bounded import minimise_within
 from ..data.columns import Array
 from ..rows.base import Rows
 from ..support.alerts import ConvergenceWarning, warn
-from .qr import check_columns, run_stage
+from .qr import check_columns, check_memory, run_stage
 from .solution import HELD, Solution, least_squares
+from .spectral.factors import read_rows
+from .wide import is_wide, solve_wide
 
 #: An aliased column owes nothing to a term that is under this many times its rounding.
 _NOISE = 8.0
@@ -46,6 +50,17 @@ class Box(NamedTuple):
         with np.errstate(over="ignore"):
             units = solution.response_scales / solution.column_scales
             return Box(self.lower * units, self.upper * units)
+
+    def unscaled(self, solution: Solution, point: Array) -> Array:
+        """Return a point in a solution's scaled units in those of these bounds, on any it is on."""
+        sides = self.scaled(solution).sides(point)
+        with np.errstate(over="ignore"):
+            point = point * solution.column_scales / solution.response_scales
+        return np.where(sides < 0, self.lower, np.where(sides > 0, self.upper, point))
+
+    def is_open(self, j: int) -> bool:
+        """Return whether a coefficient has no bound."""
+        return bool(self.lower[j] == -np.inf and self.upper[j] == np.inf)
 
     def clip(self, coef: Array) -> Array:
         """Return the nearest coefficients that are within the bounds."""
@@ -75,7 +90,7 @@ def solve_within(matrix: Array, lower: Array | float, upper: Array | float,
         matrix = np.zeros((1, matrix.shape[1]))
     rows, size = len(matrix), matrix.shape[1] - 1
     floats = work_size(size) - max(size - rows - 1, 0) * (size | 8)  # T has at most A's rows.
-    if size > 1000:
+    if floats > 1 << 20:
         check_columns("the design", size, floats)
     vectors = np.empty((6, size + 1))
     vectors[0, :size], vectors[1, :size], vectors[2, :size] = start, lower, upper
@@ -139,7 +154,7 @@ def minimise_model(
     An intercept's column of r must be zero below the first row.
     """
     # An intercept without bounds is found last, so that large means cost the slopes no digits.
-    first = int(intercept and box.lower[0] == -np.inf and box.upper[0] == np.inf)
+    first = int(intercept and box.is_open(0))
     slopes, found = r[first:, first:], point.copy()
     matrix = np.column_stack([slopes, effects[first:] + slopes @ point[first:]])
     if len(point) > first:
@@ -166,6 +181,8 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
 
     On ill-conditioned columns, it warns unless it reaches the minimum that the search has found.
     """
+    if is_wide(rows) and (solution := _wide_within(rows, bounds)):
+        return solution
     whole = least_squares(rows)
     layout, box = whole.layout, bounds.scaled(whole)
     point = _scaled_coef(whole) * whole.kept
@@ -178,7 +195,10 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
         effects[0] += whole.has_intercept * whole.factor[0, 0] * whole.response_shifts[0]
     r = unshifted(whole, whole_factor(whole))
     best = minimise_model(r, effects, point, box, whole.has_intercept)[0]
-    solution = _settle(rows, whole, box, best)
+    settle = partial(
+        _settle, partial(_with_held, rows, whole), bounds, bounds.unscaled(whole, best)
+    )
+    solution = settle()
     if whole.condition <= _SOUND:
         return solution
     # Only `best` is known to meet the optimality conditions, and aliasing may lead away from it.
@@ -187,7 +207,7 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
     doubt = _rounding(whole, best) + _rounding(whole, point) + _NEAR * least
     if _misfit(solution) > least + doubt:
         whole.tolerances[:] = finer(whole.tolerances)
-        solution = min(solution, _settle(rows, whole, box, best), key=_misfit)
+        solution = min(solution, settle(), key=_misfit)
     # However large the doubt, no fit is better than an exact one.
     excess, size = _misfit(solution) - max(least - doubt, 0.0), whole.response_lengths[0]
     is_short = excess > min(2 * doubt, _MOST_DOUBT * _misfit(solution) + _NEAR * size)
@@ -198,6 +218,25 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
             ConvergenceWarning,
         )
     return solution
+
+
+def _wide_within(rows: Rows, bounds: Box) -> Solution | None:
+    """Return the solution from a search on the rows themselves, so that nothing is p × p.
+
+    It is None if the intercept has a bound, or if aliasing leads away from the search's minimum.
+    """
+    if rows.intercept and not bounds.is_open(0):
+        return None
+    check_memory(rows, rows.layout.p * rows.x.rows)
+    units = Solution(rows.layout, np.empty(rows.layout.factor))
+    matrix = np.ascontiguousarray(read_rows(rows, units.state)[0])
+    size = math.hypot(*matrix[:, -1])
+    best, least = solve_within(matrix, *bounds.scaled(units))
+    del matrix
+    solution = _settle(partial(solve_wide, rows), bounds, bounds.unscaled(units, best))
+    unit = solution.residual_scales[0] / units.residual_scales[0]
+    is_near = abs(_misfit(solution) / unit - least) <= _NEAR * (least + _MOST_DOUBT * size)
+    return solution if is_near else None
 
 
 def _misfit(solution: Solution) -> float:
@@ -219,12 +258,12 @@ def _scaled_coef(solution: Solution) -> Array:
     return solution.state[solution.layout.coef_dd : solution.layout.rss : 2]
 
 
-def _settle(rows: Rows, whole: Solution, box: Box, point: Array) -> Solution:
+def _settle(solve_held: Callable[[Array, Array], Solution], box: Box, point: Array) -> Solution:
     """Return the refined solution that holds the coefficients which a point has on bounds."""
     while True:
         held = box.sides(point) != 0
-        solution = _with_held(rows, whole, held, np.where(held, point, 0.0))
-        found = _scaled_coef(solution)
+        solution = solve_held(held, np.where(held, point, 0.0))
+        found = np.where(solution.aliased, 0.0, solution.coefficients(True))
         if not (box.sides(found)[~held].any() and np.isfinite(found).all()):
             return solution
         # Refinement, or another choice among dependent columns, has led to one more bound.
@@ -261,12 +300,12 @@ def least_squares_like(rows: Rows, model: Solution, same_response: bool = False)
     whole = _with_every_row(rows, whole) if has_lost_rows(whole) else whole
     padding = whole.n_columns - model.n_columns, 0
     values = np.pad(np.where(model.held & same_response, model.coefficients(True), 0.0), padding)
-    values *= whole.response_scales[0] / whole.column_scales
     return _with_held(rows, whole, np.pad(model.held, padding), values)
 
 
-def _with_held(rows: Rows, whole: Solution, held: Array, values: Array) -> Solution:
-    """Solve again from the `whole` fit's R, with some coefficients held at these scaled values."""
+def _with_held(rows: Rows, whole: Solution, held: Array, unscaled: Array) -> Solution:
+    """Solve again from the `whole` fit's R, with some coefficients held at these values."""
+    values = unscaled * whole.response_scales[0] / whole.column_scales
     layout, state, p, k = whole.layout, whole.state.copy(), whole.layout.p, whole.layout.k
     solution, total = Solution(layout, state), state[layout.factor :]
     factor, shifts = solution.factor, state[layout.shift :][: p + k]
@@ -288,7 +327,6 @@ def _with_held(rows: Rows, whole: Solution, held: Array, values: Array) -> Solut
     while stage == GRADIENT:
         run_stage(rows, state, stage)
         stage = machine.advance(layout, state, work, stage, options)
-    unscaled = values * (solution.column_scales / solution.response_scales[:, None])
     np.copyto(state[layout.coef : layout.coef_dd].reshape(k, p), unscaled, where=held)
     solution.n_absorbed = min(rows.n_absorbed, solution.df_resid)
     return solution

@@ -1,12 +1,10 @@
 """The matrix of a given rank that best fits some entries.
 
-The first stage is MatrixIRLS (Kümmerle and Mayrink Verdun, 2021). It fits the entries exactly, and
-minimises a sum of smoothed logarithms of the singular values by reweighted least squares. It finds
-small singular values as surely as large ones. If the entries have noise, the surplus singular
-values stop shrinking. Damped Newton steps among the matrices of the given rank (Vandereycken, 2013)
-then lead on to least squares.
-
-Both solve for a step U Aᵀ + B Vᵀ from U diag(sizes) Vᵀ, with UᵀB = 0, by conjugate gradients.
+Alternating least squares is quick where the entries are plentiful. If it is slow to settle, it may
+be heading for a false minimum, and MatrixIRLS (Kümmerle and Mayrink Verdun, 2021) gives it a better
+start. That fits the entries exactly, and minimises a sum of smoothed logarithms of the singular
+values by reweighted least squares, so it finds small ones as surely as large ones. Each of its
+steps is U Aᵀ + B Vᵀ from U diag(sizes) Vᵀ, with UᵀB = 0, and comes from conjugate gradients.
 """
 
 import copy
@@ -16,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastreg_kernels.toolkit.completion import product_entries
+from fastreg_kernels.engine.layout import round_up
+from fastreg_kernels.toolkit.completion import BLOCK, product_entries, refit_rows
 
 from ..data.columns import Array
 from ..rows.products import multiply
@@ -24,7 +23,10 @@ from ..support.jobs import map_items, map_runs
 from .orthogonal import thin_qr
 
 _MAX_STEPS = 200
-#: A singular value or a residual has stalled if it falls by less than a tenth in this many steps.
+#: The most sweeps of alternating least squares from a plain start, and from a good one.
+_FEW_SWEEPS, _MOST_SWEEPS = 40, 2000
+#: A singular value has stalled if it falls by less than a tenth in this many steps. A rate of
+#: convergence is measured over as many.
 _PATIENCE = 15
 #: Each step's smoothing is at most this share of the last. Where the next singular value alone set
 #: it, one problem in six ended at a false minimum in trials at rank 2 or 3.
@@ -33,6 +35,8 @@ _COOLING = 0.8
 _SPARE = 5
 #: From this many entries, two products are worth a thread each.
 _MANY = 30_000
+#: The multiplications in one job of a sweep.
+_JOB = 1 << 21
 
 
 class LowRank(NamedTuple):
@@ -64,6 +68,12 @@ class Entries:
         starts = np.searchsorted(self.rows, np.arange(len(known) + 1))
         pattern = csr_array((values, self.columns, starts), self.shape)
         self._patterns = pattern, pattern.T
+        #: The entries by row and by column, with 64-bit indices.
+        self.compressed = copy.copy(pattern), pattern.tocsc()
+        for side in self.compressed:
+            side.indptr, side.indices = (
+                np.asarray(x, np.int64) for x in (side.indptr, side.indices)
+            )
 
     def matrix(self, values: Array, transposed: bool = False) -> Any:
         """Return the sparse matrix that has these values at the entries."""
@@ -82,9 +92,6 @@ class Entries:
         map_runs(len(out), fill)
         return out
 
-    def residuals(self, x: LowRank) -> Array:
-        return self.values - self.of(x.u * x.sizes, x.v)
-
     def project(self, x: LowRank, values: Array) -> Array:
         """Return the step from x that is nearest to the sparse matrix of these values."""
         pairs = (self.matrix(values, True), x.u), (self.matrix(values), x.v)
@@ -92,41 +99,32 @@ class Entries:
         return np.vstack([a, _outside(x.u, b)])
 
 
-def _solve_step(
-    entries: Entries, x: LowRank, residuals: Array, smoothing: float, is_newton: bool
-) -> tuple[Array, bool]:
-    """Return the step that fits the residuals under IRLS's weights, and whether it was found.
-
-    IRLS penalises the whole new matrix. For Newton's method the weights only damp the step, and the
-    curvature of the set of matrices of this rank counts too.
-    """
+def _solve_step(entries: Entries, x: LowRank, smoothing: float) -> Array:
+    """Return the step that fits the residuals under IRLS's penalty on the whole new matrix."""
     shares, n = smoothing / np.maximum(x.sizes, smoothing * (1 + 1e-3)), len(x.v)
     outer, core = shares / (1 - shares), 1 / (1 / np.multiply.outer(shares, shares) - 1)
-    misfit, transposed = entries.matrix(residuals), entries.matrix(residuals, True)
 
     def weigh(step: Array) -> Array:
-        out, inside = step * outer, multiply(x.v.T, step[:n])
-        out[:n] += multiply(x.v, inside * (core - outer))
-        if is_newton:
-            out[:n] -= _outside(x.v, transposed @ step[n:]) / x.sizes
-            out[n:] -= _outside(x.u, misfit @ _outside(x.v, step[:n])) / x.sizes
+        out = step * outer
+        out[:n] += multiply(x.v, multiply(x.v.T, step[:n]) * (core - outer))
         return out
 
-    rest = entries.project(x, residuals) - (0 if is_newton else weigh(x.itself()))
-    scaling = 1 / (len(residuals) / math.prod(entries.shape) + outer)  # Jacobi's preconditioner
+    rest = entries.project(x, entries.values - entries.of(x.u * x.sizes, x.v)) - weigh(x.itself())
+    scaling = 1 / (
+        len(entries.values) / math.prod(entries.shape) + outer
+    )  # Jacobi's preconditioner
     step, direction = np.zeros_like(rest), rest * scaling
     size = first = np.einsum("ij,ij", rest, direction)
     for _ in range(_MAX_STEPS):
         if size <= 1e-6 * first:
-            return step, True
+            break
         image = entries.project(x, entries.of(*x.factors(direction))) + weigh(direction)
-        if (curvature := np.einsum("ij,ij", direction, image)) <= 0:
-            return step if step.any() else direction, True
-        step += size / curvature * direction
-        rest -= size / curvature * image
+        length = size / np.einsum("ij,ij", direction, image)
+        step += length * direction
+        rest -= length * image
         last, size = size, np.einsum("ij,ij", rest, scaled := rest * scaling)
         direction = scaled + size / last * direction
-    return step, False
+    return step
 
 
 def _outside(basis: Array, columns: Array) -> Array:
@@ -143,54 +141,73 @@ def _leading(left: Array, right: Array, sparse: Any, v: Array, rounds: int) -> L
     return LowRank(multiply(u, turn_u.T), sizes, multiply(v, turn_v))
 
 
-def _has_stalled(values: list[float]) -> bool:
-    return len(values) > _PATIENCE and values[-1] > 0.9 * values[-1 - _PATIENCE]
-
-
-def _reweight(entries: Entries, rank: int) -> tuple[LowRank, float]:
-    """Return the end of the first stage, and the first singular value that it leaves out."""
-    (m, n), width = entries.shape, min(rank + _SPARE, *entries.shape)
-    start = np.random.default_rng(0).normal(size=(n, width))
-    found = _leading(np.zeros((m, 1)), np.zeros((n, 1)), entries.matrix(entries.values), start, 8)
-    best, smoothing, least = found, math.inf, list[float]()
+def _reweight(entries: Entries, v: Array, rank: int) -> LowRank:
+    """Return the end of MatrixIRLS, from a guess at the leading right singular vectors."""
+    zero = np.zeros((entries.shape[0], 1)), np.zeros((len(v), 1))
+    best = found = _leading(*zero, entries.matrix(entries.values), v, 8)
+    smoothing, least = math.inf, list[float]()
     for _ in range(_MAX_STEPS):
         sizes = found.sizes
         best = found if sizes[rank] < best.sizes[rank] else best
         least.append(best.sizes[rank])
-        if _has_stalled(least) or least[-1] <= 1e-14 * sizes[0]:
+        has_stalled = len(least) > _PATIENCE and least[-1] > 0.9 * least[-1 - _PATIENCE]
+        if has_stalled or least[-1] <= 1e-14 * sizes[0]:
             break
         smoothing = max(min(_COOLING * smoothing, sizes[rank]), sizes[-1])
         x = found.first(max(rank, int(np.sum(sizes > 1.01 * smoothing))))
-        step = _solve_step(entries, x, entries.residuals(x), smoothing, False)[0]
-        left, right = x.factors(step + x.itself())
+        left, right = x.factors(_solve_step(entries, x, smoothing) + x.itself())
         sparse = entries.matrix(entries.values - entries.of(left, right))
         found = _leading(left, right, sparse, found.v, 3)
-    return best.first(rank), least[-1]
+    return best.first(rank)
+
+
+def _sweep(side: Any, rank: int, own: Array, other: Array, relaxation: float) -> float:
+    """Fit each row of a factor to that of a compressed matrix, and return the fall in the rss."""
+    width, parts = own.shape[1], (side.indptr, side.indices, side.data)
+
+    def refit(run: slice) -> float:
+        gram = np.empty((width + 1) * width)
+        return refit_rows(run.start, run.stop, *parts, rank, width, other, own, relaxation, gram)
+
+    return sum(map_runs(len(own), refit, 1 + _JOB * len(own) // (side.nnz * width * width)))
+
+
+def _alternate(entries: Entries, v: Array, sweeps: int) -> tuple[Array, Array, bool]:
+    """Return both factors after fitting each in turn from v, and whether they have converged.
+
+    A slow iteration is over-relaxed by the factor that is best for its rate (Young, 1950).
+    """
+    rank, by_row, by_column = v.shape[1], *entries.compressed
+    left, right = (np.zeros((side, round_up(rank, BLOCK))) for side in entries.shape)
+    right[:, :rank], changes, relaxation = v, [math.inf], 1.0
+    rss = total = float(np.einsum("i,i", entries.values, entries.values))
+    for sweep in range(1, sweeps + 1):
+        fall = _sweep(by_row, rank, left, right, relaxation)
+        fall += _sweep(by_column, rank, right, left, relaxation)
+        rss, span = max(rss - fall, 0.0), 1 if sweep <= _FEW_SWEEPS else _PATIENCE
+        changes.append(change := math.sqrt(fall))
+        # The changes to come shrink at this rate, unless they are only rounding.
+        rate = (change / changes[-1 - span]) ** (1 / span)
+        is_rounding = rate >= 1 and change <= 1e-12 * math.sqrt(total)
+        if is_rounding or change <= 1e-8 * math.sqrt(rss) * max(1 - rate, 0):
+            return left, right, True
+        if sweep > _FEW_SWEEPS and not sweep % _PATIENCE and relaxation - 1 < rate < 1:
+            plain_rate = (rate + relaxation - 1) ** 2 / rate / relaxation**2
+            relaxation = min(2 / (1 + math.sqrt(1 - plain_rate)), 1.95)
+    return left, right, False
 
 
 def complete(entries: Entries, rank: int) -> tuple[Array, bool]:
     """Return the best matrix of a rank under its lesser side, and whether the search converged."""
-    x, damping = _reweight(entries, rank)
-    residuals, converged, unsolved = entries.residuals(x), False, list[float]()
-    rounding = 1e-15 * math.sqrt(np.sum(entries.values**2))
-    for _ in range(_MAX_STEPS):
-        length = math.sqrt(np.sum(residuals**2))
-        if converged := length <= rounding:
-            break
-        step, is_solved = _solve_step(entries, x, residuals, max(damping, 1e-16 * x.sizes[0]), True)
-        # If there is no minimum, the unknown entries run off, and the steps become singular.
-        unsolved += [length] * (not is_solved)
-        if _has_stalled(unsolved):
-            break
-        (u, left), (v, right) = map(thin_qr, x.factors(step + x.itself()))
-        turn_u, sizes, turn_v = np.linalg.svd(left @ right.T)
-        trial = LowRank(multiply(u, turn_u[:, :rank]), sizes[:rank], multiply(v, turn_v[:rank].T))
-        moved = entries.residuals(trial)
-        change = math.sqrt(np.sum((moved - residuals) ** 2))
-        if math.sqrt(np.sum(moved**2)) <= length + rounding:
-            x, residuals, damping = trial, moved, damping / 4
-        else:
-            damping = min(max(8 * damping, 1e-4 * x.sizes[-1]), x.sizes[0])
-        if converged := change <= 1e-8 * length + 10 * rounding:
-            break
-    return multiply(x.u * x.sizes, x.v.T), converged
+    known, rng = entries.matrix(entries.values), np.random.default_rng(0)
+    v = start = rng.normal(size=(known.shape[1], min(rank + _SPARE, *known.shape)))
+    for _ in range(3):
+        v = thin_qr(entries.matrix(entries.values, True) @ (known @ v))[0]
+    left, right, converged = _alternate(entries, v[:, :rank], _FEW_SWEEPS)
+    if not converged:
+        u, sizes, right = _reweight(entries, start, rank)
+        misfit = entries.values - entries.of(left := u * sizes, right)
+        # An exact fit may have a lower rank, and then only IRLS keeps the surplus at zero.
+        if not (converged := bool(np.sum(misfit**2) <= 1e-24 * np.sum(entries.values**2))):
+            left, right, converged = _alternate(entries, right, _MOST_SWEEPS)
+    return multiply(left, right.T), converged

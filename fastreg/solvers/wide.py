@@ -23,9 +23,9 @@ from ..rows.factor import column_squares, factor_of, invert_triangle
 from ..rows.memory import MemoryRows
 from ..rows.repeated import are_repeated
 from ..rows.step import RowValues
-from .qr import check_columns
+from .qr import check_columns, check_memory
 from .responses import solve_by_blocks
-from .solution import Solution, least_squares
+from .solution import HELD, Solution, least_squares
 
 #: A design is wide with this many columns for each row, and at least this many in all.
 _WIDE, _LEAST_COLUMNS = 3, 256
@@ -39,14 +39,18 @@ _LEAST_BLOCK = 96
 
 def final_least_squares(rows: Rows) -> Solution:
     """Return the least-squares solution for a result, which no other model will start from."""
-    p = rows.layout.p
-    if (
-        _LEAST_COLUMNS <= p <= _MOST_COLUMNS
-        and not (rows.absorbed or rows.costs.fetch)
-        and p >= _WIDE * rows.x.rows
-    ):
-        return _solve_wide(rows)
+    if is_wide(rows):
+        return solve_wide(rows)
     return (rows.layout.k > 1 and solve_by_blocks(rows)) or least_squares(rows, True)
+
+
+def is_wide(rows: Rows) -> bool:
+    """Return whether these rows are for `solve_wide`."""
+    return (
+        _LEAST_COLUMNS <= rows.layout.p <= _MOST_COLUMNS
+        and not (rows.absorbed or rows.costs.fetch)
+        and rows.layout.p >= _WIDE * rows.x.rows
+    )
 
 
 def short_layout(layout: Layout, rank: int) -> Layout:
@@ -117,24 +121,33 @@ for _name in (
     setattr(WideSolution, _name, property(attrgetter(f"short.{_name}")))
 
 
-def _solve_wide(rows: Rows) -> WideSolution:
-    """Fit the columns that can be kept, and give the others their place in the state."""
+def solve_wide(rows: Rows, held: Array | None = None, values: Array | None = None) -> WideSolution:
+    """Fit the columns that can be kept, and give the others their place in the state.
+
+    With one response, some slopes may be `held` at their `values`, which are 0 for the others.
+    """
     layout = rows.layout
     floats = layout.p * (rows.x.rows + 2 * layout.k + _OVERHEAD)
-    check_columns(rows.x.argument, rows.x.count, floats)
+    check_memory(rows, floats)
     x = rows.x.take(slice(None))
     weights, incomplete = rows.weights, ~np.isfinite(x).all(axis=1)
     if incomplete.any():
         rows.raise_fault(nan_allowed=rows.drop)
         weights = Columns("weights", np.where(incomplete, np.nan, rows.row_weights()))
+    y, free = rows.y, np.arange(rows.x.count)
+    if y and held is not None and values is not None:
+        y = Columns("y", y.vector() - np.einsum("ij,j", x, values[rows.intercept :]))
+        free = free[~held[rows.intercept :]]
     dtypes = np.repeat([b.dtype.char for b, _ in rows.x.blocks], [n for _, n in rows.x.blocks])
     block, chosen = max(len(x), _LEAST_BLOCK), np.empty(0, np.intp)
-    for first in range(0, rows.x.count, block):
-        tried = np.append(chosen, np.arange(first, min(first + block, rows.x.count)))
+    for first in range(0, len(free) or 1, block):
+        tried = np.append(chosen, free[first : first + block])
         # The narrow floats go back to their own dtypes, whose rounding decides the rank.
         vectors = [(x[:, j].astype(dtypes[j] if dtypes[j] in "ef" else float), 1) for j in tried]
+        if not vectors:  # All are held, but a fit needs a column.
+            tried, vectors = np.zeros(1, np.intp), [(np.zeros(len(x)), 1)]
         design = Columns.from_blocks(rows.x.argument, len(x), vectors)
-        some = MemoryRows(design, rows.y, weights, rows.offset, rows.intercept, rows.drop, rows.k)
+        some = MemoryRows(design, y, weights, rows.offset, rows.intercept, rows.drop, rows.k)
         narrow = least_squares(some, True)
         chosen = tried[narrow.kept[rows.intercept :]]
         if narrow.rank == narrow.n_obs:
@@ -145,6 +158,11 @@ def _solve_wide(rows: Rows) -> WideSolution:
     places = np.append(np.zeros(layout.intercept, np.intp), tried + layout.intercept)
     _place_columns(solution, narrow, places, x, np.nan_to_num(narrow.sqrt_weights(some)))
     _copy_fit(solution, narrow, places)
+    if held is not None and values is not None:
+        solution.tolerances[held] *= HELD
+        scaled = values * solution.response_scales / solution.column_scales
+        solution.state[short.coef_dd : short.rss : 2][held] = scaled[held]
+        solution.state[short.coef : short.coef_dd][held] = values[held]
     solution.verify(rows)  # to take their checksum
     if are_repeated(rows):
         solution.count_copies(rows)

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 
 import fastreg as fr
+from fastreg.solvers import bounded
 
 from ..helpers.saving import assert_survives
 
@@ -312,3 +313,23 @@ def test_aliasing_does_not_cost_an_ill_conditioned_fit_its_minimum(seed):
         slopes = np.nan_to_num(fr.ols(x, y, bounds=(lower, None)).coef[1:])
     assert (slopes >= lower).all()
     assert np.var(y - (x - 50) @ slopes) < 1e-6
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("bounds", [(0, None), (0.001, 0.01), (None, -5)])
+def test_a_very_wide_fit_forms_no_square_matrix_and_is_the_usual_one(
+    monkeypatch, intercept, bounds
+):
+    rng = np.random.default_rng(0)
+    x = np.exp(-np.square(np.linspace(0, 9, 40)[:, None] - rng.uniform(0, 9, 300)))
+    y, weights = x[:, :5].sum(axis=1) + rng.normal(size=40), rng.uniform(size=40)
+    x[3, 7], weights[5] = np.nan, 0
+    options = {"weights": weights, "offset": rng.normal(size=40), "missing": "drop"}
+    with warnings.catch_warnings(action="ignore"):
+        fit = fr.ols(x, y, intercept=intercept, bounds=bounds, **options)
+        monkeypatch.setattr(bounded, "is_wide", lambda _: False)
+        usual = fr.ols(x, y, intercept=intercept, bounds=bounds, **options)
+    assert not len(fit._solution._full)
+    for name in "coef", "se", "at_bound", "rss", "r2", "df_resid", "aic", "resid":
+        np.testing.assert_allclose(getattr(fit, name), getattr(usual, name), 1e-6, 1e-9)
+    np.testing.assert_allclose(fit.influence().leverage, usual.influence().leverage, 1e-6, 1e-9)

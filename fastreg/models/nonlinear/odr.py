@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,7 +24,8 @@ from ...support.checks import check_choice, to_number
 from ...support.frozen import lazy, quiet
 from ...support.saved import saved
 from ...support.types import ArrayLike, ColumnLike, DataLike, Missing
-from ...tape.model import Predictors, agree, pack_rows
+from ...tape.model import Model, Predictors, agree, pack_one, pack_rows
+from ...tape.symbols import Untraceable
 from .nls import MAX_ITER, ModelLike, fit_curve, to_options
 from .nonlinear_fit import NonlinearFit
 
@@ -145,12 +147,24 @@ def odr(
     precisions = _to_precisions(x_weights, x, predictors, rows)
     rows, errors = _with_errors(rows, weights if common else None, precisions)
     free, point, all_names = parameters.to_model(function, start, fixed, None)
-    curve = Curve(free, predictors, rows, x_errors=errors)
+    curve = Curve(free, _traceable(free, predictors, rows), rows, x_errors=errors)
     found = fit_curve(curve, point, all_names, bounds, starts, options)
     if not found.curve.trace:
         _check_by_row(found.curve, found.tangent.coefficients(True))
     weights_column = weights if isinstance(weights, str) else None
     return OrthogonalFit.of(found, options, all_names, formula, weights_column)
+
+
+def _traceable(model: Model, x: Predictors, rows: Rows) -> Predictors:
+    """Return a table or an (n, k) matrix by columns, if the model only picks those out of it."""
+    if x.pack is None and not x.units:
+        from ...intake.curves.chunked import table_predictors
+
+        with suppress(Untraceable):
+            by_column = table_predictors(x.columns, rows.x.names)
+            if model.trace(by_column, rows.x.rows, in_x=True).general:
+                return by_column
+    return x
 
 
 def _is_by_row(x: Predictors) -> bool:
@@ -161,7 +175,13 @@ def _is_by_row(x: Predictors) -> bool:
 def _shape_of(x: Predictors, rows: int) -> tuple[int, ...]:
     """Return the shape of the caller's x. A formula's one predictor counts as a vector."""
     k = len(x.columns)
-    return (k, rows) if not _is_by_row(x) else (rows,) if k == 1 and x.pack else (rows, k)
+    return (
+        (k, rows)
+        if not _is_by_row(x)
+        else (rows,)
+        if k == 1 and x.pack in (pack_one, tuple)
+        else (rows, k)
+    )
 
 
 def _to_precisions(given: object, table: object, x: Predictors, rows: Rows) -> list[Array]:

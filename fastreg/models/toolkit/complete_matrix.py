@@ -1,8 +1,8 @@
 """Filling in a matrix of low rank."""
 
 import numpy as np
-from scipy.sparse import block_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order
 
 from ...data.columns import Array, to_columns
 from ...data.faults import raise_first_fault
@@ -54,13 +54,15 @@ def _check_pattern(entries: Entries, rank: int) -> None:
     """Raise ValueError if the places of the entries leave the completion arbitrary."""
     count, needed = len(entries.values), rank * (sum(entries.shape) - rank)
     cause = f"M has too few known entries for rank={rank}"
-    for side, places, size in zip(
-        ("row", "column"), (entries.rows, entries.columns), entries.shape, strict=True
-    ):
-        if (counts := np.bincount(places, minlength=size)).min() < rank:
+    by_row, by_column = entries.compressed
+    for side, starts in ("row", by_row.indptr), ("column", by_column.indptr):
+        if (counts := np.diff(starts)).min() < rank:
             raise ValueError(f"{cause}: {side} {counts.argmin()} has {counts.min()}")
     if count < needed:
         raise ValueError(f"{cause}: it has {count:,}, and needs at least {needed:,}")
-    links = entries.matrix(np.ones(count))
-    if connected_components(block_array([[None, links], [links.T, None]]))[0] > 1:
+    # The graph has a node for each row and then for each column, and an edge for each entry.
+    neighbours = np.concatenate([by_row.indices + entries.shape[0], by_column.indices])
+    starts = np.concatenate([by_row.indptr, count + by_column.indptr[1:]])
+    graph = csr_array((np.ones(2 * count), neighbours, starts), (sum(entries.shape),) * 2)
+    if len(breadth_first_order(graph, 0, return_predecessors=False)) < graph.shape[0]:
         raise ValueError(f"{cause}: they fall into blocks that share no row or column")

@@ -266,3 +266,20 @@ def test_tls_of_a_line_is_demings_and_may_be_exact():
 def test_a_vertical_plane_is_refused(x):
     with pytest.raises(ValueError, match="vertical"):
         fr.tls(x, [2, 2, -2, -2])
+
+
+@pytest.mark.parametrize("form", ["matrix", "pandas"])
+def test_a_model_that_picks_columns_from_a_table_is_compiled(form):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 2, (30, 2))
+    y = 2 * x[:, 0] ** 1.5 + x[:, 1] + rng.normal(0, 0.1, 30)
+    usual = fr.odr(lambda x, a, b: a * x[0] ** b + x[1], x.T, y, [1, 1])
+    if form == "matrix":
+        fit = fr.odr(lambda x, a, b: a * x[:, 0] ** b + x[:, 1], new := x, y, [1, 1])
+    else:
+        new = pd.DataFrame(x, columns=["u", "v"])
+        fit = fr.odr(lambda x, a, b: a * x["u"] ** b + x.v, new, y, [1, 1])
+    assert fit.compiled
+    np.testing.assert_allclose(fit.x_resid, usual.x_resid.T, 1e-9)
+    np.testing.assert_allclose(fit.predict(new[:2]), usual.predict(x[:2].T), 1e-9)
+    assert_survives(fit, new)

@@ -26,9 +26,15 @@ def test_exact_data_are_recovered(shape, rank, unit, condition):
     assert norm(found / unit - matrix) < 1e-11
 
 
-def test_noisy_data_are_fitted_by_least_squares():
-    matrix, known = sample((50, 70), 3, 3, 5)
-    noisy = matrix + 0.002 * np.random.default_rng(1).normal(size=matrix.shape)
+def test_exact_data_of_a_lower_rank_are_recovered():
+    matrix, known = sample((60, 60), 2, 1, 12, seed=2)
+    assert norm(fr.complete_matrix(np.where(known, matrix, np.nan), 4) - matrix) < 1e-11
+
+
+@pytest.mark.parametrize(("condition", "oversampling"), [(1, 9), (3, 5), (100, 4)])
+def test_noisy_data_are_fitted_by_least_squares(condition, oversampling):
+    matrix, known = sample((50, 70), 3, condition, oversampling)
+    noisy = matrix + 0.004 / condition * np.random.default_rng(1).normal(size=matrix.shape)
     found = fr.complete_matrix(np.where(known, noisy, np.nan), 3)
     resid, (u, sizes, vt) = (noisy - found) * known, np.linalg.svd(found)
     assert sizes[3] < 1e-14
