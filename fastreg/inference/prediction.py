@@ -11,7 +11,7 @@ from ..data.lazy import lazy_library
 from ..data.units import in_units
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from ..solvers.finite import all_finite
+from ..solvers.new_rows import all_finite, errors_and_limits
 from ..solvers.predictor import LinearPredictor
 from ..solvers.scores import squared_lengths
 from ..solvers.solution import Solution
@@ -180,31 +180,30 @@ def predict_at(
         return [checked(solution.fitted(rows), rows)]
     assert isinstance(solution, Solution)  # Only a solution that has R offers intervals.
     multiple = t_quantile(level, df_for_tests(solution, sandwich))
+    # New rows are read with a weight of 1, whatever the scale of the fit's weights.
+    variances = units = solution.variance
+    if sandwich:
+        mean, squares = solution.fitted(rows), _robust_variances(solution, sandwich, rows)
+        units = np.ones(len(mean))
+    else:
+        values = solution.per_row(rows, "fitted", "leverage")
+        mean, squares = values.responses, values.leverage[None]
+    sigma = np.zeros(len(mean))
+    if interval == "prediction":
+        with quiet():
+            sigma = np.sqrt(variances) / solution.residual_scales
+    scales = solution.response_scales
+    parts = errors_and_limits(checked(mean, rows), squares, units, scales, multiple, sigma)
     if sandwich and sandwich.satterthwaite:
         whitened = solution.per_row(rows, "whitened").vectors
         multiple = t_quantile(level, sandwich.satterthwaite.of_each(whitened))
-    mean, se = _mean_and_se(solution, sandwich, rows)
-    sigma = None
-    if interval == "prediction":
-        with quiet():
-            sigma = (np.sqrt(solution.variance) / solution.residual_scales)[:, None]
-    weights = None if precisions is None else precisions.vector()
-    return list(with_interval(checked(mean, rows), se, multiple, sigma, weights))
+    elif not precisions:
+        return [mean, *parts]
+    weights = precisions and precisions.vector()  # Each row has a spread of its own.
+    return list(with_interval(mean, parts[0], multiple, sigma[:, None], weights))
 
 
 @quiet()
-def _mean_and_se(solution: Solution, sandwich: Sandwich | None, rows: Rows) -> tuple[Array, Array]:
-    """Return each response's mean at each new row, and its standard error."""
-    # New rows are read with a weight of 1, whatever the scale of the fit's weights.
-    if sandwich is None:
-        values = solution.per_row(rows, "fitted", "leverage")
-        variances = solution.variance[:, None] * values.leverage
-    else:
-        values = solution.per_row(rows, "fitted")
-        variances = _robust_variances(solution, sandwich, rows)
-    return values.responses, np.sqrt(variances) / solution.response_scales[:, None]
-
-
 def _robust_variances(solution: Solution, sandwich: Sandwich, rows: Rows) -> Array:
     """Return the scaled variance of each response's mean at each row, under a sandwich.
 

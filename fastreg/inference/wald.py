@@ -1,6 +1,7 @@
 """Wald's statistics, p-values and limits, for one fit or any array of fits."""
 
 import math
+from functools import lru_cache
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -36,17 +37,24 @@ def t_quantile(level: float, df: Any) -> Any:
 
     `df` is a number or an array. Infinity gives the normal quantile, and 0 gives NaN.
     """
-    from scipy.special import stdtrit
-
     if not isinstance(level, (float, Real)):
         raise TypeError(f"level must be a number, not {level!r}")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, but is {level}")
     tail = (1 - float(level)) / 2
     if not isinstance(df, np.ndarray):
-        return float(-stdtrit(df, tail)) if df else math.nan
+        return _one_quantile(df, tail)
+    from scipy.special import stdtrit
+
     distinct = np.unique(df)  # The quantile is slow, and most fits share their degrees of freedom.
     return -stdtrit(_positive(distinct), tail)[np.searchsorted(distinct, df)]
+
+
+@lru_cache(maxsize=256)
+def _one_quantile(df: float, tail: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(-stdtrit(df, tail)) if df else math.nan
 
 
 def t_tail(statistic: Array, df: Any) -> Array:

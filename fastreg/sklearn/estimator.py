@@ -11,7 +11,7 @@ from sklearn.utils import validation
 from ..data.columns import Array, Columns, real_array, to_columns
 from ..data.faults import raise_first_fault
 from ..data.lazy import check_in_memory
-from ..solvers.finite import all_finite
+from ..solvers.new_rows import all_finite
 from ..support.checks import check_length, to_flag
 from ..support.errors import BadValueError
 

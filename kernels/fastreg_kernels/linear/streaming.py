@@ -4,8 +4,10 @@ A tile would cost more than the arithmetic here. The readers below stand in for 
 leave their sums in the HIGH and LOW columns. The results have the same bits as `rows.row_step`'s.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -72,6 +74,14 @@ READERS = {
 }
 
 
+@lru_cache(maxsize=256)
+def unpadded(layout: Layout) -> Layout:
+    """Return the layout for a streamed pass, which reads no padding and so need not fill it."""
+    own = copy.copy(layout)
+    own.filled = own.columns
+    return own
+
+
 @routine
 @traced
 def streamed_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
@@ -81,9 +91,11 @@ def streamed_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: P
     unit = where(fitted, -1.0, 1.0) / state[layout.scale + layout.p]
 
     def write(subtract: Callable[[Value, Value], Value]) -> None:
-        for i in loop(0, tile.filled, WIDTH):
-            left = subtract(where(fitted, 0.0, y.load(i)), i)
-            out.store(tile.first + i, left * unit + 0.0, tile.filled - i)
+        whole = tile.filled & -WIDTH  # Masked stores are slow on some CPUs.
+        for start, stop, count in (0, whole, None), (whole, tile.filled, tile.filled - whole):
+            for i in loop(start, stop, WIDTH):
+                left = subtract(where(fitted, 0.0, y.load(i)), i)
+                out.store(tile.first + i, left * unit + 0.0, count)
 
     def in_pairs(response: Value, i: Value) -> Value:
         first, second = exact.add((high.load(i), low.load(i)), (response, splat(0.0)))
