@@ -352,7 +352,7 @@ class MemoryRows(Rows):
         """Sweep some rows as `schedule` has split them, and return their checksum."""
         layout, descriptors, job = self.layout, self.block_descriptors(), step.job
         if step.streamed and layout.plain and layout.k == 1 and self._stream(descriptors, state):
-            job = step.streamed.job
+            layout, job = streaming.unpadded(layout), step.streamed.job
         return schedule.run_tasks(
             layout, descriptors, state, step, job, start, stop, task_rows, totals
         )

@@ -166,7 +166,7 @@ class FamilyLink(NamedTuple):
         eta, se, lower, upper = parts
         slopes = self.convert(eta, SLOPE)
         with quiet():
-            se = se * np.abs(slopes, out=slopes)
+            se = np.multiply(se, np.abs(slopes, out=slopes), out=slopes)
         spans_pole = None
         if (LINKS[self.link].power or 0) < 0:
             spans_pole = None if self.is_bounded else (lower <= 0) & (upper >= 0)
