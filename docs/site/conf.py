@@ -31,6 +31,7 @@ myst_heading_anchors = 4
 highlight_language = "text"
 maximum_signature_line_length = 88
 toc_object_entries_show_parents = "hide"
+python_display_short_literal_types = True
 smartquotes = False
 html_search_scorer = str(HERE / "scorer.js")
 html_theme = "furo"
@@ -38,6 +39,8 @@ html_copy_source = html_use_index = html_domain_indices = False
 html_static_path = ["static"]
 html_css_files = ["manual.css"]
 templates_path = ["templates"]
+#: These use many names in passing, so the reference does not send readers to them.
+NOT_GUIDES = {"index.md", "coming-from.md", "accuracy.md", "architecture.md", "benchmarks.md"}
 
 
 def navigation(front: str) -> str:
@@ -67,26 +70,35 @@ def write_sources(app: Sphinx) -> None:
     pages = {
         page.name: with_results(page, source.parent / "results") for page in source.glob("*.md")
     }
-    reference = reference_pages({name: text for name, text in pages.items() if name != "index.md"})
+    reference = reference_pages({name: pages[name] for name in pages.keys() - NOT_GUIDES})
     pages["CHANGELOG.md"] = (ROOT / "CHANGELOG.md").read_text("utf-8").replace("](docs/", "](")
     pages |= {f"reference/{name}.md": text for name, text in reference.items()}
     (source / "reference").mkdir()
     for name, text in pages.items():
         text = text.replace("](../CHANGELOG.md", "](CHANGELOG.md")
         if name == "index.md":
-            pointer = "The [reference](reference/index.md) describes every public name.\n"
-            text = text.replace("\n## ", f"{pointer}\n## ", 1) + navigation(text)
+            text = text.replace("The reference", "[The reference](reference/index.md)", 1)
+            text += navigation(text)
         (source / name).write_text(text, "utf-8")
 
 
 def link_names(app: Sphinx, page: nodes.document) -> None:
-    """Make code such as `fr.ols` a link to the reference, if the reference has that name."""
+    """Link code such as `fr.ols` or `LinearFit` to the reference, which must have the former."""
     for code in list(page.findall(nodes.literal)):
-        name = re.fullmatch(r"(?:fr|fastreg)(\.[\w.]+)(\(.*\))?", code.astext())
-        if name and isinstance(code.parent, nodes.paragraph):
-            link = addnodes.pending_xref(refdomain="py", reftype="obj", reftarget=project + name[1])
+        dotted = re.fullmatch(r"(?:fr|fastreg)(\.[\w.]+)(\(.*\))?", code.astext())
+        if (
+            dotted or re.fullmatch(r"\w+Fit", code.astext())
+        ) and code.parent.tagname == "paragraph":
+            target = project + dotted[1] if dotted else code.astext()
+            link = addnodes.pending_xref(
+                refdomain="py", reftype="obj", reftarget=target, refwarn=bool(dotted)
+            )
             code.parent.replace(code, link)
             link += code
+    # A class is then found by its bare name from any module.
+    for link in page.findall(addnodes.pending_xref):
+        if link.get("refdomain") == "py" and link["reftarget"][:1].isupper():
+            link["refspecific"] = True
 
 
 def setup(app: Sphinx) -> None:

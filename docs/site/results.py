@@ -19,7 +19,9 @@ import fastreg
 import fastreg_kernels
 
 #: An example, and the copy of its output that may follow it for readers of the Markdown.
-EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(\n```text\n.*?^```\n)?", re.DOTALL | re.MULTILINE)
+EXAMPLE = re.compile(
+    r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE
+)
 MOST_LINES = 40
 
 
@@ -38,7 +40,15 @@ def with_results(page: Path, store: Path) -> str:
             for example, file in zip(examples, files, strict=True):
                 file.write_text(_run(example, names, page.name, file), "utf-8")
     results = (file.read_text("utf-8") for file in files)
-    return EXAMPLE.sub(lambda m: next(results) + ("" if "print(" in m[1] else m[2] or ""), text)
+
+    def replace(example: re.Match[str]) -> str:
+        result = next(results)
+        if example[2] is not None and f"\n\n{example[2]}```" not in result:
+            message = "%s has an outdated copy of what this prints:\n%s"
+            logging.getLogger(__name__).warning(message, page.name, result)
+        return result
+
+    return EXAMPLE.sub(replace, text)
 
 
 @functools.cache
