@@ -13,11 +13,16 @@ from .support.pool import thread_count
 class Runtime(NamedTuple):
     """What `precompile` found."""
 
+    #: The name of the processor that the kernels are compiled for.
     cpu: str
+    #: The width of its SIMD registers.
     vector_bits: int
+    #: The number of threads that a large fit uses.
     threads: int
+    #: The number of kernels that are ready.
     kernels: int
-    cache: Path | None  # None if no folder could be written
+    #: The folder that holds them, or None if no folder could be written.
+    cache: Path | None
 
     def __str__(self) -> str:
         stored = (

@@ -8,10 +8,10 @@ import re
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
 
-from sources import annotation, definitions, signature
+from sources import annotation, defining_module, definitions, signature
 from sphinx.util import logging
 
 import fastreg.models
@@ -45,6 +45,7 @@ class Member(NamedTuple):
     name: str
     form: str
     text: str
+    module: str
 
 
 def reference_pages(guide: dict[str, str]) -> dict[str, str]:
@@ -59,7 +60,7 @@ def reference_pages(guide: dict[str, str]) -> dict[str, str]:
     homes: dict[Member, Entry] = {}
     order = sorted(entries, key=lambda entry: [*FIRST, entry.name].index(entry.name))
     pages = {entry.page: _page(entry, guide, homes) for entry in order}
-    return pages | {"types": _types(entries, pages), "index": _index(entries)}
+    return pages | {"types": _types(entries, homes), "index": _index(entries)}
 
 
 def _unexported_results(public: list[Entry]) -> list[Entry]:
@@ -74,7 +75,12 @@ def _unexported_results(public: list[Entry]) -> list[Entry]:
         else:
             more = [inspect.signature(value).return_annotation]
         found += [cls for cls in more if _is_ours(cls) and cls not in found]
-    return [Entry("", cls.__name__, cls) for cls in found[len(exported) :]]
+    bases = {base for value in exported for base in getattr(value, "__mro__", ())}
+    return [
+        Entry("", cls.__name__, cls)
+        for cls in found[len(exported) :]
+        if cls not in bases and Protocol not in cls.__bases__ and not cls.__name__.startswith("_")
+    ]
 
 
 def _is_ours(value: object) -> bool:
@@ -111,14 +117,19 @@ def _page(entry: Entry, guide: dict[str, str], homes: dict[Member, Entry]) -> st
     title = entry.path.replace("fastreg.", "fr.") if entry.module in MODULES[:3] else entry.path
     body = _markdown(inspect.getdoc(entry.value))
     if not inspect.isclass(entry.value):
-        directive = f"{{py:function}} {entry.name}{signature(entry.value)}"
+        directive = f"{{py:function}} {entry.name}"
     else:
-        # Users get results from the models, and construct only the other classes.
-        is_built = entry.name == "Accumulator" or hasattr(entry.value, "get_params")
-        directive = f"{{py:class}} {entry.name}{signature(entry.value) if is_built else ''}"
+        directive = f"{{py:class}} {entry.name}"
         body = "\n\n".join([body, *_describe_members(entry, homes)])
+    directive += signature(entry.value) if _is_called(entry) else ""
     module = f"```{{py:currentmodule}} {entry.module or None}\n```"
     return f"# {title}\n\n{module}\n\n{_mentions(title, guide)}`````{directive}\n\n{body}\n`````\n"
+
+
+def _is_called(entry: Entry) -> bool:
+    """Return whether users call it. They get results from the models, and never construct one."""
+    is_result = inspect.isclass(entry.value) and not hasattr(entry.value, "get_params")
+    return not is_result or entry.name == "Accumulator"
 
 
 def _mentions(name: str, guide: dict[str, str]) -> str:
@@ -140,7 +151,7 @@ def _describe_members(entry: Entry, homes: dict[Member, Entry]) -> Iterator[str]
             elsewhere.setdefault(home.path, []).append(link)
     for path, links in elsewhere.items():
         yield f"As in {{py:obj}}`~{path}`, it has {', '.join(links)}."
-    for kind, name, form, text in (member for member in members if homes[member] is entry):
+    for kind, name, form, text, _ in (member for member in members if homes[member] is entry):
         if not text:
             logging.getLogger(__name__).warning("%s.%s has no description", entry.path, name)
         head = name + form if kind == "method" else name + (form and f"\n:type: {form}")
@@ -163,39 +174,35 @@ def _members(cls: type) -> list[Member]:
             # An override may rely on the text of what it replaces.
             text = text or (members[name].text if name in members else "")
             if inspect.isfunction(value):
-                members[name] = Member("method", name, signature(value), text)
+                members[name] = Member("method", name, signature(value), text, base.__module__)
             else:
-                members[name] = Member("attribute", name, annotation(node), text)
+                members[name] = Member("attribute", name, annotation(node), text, base.__module__)
     return sorted(members.values())
 
 
-def _types(entries: list[Entry], pages: dict[str, str]) -> str:
+def _types(entries: list[Entry], members: Iterable[Member]) -> str:
     """Return a page for fastreg's own names in the signatures, and for the names in those."""
-    known = {
-        name: definition
-        for module in sorted(sys.modules)
-        if module.startswith("fastreg.")
-        for name, definition in definitions(module).items()
-        if re.fullmatch(r"[A-Z][a-z]\w*", name) and name not in {entry.name for entry in entries}
-    }
-    heads = re.findall(r"^(?:`+\{py:\w+\} \w+|:type:)(.*)", "".join(pages.values()), re.MULTILINE)
-    names, forms = [" ".join(heads)], {}
-    for text in names:
-        for name in set(re.findall(r"\w+", text)) & known.keys() - forms.keys():
-            node = known[name].node
+    callables = [entry.value for entry in entries if _is_called(entry)]
+    uses = [(inspect.unwrap(value).__module__, signature(value)) for value in callables]
+    uses += [(member.module, member.form) for member in members]
+    described, texts = {entry.name for entry in entries}, {}
+    for module, form in uses:
+        for name in re.findall(r"\b[A-Z][a-z]\w*", form):
+            home = None if name in described else defining_module(name, module)
+            if not home:
+                continue
+            node, text = definitions(home)[name]
             if isinstance(node, ast.ClassDef):
-                fields = [
-                    ast.unparse(part) for part in node.body if isinstance(part, ast.AnnAssign)
-                ]
-                forms[name] = [field for field in fields if not field.startswith("_")]
+                lines = [ast.unparse(part) for part in node.body if isinstance(part, ast.AnnAssign)]
             else:
-                forms[name] = [ast.unparse(node.value)]
-            names += forms[name]
+                lines = [ast.unparse(node.value)]
+            lines = [line for line in lines if not line.startswith("_")]
+            code = ", ".join(f"`{line}`" for line in lines)
+            texts[name] = _markdown(text.partition("\n\n")[0]) + f"\n\n{code}"
+            described.add(name)
+            uses += [(home, line) for line in lines]
     parts = ["# Types", "Signatures use these names. You do not need to import them."]
-    for name, form in sorted(forms.items()):
-        summary = _markdown(known[name].text.partition("\n\n")[0])
-        code = ", ".join(f"`{line}`" for line in form)
-        parts.append(f"```{{py:type}} {name}\n:no-contents-entry:\n\n{summary}\n\n{code}\n```")
+    parts += [f"```{{py:type}} {name}\n\n{text}\n```" for name, text in sorted(texts.items())]
     return "\n\n".join(parts)
 
 

@@ -22,6 +22,7 @@ import fastreg_kernels
 EXAMPLE = re.compile(
     r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE
 )
+LONG_NUMBER = re.compile(r"\d+\.\d{9,}(e[-+]\d+)?")
 MOST_LINES = 40
 
 
@@ -83,7 +84,7 @@ def _run(example: str, names: dict[str, object], page: str, file: Path) -> str:
                 value = eval(compile(ast.Expression(statement.value), page, "eval"), names)
                 # What draws shows as its figure, and a line in angle brackets holds no result.
                 if value is not None and not re.search(r"\A<.*>\Z|<Axes", repr(value)):
-                    print(repr(value))
+                    print(LONG_NUMBER.sub(lambda number: f"{float(number[0]):.5g}", repr(value)))
             else:
                 exec(compile(ast.Module([statement], []), page, "exec"), names)
         shown = [_output(printed.getvalue())] if printed.getvalue().strip() else []
@@ -106,7 +107,7 @@ def _code(lines: list[str]) -> str:
 
 
 def _output(text: str) -> str:
-    lines = text.rstrip().splitlines()
+    lines = [line.rstrip() for line in text.rstrip().splitlines()]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = ["…"]
     return "\n".join(["```{code-block} text", ":class: result", "", *lines, "```\n"])

@@ -39,6 +39,16 @@ def definitions(module: str) -> dict[str, Definition]:
     return dict(within(ast.parse(inspect.getsource(sys.modules[module])).body, ""))
 
 
+def defining_module(name: str, user: str) -> str | None:
+    """Return the module of fastreg that defines what `name` means in the module `user`, if any."""
+    meaning = vars(sys.modules[user]).get(name)
+    for path, module in sorted(sys.modules.items()):
+        is_there = path.startswith("fastreg.") and vars(module).get(name, ...) is meaning
+        if is_there and name in definitions(path):
+            return path
+    return None
+
+
 def annotation(node: ast.AST | None) -> str:
     """Return the type of a parameter or a field, or of a function's result, or else ""."""
     written = getattr(node, "annotation", None) or getattr(node, "returns", None)

@@ -67,8 +67,9 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
 
     #: The names of the coefficients.
     names: tuple[str, ...]
-    #: NaN for an aliased column, and throughout a fit that failed.
+    #: The coefficients. They are NaN for an aliased column, and throughout a fit that failed.
     coef: Array
+    #: The standard errors, of the kind that `cov=` chose.
     se: Array
 
     _problems: Problems | Callable[[], Problems] | None  # A selection's are picked when needed.

@@ -81,7 +81,7 @@ def nls(
     loss, tuning, jac, starts, absolute_sigma, max_iter, tol
         As for `fr.nls`.
 
-    A robust loss, or a model that cannot be traced, takes a call of `fr.nls` for each problem.
+    A model that cannot be traced takes a call of `fr.nls` for each problem.
 
     >>> import fastreg as fr
     >>> def saturation(x, top, half):

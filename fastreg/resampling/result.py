@@ -35,8 +35,9 @@ class Bootstrap(Result):
     array([0.4, 0.1])
     """
 
-    #: The coefficients of the fit itself, and their names.
+    #: The coefficients of the fit itself.
     coef: Array
+    #: The coefficients' names.
     names: tuple[str, ...]
     #: With a leading axis for the resamples. NaN where one failed or lost a coefficient.
     samples: Array

@@ -20,6 +20,7 @@ from .estimator import Estimator, own_options
 class _Classifier(base.ClassifierMixin, Estimator):
     """The base of the estimators whose linear predictors are log odds."""
 
+    #: The labels that `fit` saw, sorted.
     classes_: Array
 
     def _fit_classes(self, x: Any, classes: Array, codes: Array, **options: Any) -> Self:

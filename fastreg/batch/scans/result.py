@@ -51,9 +51,11 @@ class ScanFit(NamedCoefficients, WaldStatistics, Savable, Result):
     (('x1', 'x2'), array([0.019, 0.87 ]))
     """
 
+    #: The family's name, as it was given.
     family: str
-    #: NaN unless the fit is `ok`.
+    #: Each column's coefficient, which is NaN unless its fit is `ok`.
     coef: Array
+    #: The classic standard errors.
     se: Array
     #: The number of rows in each fit, or 0 unless it is `ok`.
     n_obs: Array

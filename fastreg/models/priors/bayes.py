@@ -45,8 +45,9 @@ class BayesFit(LinkedFit):
     #: The errors' standard deviation at a weight of 1: as given, or else √E(σ²). It is None unless
     #: the family is "gaussian".
     sigma: float | None
-    #: Each coefficient's prior. A flat one has an infinite standard deviation.
+    #: The mean of each coefficient's prior.
     prior_mean: Array
+    #: The standard deviation of each coefficient's prior. It is infinite for a flat one.
     prior_sd: Array
     #: The posterior, if σ was integrated out.
     _mixture: Mixture | None

@@ -57,6 +57,7 @@ class ComponentFit(ShrinkageFit):
     """
 
     _PER_ROW = (*ShrinkageFit._PER_ROW, "scores")
+    #: The number of components, given or chosen.
     n_components: int
     _regression: ComponentRegression
     _scale: bool

@@ -44,6 +44,7 @@ class AutoregressiveFit(LinearFit):
     """
 
     _has_margins = False
+    #: The number of lags.
     order: int
     _latest: Array  # the series' last values, latest first
 

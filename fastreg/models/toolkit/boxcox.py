@@ -72,8 +72,9 @@ class BoxCoxFit(DerivedFit):
     array([ 1.,  4.,  9., 16., 25., 36.])
     """
 
+    #: The power λ, given or estimated.
     lam: float
-    #: From the curvature of the profile likelihood. NaN if `lam` was given.
+    #: λ's standard error, from the curvature of the profile likelihood. NaN if `lam` was given.
     lam_se: float
     _line: LinearFit  # of the transformed response, without its rows
     _line_about_zero: LinearFit  # the same from its own origin, for R² with no intercept

@@ -30,9 +30,11 @@ class DemingFit(Fit):
     (array([2.07, 0.53]), 0.84)
     """
 
+    #: The variance of the errors in y over that in x, as it was given.
     variance_ratio: float
-    #: The estimated standard deviations of the errors in x and in y, at a weight of 1.
+    #: The estimated standard deviation of the errors in x, at a weight of 1.
     sigma_x: float
+    #: The estimated standard deviation of the errors in y, at a weight of 1.
     sigma_y: float
 
     def _title(self) -> str:
