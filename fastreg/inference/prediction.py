@@ -66,9 +66,13 @@ class Prediction(NamedTuple):
     (array([9.47]), array([10.85]), array([12.23]))
     """
 
+    #: The predictions.
     fit: Array
+    #: The standard errors of the predicted means.
     se: Array
+    #: The interval's lower limits.
     lower: Array
+    #: The interval's upper limits.
     upper: Array
 
 

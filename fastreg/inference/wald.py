@@ -26,9 +26,13 @@ class WaldTest(NamedTuple):
     (0.576, 1, 2)
     """
 
+    #: F or, if `df_resid` is infinite, χ².
     statistic: Measure
+    #: The chance of so large a statistic if the equations hold.
     p_value: Measure
+    #: The number of independent equations.
     df: int
+    #: The degrees of freedom of F's denominator.
     df_resid: Measure
 
 

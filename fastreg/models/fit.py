@@ -182,6 +182,7 @@ class IterativeFit(Fit):
 class LikelihoodFit(Fit, InformationCriteria):
     """A fit that has a log-likelihood, and so `aic` and `bic`."""
 
+    #: The log-likelihood.
     loglik: Any
     #: The number of estimated parameters, a dispersion or shape included.
     _parameters: Any

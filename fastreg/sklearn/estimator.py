@@ -33,6 +33,7 @@ def _is_plain(value: Any, dimensions: int) -> bool:
 class Estimator(base.BaseEstimator):
     """An estimator with the checks that scikit-learn expects, but no copies or passes over X."""
 
+    #: Whether the model has an intercept.
     fit_intercept: bool
     _least_rows = 1
     _many_responses = False
