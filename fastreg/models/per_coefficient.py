@@ -38,6 +38,9 @@ class Coefficients:
         infinite, but not NaN.
         """
         values = np.full(len(self.names), default)
+        if value is None or (type(value) in (int, float) and -1e308 < value < 1e308):
+            values[self.intercept :] = default if value is None else value
+            return values
         labels = getattr(value, "index", None)  # of a pandas series
         if isinstance(value, Mapping) or getattr(labels, "inferred_type", None) == "string":
             by_term = {term.name: list(term.columns) for term in self.terms}

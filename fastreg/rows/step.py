@@ -59,8 +59,6 @@ class Step:
     rule: Compiled | None = None
     #: It takes one tile in this many.
     every: int = 1
-    #: Whether it needs to know where its rows lie. Its state then ends with the first one's number.
-    placed: bool = False
     #: A quicker step with the same output, for plain rows that `streaming.READERS` can read.
     streamed: "Step | None" = None
     #: The rows in each task, if the step must know them or its total is too large for the plan.

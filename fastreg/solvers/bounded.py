@@ -107,7 +107,7 @@ def whole_factor(solution: Solution) -> Array:
     coefficient could use it to get round those columns' bounds.
     """
     kept = solution.kept
-    r = np.triu(solution.factor[:, : len(kept)]) * kept[:, None]
+    r = solution.factor[:, : len(kept)] * kept[:, None]
     if kept.any() and not kept.all():
         shares = solution.inverse(shifted=True) @ r[:, ~kept]
         noise = _NOISE * (solution.tolerances * solution.lengths)[~kept]

@@ -28,10 +28,10 @@ def correlated_least_squares(rows: Rows, error_cov: Columns) -> Solution:
         matrix = error_cov.take(slice(None))
     variances = matrix.diagonal().astype(np.float64)
     with quiet():
-        is_valid = np.isfinite(1 / variances + variances) & (variances > 0)
-        weights = np.where(
-            is_valid, 1 / variances, np.median(1 / variances[is_valid]) if is_valid.any() else 1
-        )
+        weights = 1 / variances
+        is_valid = np.isfinite(weights + variances) & (variances > 0)
+    if not is_valid.all():  # Those rows may yet be dropped.
+        weights[~is_valid] = np.median(weights[is_valid]) if is_valid.any() else 1
     weighted = rows.reweighted(weights)
     solution = least_squares(weighted)
     values = solution.per_row(weighted, "weighted_residuals", "sqrt_weights", "whitened")
@@ -88,7 +88,7 @@ def _whiten(
         if not (is_sound := gaps <= rounding**0.5).all():
             faults.append(tuple(used[first + np.argwhere(~is_sound)[0]]))
 
-    run_jobs(even_cuts(n, _BAND), lambda: fill, None)
+    run_jobs(even_cuts(n, _BAND), lambda: fill, None, n > 4 * _BAND)
     if faults:
         i, j = min(faults)
         raise ValueError(
@@ -111,8 +111,8 @@ def _correct(solution: Solution, white: Solution) -> None:
     if white.rank < solution.rank:
         raise ValueError("error_cov is too near to singular for these columns to be fitted")
     change = solution.inverse()[:, kept] @ white.coefficients(True)
-    factor, triangle = solution.factor, np.triu(white.unscaled_factor())
-    factor[kept] = triangle[:, :-1] @ np.triu(factor)[kept]
+    factor, triangle = solution.factor, white.unscaled_factor()
+    factor[kept] = triangle[:, :-1] @ factor[kept]
     factor[kept, -1] += triangle[:, -1]
     solution.inverse_pivots[kept] /= triangle.diagonal()
     high, low = state[layout.coef_dd : layout.rss].reshape(-1, 2).T

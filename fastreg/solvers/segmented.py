@@ -86,6 +86,8 @@ def fit_broken_line(rows: Rows, plain: Solution, count: int) -> BrokenLine:
 
 def derivatives_at(x: Columns, breaks: Array, changes: Array) -> Rows:
     """Return the rows of a broken line's derivatives at new values of x."""
+    if x.sparse:
+        x = Columns(x.argument, x.take(slice(None)))
     return MemoryRows(_design(x, _hinges(x, breaks), changes.tolist()), intercept=True, k=1)
 
 
@@ -116,4 +118,4 @@ def _design(x: Columns, hinges: Array, changes: Sequence[float]) -> Columns:
     """Return the derivatives by the slope, by its changes, and by any breaks with `changes`."""
     steps = [(hinges[j] > 0) * -change for j, change in enumerate(changes)]
     blocks = (*x.blocks, *[(column, 1) for column in (*hinges, *steps)])
-    return Columns.from_blocks(x.argument, x.rows, blocks)
+    return Columns.from_blocks(x.argument, x.rows, blocks, index=x.index, table=x.table)

@@ -17,7 +17,7 @@ from fastreg_kernels.toolkit.subsets import add_column, drop_column
 from ..data.columns import Array
 from ..rows.base import Rows
 from ..rows.factor import column_squares, factor_of
-from .qr import FREE_REFINEMENT, run_stage, triangular_factor
+from .qr import FREE_REFINEMENT, copy_of_factor, run_stage
 from .solution import Solution
 
 #: A column that is independent by this many times its rounding needs no closer look.
@@ -33,7 +33,7 @@ class ColumnSubsets:
     def __init__(self, full: Solution) -> None:
         self.full = full
         #: [R, Qᵀy], with zeros in the rows of aliased columns.
-        self.factor = np.where(full.kept[:, None], np.triu(full.factor), 0.0)
+        self.factor = np.where(full.kept[:, None], full.factor, 0.0)
 
     def fit(self, columns: Sequence[int]) -> tuple[Solution, float]:
         """Return the fit on these columns, and its scaled rss less that of the whole fit."""
@@ -82,7 +82,7 @@ class ColumnSubsets:
 
         `rss` is the part of the response's sum of squares that `factor` leaves out.
         """
-        triangle = triangular_factor(self.factor[:, [*columns, -1]])
+        triangle = copy_of_factor(self.factor[:, [*columns, -1]])
         old, whole, p = self.full.layout, self.full.state, len(columns)
         state, places = np.zeros(layout.state_size), np.array([*columns, old.p])
         state[layout.scale : layout.shift] = 1

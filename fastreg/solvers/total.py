@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.columns import Array
 from .irls.solution import on_design
+from .qr import copy_of_factor
 from .solution import Solution
 
 #: Singular values that are as near as this share of each other count as equal.
@@ -39,7 +40,7 @@ def nearest_plane(plain: Solution) -> Plane | None:
     """Return the plane for a fit of full rank, or None if it is vertical or not unique."""
     p, first = plain.n_columns, int(plain.has_intercept)
     whole = np.zeros((p + 1, p + 1))
-    whole[:p], whole[p, p] = np.triu(plain.factor[:p, : p + 1]), math.sqrt(plain.rss.item(0))
+    whole[:p], whole[p, p] = plain.factor, math.sqrt(plain.rss.item(0))
     scales = np.append(plain.column_scales, plain.response_scales)[first:]
     centred, root_weight = whole[first:, first:], math.sqrt(plain.weight_scale)
     least, normal = _least_singular(centred / scales)
@@ -55,5 +56,5 @@ def nearest_plane(plain: Solution) -> Plane | None:
     fitted, gaps = whole[:, :p].copy(), centred @ (normal / scales)
     fitted[first:, first:] -= np.outer(gaps, normal[:-1] * scales[:-1])
     spread = least * length * scales[-1] / math.sqrt(plain.df_resid or math.nan)
-    meat = spread * np.linalg.solve(np.transpose(np.linalg.qr(fitted, mode="r")), whole[:p, :p].T)
+    meat = spread * np.linalg.solve(copy_of_factor(fitted).T, whole[:p, :p].T)
     return Plane(on_design(plain, pairs, spread * spread), meat, least / root_weight)

@@ -7,6 +7,8 @@ import numpy as np
 from ...data.columns import Columns, to_vector
 from ...data.lazy import exceeds_memory
 from ...rows.base import Rows
+from ...support.checks import check_choice, to_flag
+from ...support.types import Missing
 from ...tape.model import Predictors
 from .predictors import join_columns, to_predictors
 
@@ -22,7 +24,7 @@ class CurveInputs(NamedTuple):
     #: These tell a formula's parameters from its columns.
     start: Any
     fixed: Any
-    drop: bool
+    missing: Missing
     progress: bool | None
 
 
@@ -43,8 +45,13 @@ def read_curve(inputs: CurveInputs) -> tuple[Any, Predictors, Rows]:
     Unlike a linear model's, a mapped file is read in chunks only if it is larger than memory,
     since a model that cannot be traced needs all its rows at once.
     """
-    model, x, y, weights, start, fixed, drop, progress = inputs
+    model, x, y, weights, start, fixed, missing, progress = inputs
+    if missing is not None:
+        check_choice("missing", missing, ("raise", "drop"))
+    if progress is not None:
+        to_flag("progress", progress)
     is_formula = isinstance(model, str)
+    drop = missing == "drop" or (missing is None and is_formula)
     first = x[0] if isinstance(x, (list, tuple)) and x else x
     if not type(first) is type(y) is np.ndarray and exceeds_memory(y, first):
         from .chunked import read_arrays, read_table

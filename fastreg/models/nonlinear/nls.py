@@ -82,18 +82,12 @@ def nls(
     (('top', 'half'), array([6., 2.]))
     """
     options = to_options(loss, tuning, absolute_sigma, tol, max_iter)
-    if missing is not None:
-        check_choice("missing", missing, ("raise", "drop"))
-    if progress is not None:
-        to_flag("progress", progress)
-    formula, start = model if isinstance(model, str) else None, find_start(model, y, start)
-    drop = missing == "drop" or (missing is None and formula is not None)
-    inputs = CurveInputs(model, x, y, weights, start, fixed, drop, progress)
+    start = find_start(model, y, start)
+    inputs = CurveInputs(model, x, y, weights, start, fixed, missing, progress)
     function, predictors, rows = read_curve(inputs)
     free, point, all_names = parameters.to_model(function, start, fixed, jac)
     found = fit_curve(Curve(free, predictors, rows), point, all_names, bounds, starts, options)
-    weights_column = weights if isinstance(weights, str) else None
-    return NonlinearFit.of(found, options, all_names, formula, weights_column)
+    return NonlinearFit.of(found, options, all_names, model, weights)
 
 
 def fit_curve(

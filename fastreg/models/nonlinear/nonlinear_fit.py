@@ -96,10 +96,10 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
         found: CurveSolution,
         options: CurveOptions,
         all_names: tuple[str, ...],
-        formula: str | None,
-        weights_column: str | None,
+        model: object,
+        weights: object,
     ) -> Self:
-        """Return the result for what the solver has found."""
+        """Return the result for what the solver has found. `model` and `weights` may be text."""
         return cls(
             found.rows,
             found.tangent,
@@ -113,8 +113,8 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
             _fit_measures=found.measures,
             _all_names=all_names,
             _why_not_compiled=found.why_not_compiled,
-            _formula=formula,
-            _weights_column=weights_column,
+            _formula=model if isinstance(model, str) else None,
+            _weights_column=weights if isinstance(weights, str) else None,
             _refit=_refit,
             _family=_POISSON if options.loss == "poisson" else None,
         )
@@ -197,8 +197,7 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
     def robust_weights(self) -> Array:
         """The weights of a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
         self._options.require_robust("robust_weights")
-        rows = self._rows()
-        return self._weighted.robust_weights(rows)
+        return self._weighted.robust_weights(self._rows())
 
     @lazy
     def loglik(self) -> float:
@@ -351,15 +350,16 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
 
     def _check_model(self) -> None:
         """Raise if a model that has to be called again has captured something that has changed."""
-        if (
-            (curve := self._curve)
-            and not self._evaluator.trace
-            and curve.rows.has_at_most(math.inf)
-        ):
+        curve = self._curve
+        if curve and not self._evaluator.trace and curve.rows.has_at_most(math.inf):
             with quiet():
-                values = curve.model.call(curve.x.real(), self.coef.copy(), len(self.fitted))
+                values = curve.model.call(self._fitted_x(), self.coef.copy(), len(self.fitted))
                 if not agree(values, self.fitted):
                     raise ValueError("the model or its data have changed since this fit was made")
+
+    def _fitted_x(self) -> Any:
+        """Return the x at which the model gives `fitted`."""
+        return self._curve.x.real()
 
     def _new_predictors(self, new: Any) -> Columns:
         known = like(self._evaluator.x, new)[1]

@@ -20,11 +20,11 @@ from ...solvers.lm.curve import Curve
 from ...solvers.lm.shifted_calls import moved
 from ...solvers.lm.tangent import ShiftedTangent
 from ...solvers.lm.tape_rows import response
-from ...support.checks import check_choice, to_number
-from ...support.frozen import lazy, quiet
+from ...support.checks import to_number
+from ...support.frozen import lazy
 from ...support.saved import saved
 from ...support.types import ArrayLike, ColumnLike, DataLike, Missing
-from ...tape.model import Model, Predictors, agree, pack_one, pack_rows
+from ...tape.model import Model, Predictors, pack_one, pack_rows
 from ...tape.symbols import Untraceable
 from .nls import MAX_ITER, ModelLike, fit_curve, to_options
 from .nonlinear_fit import NonlinearFit
@@ -81,15 +81,9 @@ class OrthogonalFit(NonlinearFit):
     def _influence(self) -> Influence:
         return Influence(self._rows(), self._shifted, ONE_STEP)
 
-    def _check_model(self) -> None:
-        if (curve := self._curve) and not self._evaluator.trace:
-            x = np.array(curve.x.columns, np.float64) - np.nan_to_num(self._residuals[:-1])
-            with quiet():
-                values = curve.model.call(
-                    moved(curve.x, curve.rows.x, x), self.coef.copy(), x.shape[1]
-                )
-                if not agree(values, self.fitted):
-                    raise ValueError("the model or its data have changed since this fit was made")
+    def _fitted_x(self) -> Any:
+        x = np.array(self._curve.x.columns, np.float64) - np.nan_to_num(self._residuals[:-1])
+        return moved(self._curve.x, self._curve.rows.x, x)
 
     def _title(self) -> str:
         return "Orthogonal distance regression"
@@ -132,14 +126,11 @@ def odr(
     array([1., 1.])
     """
     options = to_options(None, None, absolute_sigma, tol, max_iter)
-    if missing is not None:
-        check_choice("missing", missing, ("raise", "drop"))
-    formula, start = model if isinstance(model, str) else None, find_start(model, y, start)
-    drop = missing == "drop" or (missing is None and formula is not None)
+    start = find_start(model, y, start)
     common = weights is None or isinstance(weights, int | float | np.number)
     if common and weights is not None:
         weights = to_number("weights", weights, "positive and finite", lambda w: w > 0)
-    inputs = CurveInputs(model, x, y, None if common else weights, start, fixed, drop, None)
+    inputs = CurveInputs(model, x, y, None if common else weights, start, fixed, missing, None)
     function, predictors, rows = read_curve(inputs)
     rows.require_memory("odr")
     if not rows.x.count:
@@ -151,8 +142,7 @@ def odr(
     found = fit_curve(curve, point, all_names, bounds, starts, options)
     if not found.curve.trace:
         _check_by_row(found.curve, found.tangent.coefficients(True))
-    weights_column = weights if isinstance(weights, str) else None
-    return OrthogonalFit.of(found, options, all_names, formula, weights_column)
+    return OrthogonalFit.of(found, options, all_names, model, weights)
 
 
 def _traceable(model: Model, x: Predictors, rows: Rows) -> Predictors:

@@ -1,23 +1,17 @@
 """Segmented regression: a continuous line with breaks in its slope."""
 
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
-from ...data.columns import Array, Columns, check_aligned
+from ...data.columns import Array, Columns
 from ...data.units import in_units
 from ...inference.influence.definitions import ONE_STEP
 from ...inference.influence.measures import Influence
 from ...inference.prediction import (
     Interval,
-    Prediction,
-    Scale,
     Unseen,
-    check_interval,
-    default_weights,
     new_rows,
-    new_weights,
-    predict_at,
 )
 from ...inference.wald import t_quantile
 from ...intake.keywords import takes_formula
@@ -70,8 +64,8 @@ class SegmentedFit(DerivedFit):
 
     `coef` has the first segment's intercept and slope, each change of slope, and each break.
 
-    `conf_int` has profile limits. `se`, tests and influence are those of the linear model in the
-    derivatives, as for `nls`.
+    `conf_int` and the confidence intervals of `predict` have profile limits. `se`, tests and
+    influence are those of the linear model in the derivatives, as for `nls`.
 
     >>> import fastreg as fr
     >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
@@ -88,6 +82,7 @@ class SegmentedFit(DerivedFit):
     _line: LinearFit  # with the breaks taken as known
     _summary: Summary  # in the scaled units of `_plain`
     _summary_origin: tuple[float, float]  # the x and y that it is measured from
+    _normal = True
 
     @lazy
     def rss(self) -> float:
@@ -177,18 +172,6 @@ class SegmentedFit(DerivedFit):
         """The result of `Region.band` at each level that has been asked for."""
         return {}
 
-    def _profile_band(self, x: Array, wald: Prediction, level: float) -> Prediction:
-        """Return the predictions at x with the profile limits of the mean in place of Wald's."""
-        x_scale, y_scale = self._scales
-        with quiet():
-            if level not in self._bands:
-                self._bands[level] = self._region(level).band()
-            places, *sides = self._bands[level]
-            x = x * x_scale - self._summary_origin[0]
-            reach = np.array([np.interp(x, places, side) for side in sides]) / y_scale
-            reach[reach > UNBOUNDED * (wald.upper - wald.fit)] = np.inf
-            return wald._replace(lower=wald.fit - reach[0], upper=wald.fit + reach[1])
-
     def influence(self) -> Influence:
         """Return one-step deletion diagnostics, from the linear model in the derivatives.
 
@@ -203,70 +186,29 @@ class SegmentedFit(DerivedFit):
     def _influence(self) -> Influence:
         return Influence(self._working_rows(), self._solution, ONE_STEP)
 
-    @overload  # type: ignore[override]
-    def predict(
-        self,
-        new: DataLike,
-        *,
-        interval: None = None,
-        scale: Scale = "response",
-        unseen: Unseen = "raise",
-    ) -> Array: ...
-
-    @overload
-    def predict(
-        self,
-        new: DataLike,
-        *,
-        interval: Interval,
-        level: float = 0.95,
-        scale: Scale = "response",
-        weights: ColumnLike | None = None,
-        unseen: Unseen = "raise",
-    ) -> Prediction: ...
-
-    def predict(
-        self,
-        new: DataLike,
-        *,
-        interval: Interval | None = None,
-        level: float = 0.95,
-        scale: Scale = "response",
-        weights: ColumnLike | None = None,
-        unseen: Unseen = "raise",
-    ) -> Array | Prediction:
-        """Return the broken line at `new`. The options are those of a least-squares fit.
-
-        A confidence interval has profile limits, as in `conf_int`.
-
-        >>> import fastreg as fr
-        >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
-        >>> fit.predict([1, 6]).round(1)
-        array([1., 1.])
-        """
-        check_interval(interval, scale, True, weights, unseen)
-        if interval == "prediction" and weights is None and self._spec:
-            weights = default_weights(self._spec.weights, new, self._spec.variables)
-        rows = self._new_rows(new, unseen=unseen)
-        x, precisions = rows.x, new_weights(rows, weights, self._units.weights)
-        if x.sparse:
-            x = Columns("new", x.take(slice(None)))
-        check_aligned(x, (precisions,))
-        changes = self.coef[2 : len(self.breaks) + 2]
-        derivatives = derivatives_at(x, self.breaks, changes)
-        parts = predict_at(self._solution, derivatives, interval, level, precisions)
-        if not interval:
-            return parts[0][0]
-        wald = Prediction(*(part[0] for part in parts))
-        if interval == "prediction" or not self.sigma > 0:
-            return wald
-        return self._profile_band(x.take(slice(None))[:, 0], wald, level)
-
     def _new_rows(self, new: Any, offset: Any = None, unseen: Unseen = "raise") -> Rows:
-        """Return new values of x alone, from which `predict` makes the derivatives."""
+        """Return the broken line's derivatives at new values of x, which is their first column."""
         if not self._spec:
             new = in_units("new", new, self._units.x)
-        return new_rows(self._plain.layout, self._spec or self._columns, new, None, None, unseen)
+        x = new_rows(self._plain.layout, self._spec or self._columns, new, offset, None, unseen).x
+        return derivatives_at(x, self.breaks, self.coef[2 : len(self.breaks) + 2])
+
+    def _predict_at(
+        self, rows: Rows, interval: Interval | None, level: float, precisions: Columns | None
+    ) -> list[Array]:
+        """Return the predictions, with the profile limits of the mean in place of Wald's."""
+        parts = super()._predict_at(rows, interval, level, precisions)
+        if interval != "confidence" or not self.sigma > 0:
+            return parts
+        (x_scale, y_scale), (mean, se, _, upper) = self._scales, parts
+        with quiet():
+            if level not in self._bands:
+                self._bands[level] = self._region(level).band()
+            places, *sides = self._bands[level]
+            x = rows.x.take(slice(None))[:, 0] * x_scale - self._summary_origin[0]
+            reach = np.array([np.interp(x, places, side) for side in sides]) / y_scale
+            reach[reach > UNBOUNDED * (upper - mean)] = np.inf
+            return [mean, se, mean - reach[0], mean + reach[1]]
 
     def _title(self) -> str:
         return "Segmented regression"

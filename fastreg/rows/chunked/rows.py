@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import ROW_BLOCK, Layout
 from fastreg_kernels.linear.steps import weighted_qr_step
 
 from ...data.columns import Array, Columns
@@ -21,8 +20,7 @@ from ..sparse_gram import SPARSE_COSTS
 from ..step import RowValues, Step, merged
 from .fusion import FusedPass
 from .order_statistics import likely_bracket, order_statistics
-from .parts import cut
-from .reader import Chunk, Job, LoadedChunk, Task, follow
+from .reader import Job, LoadedChunk, follow
 from .runner import PassRunner
 
 T = TypeVar("T")
@@ -116,23 +114,6 @@ def _first_total(
     if not np.isfinite(total).all():
         loaded.rows.raise_fault(nan_allowed)
     return total
-
-
-def _placed_total(
-    prepare: Task, layout: Layout, step: Step, state: Array, loaded: LoadedChunk
-) -> Array:
-    """Return a chunk's total for a step that needs its rows' numbers.
-
-    The chunk is cut in two, so that most of it starts on a block, as a tile in memory would.
-    """
-    start, rows, totals = loaded.place.start or 0, loaded.rows.x.rows, []
-    lead = min(-start % ROW_BLOCK, rows)
-    for first, last in (0, lead), (lead, rows):
-        if first < last:
-            parts = {name: cut(part, first, last) for name, part in loaded.parts.items()}
-            run = prepare(Chunk(loaded.place, last - first, parts)).rows
-            totals.append(_total(step, np.append(state[:-1], start + first), run))
-    return reduce(partial(merged, layout, step), totals)
 
 
 def _mapped(step: Step, state: Array, width: int, rows: Rows) -> tuple[int, Array]:
@@ -295,10 +276,7 @@ class ChunkedRows(Rows):
             task = self.task(_QRUpdate(state.copy()))
         else:
             task = self.task(partial(_total, step.on_all_tiles(), state.copy()))
-        if step.placed:
-            self.runner.count_rows()
-            task = partial(_placed_total, self.runner.prepare, self.layout, step, state.copy())
-        elif not self.runner.reader.checksums:
+        if not self.runner.reader.checksums:
             # Only a step that takes its columns shifted is sure to have no use for NaN.
             task = partial(_first_total, task, not step.shifted)
         job = Job(task, partial(merged, self.layout, step))

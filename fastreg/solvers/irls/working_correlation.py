@@ -12,14 +12,13 @@ from ...data.columns import Array
 from ...data.groups import to_groups
 from ...data.labels import to_classes
 from ...rows.base import Rows
+from ...rows.schedule import split_groups
 from ...support.jobs import run_jobs
 
 Correlation: TypeAlias = Literal["independence", "exchangeable", "ar1", "unstructured"]
 _STRUCTURES = {"ar1": kernels.AUTOREGRESSIVE, "unstructured": kernels.UNSTRUCTURED}
 #: The most times that an unstructured correlation may have.
 MOST_PERIODS = 500
-#: The multiplications in a job, and the most floats in all the jobs' sums.
-_JOB, _SUMS = 1 << 20, 1 << 23
 #: With more rows than this in a group, its lagged products come from a Fourier transform.
 _LONG = 512
 
@@ -69,12 +68,8 @@ class WorkingCorrelation:
 
     def _sum(self, size: int, cost: float, new_job: Callable[[], Callable[..., None]]) -> Array:
         """Return `size` sums over jobs that each take some groups, given the cost of a row."""
-        n, groups = len(self.order), len(self.sizes)
-        jobs = max(min(int(n * cost / _JOB), _SUMS // size, groups), 1)
-        inner = (
-            self.starts.searchsorted(n * np.arange(1, jobs) // jobs).tolist() if jobs > 1 else []
-        )
-        cuts, sums = [0, *inner, groups], np.zeros((jobs, size))
+        cuts = split_groups(self.starts, cost, size)
+        sums = np.zeros((jobs := len(cuts) - 1, size))
         structure, arrays = (self.structure, self.periods), (self.starts, self.order, self.times)
 
         def new_worker() -> Callable[[int, int], None]:

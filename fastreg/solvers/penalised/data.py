@@ -17,10 +17,10 @@ from ...rows.memory import MemoryRows
 from ...rows.sparse_design import SparseDesign
 from ...rows.step import Step
 from ...support.errors import NoRowsError
+from ..folds import Folds, dealt, labels_of
 from ..qr import check_memory
-from ..spectral.factors import Factors, read_rows, run_length
+from ..spectral.factors import Factors, fold_factors, read_rows, run_length
 from .columns import ColumnDeviance, Evaluation
-from .folds import Folds, dealt, fold_factors, labels_of
 
 #: With more columns, a sparse design costs less as its entries than as triangular factors.
 _MOST_FACTORISED = 400
@@ -118,9 +118,8 @@ def load(rows: Rows, family: str, folds: int | None) -> Data:
         is_tall = rows.x.rows > 2 * count * (p + 1) and rows.x.rows * p > _SMALL
     run = run_length(rows, folds) if folds and folds > 1 else 0
     if is_tall and (run or folds in (None, 1)):
-        check_memory(rows, count * rows.layout.state_size)
-        factors, dealing = fold_factors(rows, folds, run)
-        if factors:
+        dealing = Folds(folds or 0, run)
+        if factors := fold_factors(rows, dealing, True):
             return _from_factors(rows, family, intercept, factors, dealing)
     return _from_rows(rows, family, intercept, folds, run)
 

@@ -70,9 +70,12 @@ class Posterior(NamedTuple):
 
 def _merge(prior_rows: Array, factor: Array) -> None:
     """Merge a prior's rows into [R, Qᵀy]. They go on top, since they may be far the heavier."""
-    stacked = np.zeros((2 * len(factor), factor.shape[1]))
-    stacked[: len(factor), : len(factor)], stacked[len(factor) :] = prior_rows, np.triu(factor)
-    factor[:] = np.linalg.qr(stacked, mode="r")[: len(factor)]
+    from scipy.linalg.lapack import dtpqrt
+
+    p, width = factor.shape
+    top = np.zeros((width, width), order="F")
+    top[:p, :p] = prior_rows
+    factor[:] = dtpqrt(p, min(width, 8), top, factor, overwrite_a=True)[0][:p]
 
 
 def gaussian_posterior(rows: Rows, prior: Prior, sigma: float | None) -> Posterior:
@@ -87,7 +90,7 @@ def gaussian_posterior(rows: Rows, prior: Prior, sigma: float | None) -> Posteri
     if not 1 / _LARGEST < scaled < _LARGEST:
         raise ValueError(f"sigma is too large or too small for the units of y: it is {sigma}")
     solution = ReweightedSolution(layout, plain.state.copy(), scaled**2, known_variance=True)
-    state, data = solution.state, np.triu(plain.factor) * plain.kept[:, None]
+    state, data = solution.state, plain.factor * plain.kept[:, None]
     if layout.intercept and scaled / plain.response_scales[0] / prior.sd[0] > abs(data[0, 0]):
         # The intercept's prior outweighs the data, so the best centre for the columns is zero.
         data[0, 1:p] += data[0, 0] * plain.shifts[1:]
@@ -154,7 +157,7 @@ def _add_prior(prior: Prior, sigma: float, fit: IRLS, stage: int) -> None:
     with np.errstate(all="ignore"):  # A wild step is refused for its infinite objective.
         gaps = sigma * (prior.mean - fit.coefficients()) / prior.sd
         total[s.LOSS] += gaps @ gaps
-        total[s.SIZE] += np.sum((sigma * prior.mean / prior.sd) ** 2)
+        total[s.SIZE] += (means := sigma * prior.mean / prior.sd) @ means
         # In double-double, the gradient is that of the columns without their shifts.
         gradient = gaps * rows.diagonal() if fit.controls.double_double else gaps @ rows
     total[s.SUMS :][: 2 * p : 2] += gradient

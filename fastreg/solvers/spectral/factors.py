@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,15 +12,14 @@ from fastreg_kernels.engine.readers import BLOCK
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import CENTRE, SAFE, begin
 from fastreg_kernels.shrinkage.columns import make_part, read_part
-from fastreg_kernels.shrinkage.folds import deal, deal_step, merge_folds
 from fastreg_kernels.shrinkage.steps import copy_step
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.factor import qr_step
 from ...rows.step import Step
 from ...support.errors import NoRowsError
 from .. import qr as solver
+from ..folds import Folds, dealt, labels_of
 from ..qr import check_memory, run_stage, solve, triangular_factor
 
 #: Rows are dealt to folds in runs, if each fold can have this many. Longer runs are no faster.
@@ -117,8 +115,7 @@ def factorise(rows: Rows, folds: int = 1, uses: int = 0) -> Factors:
         if uses and layout.p >= max(_MANY, _FOR_EACH * uses) and rows.has_at_most(_COPY / layout.p):
             return _from_rows(rows, 1, keep=True)
         return _from_solver(rows)
-    check_memory(rows, folds * layout.state_size)
-    return from_runs(rows, run, partial(_deal_runs, rows, folds))[0] or _from_rows(rows, folds)
+    return fold_factors(rows, Folds(folds, run), False) or _from_rows(rows, folds)
 
 
 def run_length(rows: Rows, folds: int) -> int:
@@ -127,19 +124,17 @@ def run_length(rows: Rows, folds: int) -> int:
     return min(rows.x.rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN) * is_tall
 
 
-def from_runs(
-    rows: Rows, run: int, deal_runs: Callable[[int, Array], Array]
-) -> tuple[Factors | None, int]:
-    """Return the parts of dealt runs, unless the folds are uneven, and the runs' final length."""
-    # If few rows are in the fit, they may lie in few runs.
-    for length in dict.fromkeys((run, min(run, ROW_BLOCK))):
-        factors = from_totals(rows, partial(deal_runs, length))
-        if factors.is_even:
-            return factors, length
-    return None, 0
+def fold_factors(rows: Rows, folds: Folds, may_square: bool) -> Factors | None:
+    """Return the folds' parts, or None if they are so uneven that rows must be dealt singly."""
+    check_memory(rows, (folds.count or len(labels_of(rows.head)[1])) * rows.layout.state_size)
+    factors = _from_totals(rows, partial(folds.totals, rows, may_square))
+    if not factors.is_even and folds.run > ROW_BLOCK:  # The rows in the fit may lie in few runs.
+        folds.run = ROW_BLOCK
+        return fold_factors(rows, folds, may_square)
+    return factors if factors.is_even or not folds.count else None
 
 
-def from_totals(rows: Rows, totals_of: Callable[[Array], Array]) -> Factors:
+def _from_totals(rows: Rows, totals_of: Callable[[Array], Array]) -> Factors:
     """Return the parts from a pass that gives each fold's QR total for a state's scales and shifts.
 
     The pass is repeated if the values call for other ones.
@@ -167,18 +162,6 @@ def _from_solver(rows: Rows) -> Factors:
     part = _to_part(layout, state[layout.factor :])
     state[: layout.scale] = state[layout.inverse : layout.coef] = 0  # The rank is not ours.
     return Factors(layout, state[: layout.factor], (), part, int(used), int(dropped))
-
-
-def _deal_runs(rows: Rows, folds: int, run: int, state: Array) -> Array:
-    """Return each fold's total from one pass that deals runs of `run` rows to them."""
-    one = qr_step(rows.layout)
-    totals = np.empty(1 + folds * one.size)
-    if folds == 1:
-        rows.reduce(one, state, totals[1:])
-    else:
-        step = Step(deal_step, one.cost, merge_folds, len(totals), one.shifted, run, rule=one.run)
-        rows.reduce(replace(step, placed=True), np.append(state, 0.0), totals)
-    return totals[1:].reshape(folds, -1)
 
 
 def _to_factors(layout: Layout, state: Array, each: Array) -> Factors:
@@ -275,9 +258,7 @@ def _from_rows(rows: Rows, folds: int, keep: bool = False) -> Factors:
     n_obs, dropped = len(matrix), 0 if weights is None else int(np.isnan(weights).sum())
     parts = []
     if 1 < folds <= n_obs:
-        dealt = np.empty(n_obs, np.int64)
-        deal(n_obs, folds, dealt)
-        ends = np.cumsum(np.bincount(dealt))[:-1]
-        parts = [_join([part]) for part in np.split(matrix[np.argsort(dealt, kind="stable")], ends)]
+        codes = dealt(n_obs, folds)
+        parts = [_join([matrix[codes == fold]]) for fold in range(folds)]
     whole = matrix if keep else _join([matrix])
     return Factors(layout, state, parts, whole, n_obs, dropped, True, whole is matrix)

@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, xlogy
 
 import fastreg as fr
-from fastreg.solvers.penalised import columns, folds, path
+from fastreg.solvers import folds
+from fastreg.solvers.penalised import columns, path
 
 from ...helpers.saving import assert_survives
 

@@ -11,14 +11,13 @@ from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.linear.gram import PRODUCTS, gram_step
 from fastreg_kernels.shrinkage.folds import deal, merge_folds, sort_step
 
-from ...data.columns import Array
-from ...data.keys import key_list
-from ...data.labels import factorise as code_labels
-from ...rows.base import Rows
-from ...rows.factor import eliminate_all, keeps_digits, qr_step
-from ...rows.schedule import table_rows
-from ...rows.step import Step, merged
-from ..spectral.factors import Factors, from_runs, from_totals
+from ..data.columns import Array
+from ..data.keys import key_list
+from ..data.labels import factorise as code_labels
+from ..rows.base import Rows
+from ..rows.factor import eliminate_all, keeps_digits, qr_step
+from ..rows.schedule import table_rows
+from ..rows.step import Step, merged
 
 #: The most that Cholesky factors may magnify rounding, which leaves the fits ten digits.
 _MOST_LOSS = 1e6
@@ -46,36 +45,31 @@ class Folds:
         runs = dealt((first + rows - 1) // run + 1, self.count).astype(np.int32)
         return np.repeat(runs[first // run :], run)[first % run :][:rows]
 
-    def totals(self, rows: Rows, state: Array) -> Array:
-        """Return each fold's QR total. In memory it comes from Gram matrices, if they will do."""
-        of_chunk = partial(self._chunk_totals, state, not rows.costs.fetch)
+    def totals(self, rows: Rows, may_square: bool, state: Array) -> Array:
+        """Return each fold's QR total. It `may_square` the columns, if that leaves ten digits."""
+        if self.count == 1 and not may_square:
+            rows.reduce(step := qr_step(rows.layout), state, total := np.empty(step.size))
+            return total[None]
+        of_chunk = partial(self._chunk_totals, state, may_square, not rows.costs.fetch)
         found = rows.map_reduce(of_chunk, partial(_merge_by_label, rows.layout))
         self.labels = list(found)
         return np.array(list(found.values()))
 
-    def _chunk_totals(self, state: Array, is_whole: bool, chunk: Rows) -> dict[Any, Array]:
+    def _chunk_totals(self, state: Array, may_square: bool, is_whole: bool, chunk: Rows) -> Any:
         codes, labels = (self.of(chunk), [*range(self.count)]) if self.count else labels_of(chunk)
         codes, labels = np.maximum(codes, 0, dtype=np.int32), labels or [None]
-        if chunk.costs.gram_rounding:
+        totals = None
+        if may_square and chunk.costs.gram_rounding:
             totals = _masked_totals(chunk, state, codes, len(labels))
-        elif not is_whole or (totals := _gram_totals(chunk, state, codes, len(labels))) is None:
+        elif may_square and is_whole:
+            totals = _gram_totals(chunk, state, codes, len(labels))
+        if totals is None:
             totals = _sorted_totals(chunk, state, codes, len(labels), qr_step(chunk.layout))
         return dict(zip(labels, totals, strict=True))
 
 
-def fold_factors(rows: Rows, folds: int | None, run: int) -> tuple[Factors | None, Folds]:
-    """Return the factors, unless rows must be dealt singly, and the dealt or labelled folds."""
-    if folds is None:
-        labelled = Folds()
-        return from_totals(rows, partial(labelled.totals, rows)), labelled
-    factors, run = from_runs(
-        rows, run, lambda length, state: Folds(folds, length).totals(rows, state)
-    )
-    return factors, Folds(folds, run)
-
-
 def dealt(items: int, folds: int) -> Array:
-    """Return the fold of each item, as `pls` deals them."""
+    """Return the fold of each item, as they are dealt in turn."""
     deal(items, folds, found := np.empty(items, np.int64))
     return found
 
