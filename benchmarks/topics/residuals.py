@@ -33,6 +33,10 @@ def minimum(solver, x, y, **options):
     return solver(peak_residuals, PEAK_START, args=(x, y), **options).x
 
 
+def ours(x, y):
+    return minimum(fr.least_squares, x, y)
+
+
 def decay(x, amplitude, rate, baseline):
     return amplitude * np.exp(-rate * x) + baseline
 
@@ -96,7 +100,7 @@ _LM = {"lm": partial(minimum, scipy.optimize.least_squares, method="lm")}
 _BY_CALLS = partial(orthogonal, model=called_decay), {"odrpack": partial(by_odrpack, exact=False)}
 
 WORKLOADS = [
-    *cases("least_squares", FEWER, _PEAK, partial(minimum, fr.least_squares), _LM, tolerance=1e-5),
+    *cases("least_squares", FEWER, _PEAK, ours, _LM, tolerance=1e-5),
     *cases("odr", FEWER, blurred, orthogonal, {"odrpack": by_odrpack}, tolerance=1e-4),
     *cases("odr, not traced", FEWER, blurred, *_BY_CALLS, goal=1, tolerance=1e-4),
     *cases("tls", SIZES, partial(regression, p=5), plane, {"NumPy": plane_by_hand}),
@@ -105,7 +109,7 @@ WORKLOADS = [
             f"least_squares, 6 parameters and {n:,} residuals",
             n,
             partial(_PEAK, n=n),
-            {"fastreg": lambda *given: minimum(fr.least_squares, *given)},
+            {"fastreg": ours},
             {name: partial(minimum, scipy.optimize.least_squares, method=name) for name in goals},
             goals,
             tolerance=1e-5,
