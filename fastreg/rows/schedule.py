@@ -39,6 +39,8 @@ _ROWS_FOR_COPY = 5
 _LEAST_TASK_ROWS, _MOST_MAP_TASKS = 1024, 256
 #: The fewest values that a task with its own table should read. Past `_FEW_TASKS`, four times that.
 LEAST_VALUES, _FEW_TASKS = 1 << 16, 16
+#: The multiplications in a task of whole groups, and the most floats in all those tasks' tables.
+_TASK_PRODUCTS, _ALL_TABLES = 1 << 20, 1 << 23
 #: So many responses repay the Python of a fit of their own.
 _BLOCK_RESPONSES = 2048
 
@@ -76,6 +78,14 @@ def count_tasks(values: int, table: int = 0, ratio: int = 8) -> int:
 def table_rows(rows: int, width: int, table: int, ratio: int = 8) -> int:
     """Return the rows in each of `count_tasks`' tasks, for rows of `width` values."""
     return _rows_each(rows, count_tasks(rows * width, table, ratio))
+
+
+def split_groups(starts: Array, products: float, table: int) -> list[int]:
+    """Return the cuts between tasks of whole groups, whose rows each add products to a `table`."""
+    rows, groups = starts.item(-1), len(starts) - 1
+    tasks = min(int(rows * products / _TASK_PRODUCTS), _ALL_TABLES // table, groups)
+    inner = starts.searchsorted(rows * np.arange(1, tasks) // tasks).tolist() if tasks > 1 else []
+    return [0, *inner, groups]
 
 
 def split_responses(layout: Layout, rows: int) -> int:
