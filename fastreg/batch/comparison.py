@@ -14,7 +14,6 @@ from ..support import alerts
 from ..support.frozen import quiet
 from ..support.progress import Progress
 from ..support.types import Frame
-from . import reports
 from .lazy import LazyBlock
 from .problems import Problems
 
@@ -55,9 +54,7 @@ def anova(batches: Sequence[Any], kind: int, test: Any) -> Frame:
                 values[b] = table[name]
     flat = {name: values.ravel() for name, values in columns.items()}
     problems = np.arange(len(fitted)).repeat(len(terms))
-    return reports._table(
-        last, problems, {"term": np.tile(terms.astype(object), len(fitted))} | flat
-    )
+    return last._table(problems, {"term": np.tile(terms.astype(object), len(fitted))} | flat)
 
 
 def _single_tables(
@@ -156,10 +153,8 @@ def _compare(
         own = values[fits._alone]
         doubtful[fits._alone] |= ~((own > 1 / _EXTREME) & (own < _EXTREME))
     if not is_classic:
-        squares[:, 1:], df_test = (
-            np.column_stack(list(map(_wald, pairwise(batches)))),
-            each("df_test"),
-        )
+        squares[:, 1:] = np.column_stack(list(map(_wald, pairwise(batches))))
+        df_test = each("df_test")
         doubtful |= ~clean | np.isnan(squares[:, 1:]).any(axis=1)
     is_chi_squared = last._known_variance or test == "chisq"
     statistic[:], p_value[:] = significance(squares, df, math.inf if is_chi_squared else df_test)

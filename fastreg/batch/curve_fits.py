@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -25,14 +25,14 @@ from ..support.frozen import lazy, quiet
 from ..support.saved import saved
 from ..support.types import ColumnLike, KeysLike
 from .axes import Axis, check_labels
+from .fit import IterativeBatch, LikelihoodBatch
 from .fitters import curves
 from .fitters.curves import CurveFitter
 from .fitters.robust_curves import robust_row_step
 from .influence import BatchModel
-from .kinds import IterativeBatch, LikelihoodBatch
 from .measures import Status
 from .prediction import NewRows, for_all, keys_of, with_interval, with_keys
-from .running import OutputSpec, rerun, run_quietly
+from .running import OutputSpec, rerun, run
 from .stacking import to_array, to_column
 from .status import refit
 
@@ -53,6 +53,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     """
 
     _fitter: CurveFitter
+    _KEPT = ("_deficient_fits",)
 
     @property
     def _loss(self) -> str | None:
@@ -162,8 +163,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
 
     def _replayer(self) -> CurveFitter:
         fitter = self._fitter.at(self.coef.reshape(-1, len(self.names)), curves.FACTORISE)
-        fitter.scales = self.scale.ravel() if fitter.options.is_robust else None
-        return fitter
+        return fitter.but(known=self.scale.ravel()) if fitter.options.is_robust else fitter
 
     def _evaluate(self, step: Step, member: Callable[[Any], Array]) -> Array:
         """Return the model's values at the estimates, or y less those, with no fitting."""
@@ -239,13 +239,13 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         problems = rows.problems
         fitter.compiled = bool(fitter.trace and fitter.trace.general)
         plain, starts, errors = problems.without("weights"), problems.starts, None
-        found = run_quietly(plain, fitter, OutputSpec.of_rows(curves.FITTED))
+        found = run(plain, fitter, OutputSpec.of_rows(curves.FITTED))
         means, codes = found.out[0, :, 0], found.measures.status
         if (codes == Status.INFINITE).any():
             raise ValueError("new has an infinite value")
         if interval:  # The fitter has no R, so these rows are those of the Jacobian.
             request = OutputSpec.of_rows(curves.WHITENED, width=len(self.names))
-            errors = self._errors(rows, run_quietly(plain, fitter, request).out[0])
+            errors = self._errors(rows, run(plain, fitter, request).out[0])
 
         # Single fits serve where the model is called in Python, or is not identified.
         known = np.append(self._measures.has_estimates, False)[rows.owners]
@@ -278,6 +278,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     @lazy
     def _deficient_fits(self) -> dict[int, NonlinearFit]:
         """Compact single fits of those problems, which know the rows that they can predict."""
+        if not self._by_row:
+            return {}
         fits = refit(self._rows(), self._fitter, np.flatnonzero(self._is_deficient))
         return {b: fit._without_rows() for b, fit in fits}
 
@@ -306,18 +308,6 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         parts, point = problems.one(b), self.coef.reshape(-1, len(self.names))[b]
         x = fitter.x_of(parts.get("x")).real()
         return is_by_row(fitter.model_of(b), x, parts["y"].rows, point)
-
-    def compact(self) -> Self:
-        """Return these fits without their rows. They still predict, and keep their covariances.
-
-        >>> import fastreg as fr
-        >>> fits = fr.batch.nls(lambda x, k: k**x, [1, 2, 3], [[2, 4, 8], [3, 9, 27]], [2.5])
-        >>> fits.compact().predict([4]).round(6).ravel()
-        array([16., 81.])
-        """
-        if self._by_row:
-            self._deficient_fits  # noqa: B018  The compact result holds them.
-        return super().compact()
 
     def _errors(self, rows: NewRows, jacobian: Array) -> Array:
         """Return the standard errors of the means, by the delta method."""

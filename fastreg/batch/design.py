@@ -13,15 +13,15 @@ from ..rows.step import Step
 from ..support.frozen import lazy
 from ..support.types import ColumnLike, DataLike, KeysLike
 from . import status
+from .covariance import RowErrors
 from .fit import BatchFit
 from .fitters.design import FITTED, RESIDUALS, DesignFitter
-from .fitters.evaluation import Evaluator
 from .fitters.null_spaces import NullSpaces, find_null_spaces
 from .fitters.prediction import row_products
 from .influence import BatchModel
 from .measures import Status
 from .prediction import NewRows, design_rows, with_interval
-from .running import Fitter, OutputSpec, rerun
+from .running import OutputSpec, rerun
 from .subsets import attach_formula, with_own_response
 
 
@@ -33,15 +33,10 @@ class DesignBatch(BatchFit):
     _noise: Any = None
     _null_spaces: NullSpaces | None
 
-    def _conclude(self) -> None:
-        causes = {}
-        if self._measures.worst > Status.OK:
-            self._find_null_spaces()
-            causes = self._causes()
-        status.warn_of_all(self._rows(), self._measures, causes)
-
     def _find_null_spaces(self) -> None:
         """Find what deficient problems can estimate, and blank coefficients that lost a level."""
+        if self._measures.worst == Status.OK:
+            return
         aliased = np.isnan(self.coef).reshape(-1, len(self.names))
         aliased &= (self._measures.status <= Status.NOT_CONVERGED)[:, None]
         if not aliased.any():
@@ -54,8 +49,9 @@ class DesignBatch(BatchFit):
             {"_null_spaces": found, "_fitted_coef": self.coef, "coef": coef, "se": se}
         )
 
-    def _causes(self) -> dict[int, str]:
+    def _explain(self) -> dict[int, str]:
         """Name the columns or levels behind the statuses that the batch warns of."""
+        self._find_null_spaces()
         problems, causes = self._rows(), {}
         x = problems.design
         if self._null_spaces is not None:
@@ -101,25 +97,21 @@ class DesignBatch(BatchFit):
             np.isnan(coef) & self._shaped(self._measures.has_estimates)[..., None], 0, coef
         )
 
-    def _row_fitter(self) -> DesignFitter:
-        return self._fitter.classic()
+    def _row_fitter(self) -> Any:
+        return self._replayer().but(cov="classic")
 
     def _influence_model(self) -> BatchModel:
         return self._fitter.influence_spec(self._measures)
 
     def _evaluate(self, step: Step) -> tuple[Array, Array]:
         """Return FITTED or RESIDUALS end to end, and the problems that single fits must give."""
-        fitter: Fitter = self._row_fitter()
-        if fitter.has_one_design or fitter.trusted:  # One product with Q serves every problem.
-            planes, alone = self._row_planes(step)
-            return planes[0, :, 0], alone
-        coef = self._predicting_coef().reshape(-1, len(self.names))
-        fitter = Evaluator(self._row_fitter(), np.ascontiguousarray(coef))
+        coef = np.ascontiguousarray(self._predicting_coef().reshape(-1, len(self.names)))
+        fitter = self._row_fitter().evaluating(coef)
         planes, lost = rerun(self._rows(), fitter, OutputSpec.of_rows(step), self._measures)
-        if self._fitter.has_kernels:
+        if fitter.coef is not None and self._fitter.has_kernels:
             return planes[0, :, 0], lost
         # Only single fits know of any rows that they left out for a missing label.
-        return planes[0, :, 0], np.union1d(self._alone, lost)
+        return planes[0, :, 0], np.union1d(self._alone, lost) if len(lost) else self._alone
 
     @lazy
     def fitted(self) -> Array:
@@ -181,15 +173,19 @@ class DesignBatch(BatchFit):
             parts = self._to_response(parts)
         return Prediction(*parts) if interval else parts[0]
 
+    @lazy
+    def _row_errors(self) -> RowErrors:
+        return RowErrors(self._covariances[0])
+
     def _linear_predictor(self, rows: NewRows, interval: str | None) -> tuple[Array, Array | None]:
         """Return the linear predictor at new rows and, for an interval, its standard error."""
         coef, spaces = self._predicting_coef(), self._null_spaces
         if not interval:
             return row_products(rows, coef, None, spaces, check_finite=True)[0], None
-        means, lengths = row_products(rows, coef, self._covariance.roots, spaces, check_finite=True)
+        means, lengths = row_products(rows, coef, self._row_errors.roots, spaces, check_finite=True)
         design = rows._replace(problems=rows.problems.without("offset"))
         products = partial(row_products, design, null_spaces=spaces)
-        return means, self._covariance.errors(lengths, products)
+        return means, self._row_errors.errors(lengths, products)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         """Return the members of a `Prediction` on the scale of the response."""

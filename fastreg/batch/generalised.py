@@ -1,7 +1,7 @@
 """Many generalised linear models: the function `fr.batch.glm` and its result."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from ..support.frozen import lazy, quiet
 from ..support.saved import saved
 from ..support.types import ArrayLike, ColumnLike, DataLike, DesignLike, EachLike, KeysLike, Missing
 from .arguments import is_each, to_numbers
+from .fit import IterativeBatch, LikelihoodBatch
 from .fitters.design import FITTED
 from .fitters.generalised import RESIDUAL_KINDS, GeneralisedFitter
 from .intake import Arrangement, to_problems
-from .kinds import IterativeBatch, LikelihoodBatch
 from .linear import CollinearityBatch
 
 #: What `theta`, `power` and `l2` may be, and a value that stands for an array of any of them.
@@ -43,6 +43,7 @@ class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
     """
 
     _fitter: GeneralisedFitter
+    _KEPT = ("loglik",)
 
     @property
     def _family(self) -> FamilyLink:
@@ -95,10 +96,8 @@ class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
         return self._member("theta", np.full(self.ok.size, theta))
 
     def _row_fitter(self) -> GeneralisedFitter:
-        fitter = self._fitter.classic()
-        if self._family.estimates_theta:
-            fitter.thetas = np.ravel(self.theta)  # type: ignore[arg-type]
-        return fitter
+        known = np.ravel(self.theta) if self._family.estimates_theta else None  # type: ignore[arg-type]
+        return self._fitter.but(cov="classic", known=known)
 
     @lazy
     def loglik(self) -> Array:
@@ -117,26 +116,14 @@ class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
         self._check_rows()
         problems = self._rows()
         owners = np.arange(problems.count).repeat(problems.sizes)
-        weights, roots = (
-            problems.end_to_end("weights"),
-            np.exp(-log_dispersions / 2).ravel()[owners],
-        )
+        weights = problems.end_to_end("weights")
+        roots = np.exp(-log_dispersions / 2).ravel()[owners]
         used = weights > 0
         if self._measures.n_dropped.any():
             used &= ~np.isnan(self._evaluate(FITTED)[0])
         with quiet():
             terms = np.where(used, remainder(self._family, weights * roots * roots), 0.0)
         return np.bincount(owners, terms, problems.count).reshape(self.shape)
-
-    def compact(self) -> Self:
-        """Return these fits without their rows. They keep their covariances and likelihoods.
-
-        >>> import fastreg as fr
-        >>> fr.batch.glm([0, 0, 1, 1], [[2, 4, 5, 7]], "poisson").compact().predict([1])
-        array([[6.]])
-        """
-        self.loglik  # noqa: B018
-        return super().compact()
 
     @lazy
     def fitted(self) -> Array:

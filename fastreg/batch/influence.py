@@ -27,7 +27,6 @@ from ..solvers.influence import NEARLY_ONE, residual_flags
 from ..solvers.irls.solution import output
 from ..support.frozen import lazy, quiet
 from ..support.types import Frame
-from . import reports
 from .measures import Measures
 from .problems import Problems
 from .running import COV_FACTORS, Fitter, OutputSpec
@@ -51,7 +50,7 @@ class BatchModel(NamedTuple):
         return Step(run, 0, option=wanted, rule=self.rule)
 
 
-class _Fits(reports.Keyed, Protocol):
+class _Fits(Protocol):
     """What diagnostics need of a batch's result."""
 
     names: tuple[str, ...]
@@ -61,6 +60,8 @@ class _Fits(reports.Keyed, Protocol):
     _fitter: Fitter
 
     def _rows(self) -> Problems: ...
+
+    def _table(self, fits: Array, columns: dict[str, Array]) -> Frame: ...
     def _influence_model(self) -> BatchModel: ...
     def _row_fitter(self) -> Fitter: ...
     def _again(self, request: OutputSpec, fitter: Fitter) -> tuple[Array, Array]: ...
@@ -230,4 +231,4 @@ class BatchInfluence(Diagnostics):
         rows = most_influential(self.cooks_distance.ravel(), self.leverage.ravel(), k)
         problems, places = self._fits._rows().locate(rows)
         columns = {name: getattr(self, name).ravel()[rows] for name in TOP_MEASURES}
-        return reports._table(self._fits, problems, {"row": places} | columns)
+        return self._fits._table(problems, {"row": places} | columns)

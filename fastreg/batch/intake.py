@@ -53,10 +53,8 @@ def to_problems(
 
     A `binomial` response may be labels of two levels or, in a formula, counts in `cbind`.
     """
-    intercept, (by, dim, mask, responses) = (
-        check_options(inputs.intercept, inputs.missing),
-        arrangement,
-    )
+    intercept = check_options(inputs.intercept, inputs.missing)
+    by, dim, mask, responses = arrangement
     arrangement.check(inputs.X)
     problems: Problems
     if by is not None:

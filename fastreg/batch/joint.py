@@ -1,7 +1,7 @@
 """The result of `fr.batch.nls` with shared parameters."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -42,12 +42,8 @@ class JointBatch(NonlinearBatch):
     """
 
     _fitter: JointFitter
+    _OF_THE_WHOLE = "df_resid", "sigma", "loglik", "bic", "_parameters", "_covariances"
     _WALD_ONLY = 'method must be "wald" for a joint fit, not {!r}'
-
-    def _select(self, places: Array, labels: dict[str, Any]) -> Self:
-        for name in "df_resid", "sigma", "loglik", "bic", "_parameters", "_covariances":
-            getattr(self, name)  # These are the whole fit's, so they must be known beforehand.
-        return super()._select(places, labels)
 
     def _check_separate(self, user: str) -> None:
         raise TypeError(f"{user} needs fits that were made apart, but these share parameters")

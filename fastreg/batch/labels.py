@@ -11,12 +11,12 @@ import numpy as np
 from ..data.columns import Array
 from ..data.keys import key_column, key_list, to_key
 from ..support.frozen import lazy
-from ..support.result import Result
 from .arguments import to_flags
 from .axes import Axes, Axis, Coordinates, batch_axes, in_dimensions, is_xarray
+from .many import ManyFits
 
 
-class Labelled(Result):
+class Labelled(ManyFits):
     """The keys of groups, or the labels that a stack's axes got from pandas or xarray."""
 
     #: The batch's axes.
@@ -63,11 +63,8 @@ class Labelled(Result):
             return [Axis("by", index.name or "fit", index)]
         found = []
         for k, axis in enumerate(batch_axes(self._axes, self.shape)):
-            names = (
-                axis.name,
-                getattr(axis.labels, "name", None),
-                f"fit{k if self.shape[1:] else ''}",
-            )
+            default = f"fit{k if self.shape[1:] else ''}"
+            names = axis.name, getattr(axis.labels, "name", None), default
             found.append(axis._replace(name=next(name for name in names if name is not None)))
         return found
 
@@ -88,7 +85,6 @@ class Labelled(Result):
         return fields
 
     def _key_columns(self, problems: Array) -> dict[str, Any]:
-        """Return the columns that name some problems in a table."""
         fields = self._fields().items()
         if not len(problems):
             return {name: own[:0] for name, (_, own) in fields}

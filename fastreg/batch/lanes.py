@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastreg_kernels.batch.job import PENDING, STATUS, Job, Points
+from fastreg_kernels.batch.job import Points
 from fastreg_kernels.batch.lanes import CHECKSUMS, EXTRAS, UNROLL, Lanes, Plan, small_size
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.jit.target import WIDTH
@@ -18,8 +18,6 @@ from .problems import Problems
 ROOM = 1 << 19
 
 T = TypeVar("T")
-#: Fits as many as it can of the problems whose numbers it is given, and leaves the rest PENDING.
-LaneWorker = Callable[[Array], None]
 
 
 def bundle(kind: Callable[..., T], *members: Any) -> T:
@@ -30,11 +28,6 @@ def bundle(kind: Callable[..., T], *members: Any) -> T:
 def to_points(values: Array) -> Points:
     """Return a contiguous array with a row for each problem, or one for all, as kernels take it."""
     return bundle(Points, values, values[0].size * (len(values) > 1))
-
-
-def pending(job: Job, chosen: Array) -> Array:
-    """Return those of the chosen problems that have no status yet."""
-    return chosen[np.asarray(job.measures)[STATUS, chosen] == PENDING]
 
 
 def stride_for(rows: int) -> int:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -20,10 +20,10 @@ from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, DesignLike, EachLike, KeysLike, Missing
 from .covariance import partial_wald
 from .design import DesignBatch
+from .fit import LikelihoodBatch
 from .fitters.bounded import BoundedFitter
 from .fitters.linear import LinearFitter
 from .intake import Arrangement, to_problems
-from .kinds import LikelihoodBatch
 from .running import COV_FACTORS
 from .status import refit
 
@@ -167,6 +167,7 @@ class BoundedBatch(LinearBatch):
     """
 
     _fitter: BoundedFitter
+    _KEPT = ("_df_wald",)
 
     @lazy
     def at_bound(self) -> Array:
@@ -196,19 +197,6 @@ class BoundedBatch(LinearBatch):
     def _wald_that_slopes_are_zero(self) -> tuple[Array, Array]:
         found = self._of_singles(lambda fit: (fit.f_statistic * fit._df_wald, fit._df_wald), 2)
         return found[..., 0], np.nan_to_num(found[..., 1]).astype(np.int64)
-
-    def compact(self) -> Self:
-        """Return these fits without their rows. They still predict, and keep their covariances.
-
-        >>> import fastreg as fr
-        >>> fr.batch.ols([1, 2, 3], [[3, 2, 1]], bounds=(0, None)).compact().predict([5])
-        array([[2.]])
-        """
-        self._df_wald  # noqa: B018  Under a sandwich it needs the rows.
-        return super().compact()
-
-    def _row_fitter(self) -> BoundedFitter:
-        return self._fitter.for_rows()
 
     def _of_singles(self, member: Callable[[Any], Any], width: int) -> Array:
         """Return so many values from each problem's single fit, or NaN if it has none."""

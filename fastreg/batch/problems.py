@@ -76,7 +76,7 @@ class Problems(ABC):
     @property
     def library(self) -> str | None:
         """The data-frame library that the arguments came from, if any."""
-        return next(filter(None, (part.library for part in self.parts.values())), None)
+        return next(filter(None, [part.library for part in self.parts.values()]), None)
 
     @property
     def design(self) -> Columns:
@@ -127,10 +127,6 @@ class Problems(ABC):
         """Return the index of problem b's rows in a vector of `rows` values, such as clusters."""
 
     @abstractmethod
-    def only(self, b: int) -> Self:
-        """Return a batch of just problem b, whose rows stay where they are."""
-
-    @abstractmethod
     def select(self, places: Array) -> Self:
         """Return the problems with these numbers, as a batch in the shape of `places`."""
 
@@ -170,12 +166,8 @@ class Problems(ABC):
         """Return the problem, and the row in the input, of places in a flattened `in_rows`."""
 
     @abstractmethod
-    def fitted_rows(self) -> Array:
-        """Return the places in a flattened `in_rows` that belong to a problem, in rising order."""
-
-    @abstractmethod
-    def up_to_size(self, first: int, stop: int, most_rows: int) -> Array:
-        """Return those of a range of problems that have at most so many rows, smallest first."""
+    def up_to_size(self, chosen: Array, most_rows: int) -> Array:
+        """Return those of the chosen problems that have at most so many rows, smallest first."""
 
     @abstractmethod
     def cuts(self, pieces: int, overhead: int, multiple: int) -> list[int]:
@@ -215,9 +207,6 @@ class Stack(Problems):
 
     def rows_of(self, b: int) -> slice:
         return slice(None)
-
-    def only(self, b: int) -> Self:
-        return self.select(np.array([b]))
 
     def select(self, places: Array) -> Self:
         picks: Any = places.ravel()
@@ -264,11 +253,8 @@ class Stack(Problems):
         before, rest = np.divmod(flat, self.rows * after)
         return before * after + rest % after, rest // after
 
-    def fitted_rows(self) -> Array:
-        return np.arange(self.total)
-
-    def up_to_size(self, first: int, stop: int, most_rows: int) -> Array:
-        return np.arange(first, stop if self.rows <= most_rows else first)
+    def up_to_size(self, chosen: Array, most_rows: int) -> Array:
+        return chosen if self.rows <= most_rows else chosen[:0]
 
     def cuts(self, pieces: int, overhead: int, multiple: int) -> list[int]:
         return even_cuts(self.count, math.ceil(max(1, self.count // pieces) / multiple) * multiple)
@@ -298,19 +284,11 @@ class Grouped(Problems):
     def rows_of(self, b: int) -> Array:
         return self.groups.order[self.starts[b] : self.starts[b + 1]]
 
-    def only(self, b: int) -> Self:
-        rows = self.rows_of(b)
-        group = self.groups._replace(order=rows, starts=np.array([0, len(rows)]))
-        other = type(self)(self.parts, group)
-        other.blocks = self.blocks
-        return other
-
     def select(self, places: Array) -> Self:
-        groups, sizes = self.groups, self.sizes[places]
+        groups, sizes = self.groups, self.starts[places + 1] - self.starts[places]
         starts = np.append(0, sizes.cumsum())
-        order = groups.order[
-            np.arange(starts[-1]) + (self.starts[places] - starts[:-1]).repeat(sizes)
-        ]
+        shifts = (self.starts[places] - starts[:-1]).repeat(sizes)
+        order = groups.order[np.arange(starts[-1]) + shifts]
         groups = groups._replace(keys=groups.keys[places], order=order, starts=starts)
         other = type(self)(self.parts, groups)
         other.blocks, other.masked = self.blocks, _among(self.masked, places)
@@ -345,14 +323,11 @@ class Grouped(Problems):
         owners[self.groups.order] = np.arange(self.count).repeat(self.sizes)
         return owners[flat], flat
 
-    def fitted_rows(self) -> Array:
-        return np.sort(self.groups.order)
-
-    def up_to_size(self, first: int, stop: int, most_rows: int) -> Array:
-        sizes = np.diff(self.starts[first : stop + 1])
+    def up_to_size(self, chosen: Array, most_rows: int) -> Array:
+        sizes = self.starts[chosen + 1] - self.starts[chosen]
         # Keys of 16 bits are sorted in linear time.
         order = np.minimum(sizes, 0xFFFF).astype(np.uint16).argsort(kind="stable")
-        return first + order[: np.count_nonzero(sizes <= min(most_rows, 0xFFFE))]
+        return chosen[order[: np.count_nonzero(sizes <= min(most_rows, 0xFFFE))]]
 
     def cuts(self, pieces: int, overhead: int, multiple: int) -> list[int]:
         ends = self.starts + overhead * np.arange(self.count + 1)

@@ -14,9 +14,9 @@ from ..support.frozen import lazy
 from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, DesignLike, EachLike, KeysLike, Missing
 from .design import DesignBatch
+from .fit import IterativeBatch
 from .fitters.robust import RobustFitter
 from .intake import Arrangement, to_problems
-from .kinds import IterativeBatch
 
 
 @saved("batch.robust", "scale")
@@ -37,15 +37,11 @@ class RobustBatch(DesignBatch, IterativeBatch):
         return self._member("scale", self._measures.objective)
 
     def _replayer(self) -> RobustFitter:
-        fitter = self._fitter.classic()
-        if fitter.options["method"] == "mm":  # Its search need not be repeated.
-            coef = self._predicting_coef().reshape(-1, len(self.names))
-            fitter.cost = RobustFitter.cost
-            fitter.known = np.column_stack([coef, self.scale.ravel()])
-        return fitter
-
-    def _row_fitter(self) -> RobustFitter:
-        return self._replayer()
+        if self._fitter.options["method"] == "m":
+            return self._fitter
+        coef = self._predicting_coef().reshape(-1, len(self.names))  # It spares the search.
+        known = np.column_stack([coef, self.scale.ravel()])
+        return self._fitter.but(cost=RobustFitter.cost, known=known)
 
     @lazy
     def robust_weights(self) -> Array:

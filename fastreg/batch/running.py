@@ -10,10 +10,8 @@ A problem tries the tiers in turn, until one of them gives it a status:
 Threads take the problems in pieces that are short enough for Ctrl-C to be heard.
 """
 
-import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +24,7 @@ from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.engine.readers import BLOCK, DIGITS
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.irls.scale import room
+from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array, Columns
@@ -33,29 +32,58 @@ from ..data.sparse import Sparse
 from ..data.terms import Term
 from ..rows.base import DataChangedError, Rows
 from ..rows.memory import reader_of
-from ..rows.schedule import WORTH_A_THREAD
+from ..rows.schedule import count_jobs
 from ..rows.step import Step
 from ..support.jobs import run_jobs
-from ..support.pool import thread_count
 from ..support.progress import Progress
-from .lanes import LaneWorker, bundle
+from .lanes import bundle
 from .lazy import map_blocks
 from .measures import Measures, Status
 from .problems import Problems
 
 #: Floats in a thread's buffer. A larger problem is better served by all the threads.
 _BUFFER = 1 << 18
-#: Rough nanoseconds in a piece, and the rows that a problem's fixed costs are worth.
-_PIECE, _OVERHEAD = 3e6, 60
-#: The parts in which the general loop takes a piece of an iterative model's problems.
+#: The rows that a problem's fixed costs are worth.
+_OVERHEAD = 60
+#: The calls in which the general loop takes a piece of an iterative model's problems. A hard one
+#: may take a hundred times the usual steps, and Ctrl-C is heard only between calls.
 _SLICES = 8
-#: The share of a fit's cost that is left when its design has been factorised.
-_SHARED_COST = 0.1
 _UNUSED = np.zeros(1, np.int64)
 _NO_STEP = Pass()
+NO_BAR = Progress(False, None, "")
 
-#: Fits the problems from a first to a stop.
-Worker = Callable[[int, int], None]
+#: Fits as many as it can of the problems whose numbers it is given, and leaves the rest PENDING.
+Worker = Callable[[Array], None]
+
+
+def calling(kernel: Compiled, job: Job, *own: Any) -> Worker:
+    """Return the worker that runs a kernel, whose last arguments are its `own`."""
+    return lambda chosen: kernel(job, chosen, len(chosen), *own)
+
+
+class Tier(NamedTuple):
+    """One way of fitting problems in the kernels."""
+
+    #: Makes a thread's worker.
+    new_worker: Callable[[Job], Worker]
+    #: Rough nanoseconds for each row and coefficient.
+    cost: float = 1.0
+    #: The most rows of a problem in a lane, or 0 if problems take turns in the job's buffer.
+    lane_rows: int = 0
+
+
+def in_lanes(
+    problems: Problems, rows: int, new_worker: Callable[[Problems, int, Job], Worker], cost: float
+) -> list[Tier]:
+    """Return the tier for lanes that hold up to so many rows, if they can take any problem."""
+    rows = min(rows, problems.most_rows)
+    if rows < (1 if problems.groups else problems.rows):
+        return []
+    return [Tier(partial(new_worker, problems, rows), cost, rows)]
+
+
+#: Checks the rows of each problem, and leaves it to the single fit.
+HAND_OVER = Tier(partial(calling, hand_over))
 
 
 class Fitter:
@@ -78,32 +106,41 @@ class Fitter:
     together = 1
     #: A part that is the fitter's own copy and is known to be sound, so that it needs no checks.
     trusted = ""
-    #: Whether all problems have one design and one set of weights, for `shared_workers`.
-    has_one_design = False
     #: The options that have a value for each problem. A curve's are its fixed parameters, by place.
     varying: Mapping[Any, Array] = {}
+    #: For each problem, what an earlier run had to search for: θ, a robust scale or an MM-estimate.
+    known: Array | None = None
 
     def run(self, problems: Problems, progress: Progress) -> "Outputs":
         """Return the estimates of all the problems that the kernels can fit."""
         return run(problems, self, OutputSpec(), progress)
 
-    def select(self, places: Array) -> Self:
-        """Return the fitter of the problems with these numbers, which keep their own options."""
-        other = copy.copy(self)
-        other.varying = {name: values[places] for name, values in self.varying.items()}
+    def but(self, **changes: Any) -> Self:
+        """Return a copy with other values of some attributes."""
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, **changes)
         return other
 
-    def shared_workers(
-        self, problems: Problems, request: "OutputSpec"
-    ) -> Callable[[Job], LaneWorker] | None:
-        """Do any work that all problems share, and return what makes a thread's worker for it."""
-        return None
+    def select(self, places: Array) -> Self:
+        """Return the fitter of the problems with these numbers, which keep their own options."""
+        varying = {name: values[places] for name, values in self.varying.items()}
+        return self.but(varying=varying, known=None if self.known is None else self.known[places])
+
+    def tiers(self, problems: Problems, request: "OutputSpec") -> list[Tier]:
+        """Return the ways in which the kernels try each problem, in order."""
+        if not self.compiled:
+            return [HAND_OVER]
+        general = Tier(partial(self.worker, problems), self.cost)
+        return [
+            *in_lanes(problems, self.lane_rows(problems, request), self.lane_worker, self.cost),
+            general,
+        ]
 
     def lane_rows(self, problems: Problems, request: "OutputSpec") -> int:
         """Return the most rows that a problem may have in a lane, whatever the others have."""
-        return 0
+        raise NotImplementedError
 
-    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+    def lane_worker(self, problems: Problems, rows: int, job: Job) -> Worker:
         """Return the kernel for lanes of up to so many rows, with a thread's own state."""
         raise NotImplementedError
 
@@ -176,125 +213,94 @@ def merged(
     return whole
 
 
-def run(problems: Problems, fitter: Fitter, request: OutputSpec, progress: Progress) -> Outputs:
+def run(
+    problems: Problems, fitter: Fitter, request: OutputSpec, progress: Progress = NO_BAR
+) -> Outputs:
     """Fit all that the kernels can. `progress` is not told of those that they hand over."""
+    p = len(fitter.names)
     if not problems.count:
-        return new_outputs(problems, len(fitter.names), request)
+        return new_outputs(problems, p, request)
     if problems.is_lazy:
-        blocks = map_blocks(partial(run_quietly, request=request), problems, fitter, progress)
-        return merged(problems, len(fitter.names), request, blocks)
-    batch = _Run(problems, fitter, request)
-    cost = fitter.cost * (len(fitter.names) + 1) * (_SHARED_COST if batch.new_shared else 1)
-    multiple = WIDTH if batch.lane_rows == problems.most_rows or batch.new_shared else 1
-    cuts = _cuts(problems, cost, multiple)
-    run_jobs(cuts, partial(batch.new_worker, len(cuts) > 2), progress)
-    return batch.outputs
+        blocks = map_blocks(partial(run, request=request), problems, fitter, progress)
+        return merged(problems, p, request, blocks)
+    tiers = fitter.tiers(problems, request)
+    return run_tiers(
+        problems.without(fitter.trusted), tiers, p, request, fitter.group_values, progress
+    )
 
 
-class _Run:
-    """One run of a batch through the kernels: what its threads share."""
+def run_tiers(
+    problems: Problems,
+    tiers: Sequence[Tier],
+    p: int,
+    request: OutputSpec,
+    group_values: int = _BUFFER,
+    progress: Progress = NO_BAR,
+) -> Outputs:
+    """Take problems in memory, each with p coefficients, through some tiers."""
+    shape, groups = _shape(problems, p, request, group_values), problems.groups
+    measures, *arrays = outputs = new_outputs(problems, p, request)
+    order = (groups.order, groups.starts) if groups else (_UNUSED, _UNUSED)
+    step, statuses = request.step.job if request.step else _NO_STEP, measures.status
+    common = shape, _descriptors(problems), *order, measures.planes, *arrays, step
 
-    def __init__(self, problems: Problems, fitter: Fitter, request: OutputSpec) -> None:
-        self.new_shared = (
-            fitter.shared_workers(problems, request) if fitter.has_one_design else None
-        )
-        problems = problems.without(fitter.trusted) if fitter.trusted else problems
-        self.problems, self.fitter = problems, fitter
-        count, p, most_rows = problems.count, len(fitter.names), problems.most_rows
-        self.lane_rows = (
-            min(fitter.lane_rows(problems, request), most_rows) if fitter.compiled else 0
-        )
-        if groups := problems.groups:
-            rows, order, starts, buffer = -1, groups.order, groups.starts, fitter.group_values
-        else:
-            rows, order, starts, buffer = problems.rows, _UNUSED, _UNUSED, _BUFFER
-            self.lane_rows *= self.lane_rows == rows
-        capacity = min(most_rows, max(buffer // (problems.columns or 1), 256))
-        self.shape = shape = Shape(
-            count=count,
-            rows=rows,
-            total=problems.total,
-            blocks=len(problems.blocks),
-            columns=problems.columns,
-            weights=problems.first_column("weights"),
-            capacity=capacity,
-            stride=round_up(capacity, WIDTH) + WIDTH,
-            wanted=request.wanted,
-            planes=request.planes,
-            width=p if request.wanted == j.COV_FACTOR else request.width,
-        )
-        measures, *arrays = self.outputs = new_outputs(problems, p, request)
-        step = request.step.job if request.step else _NO_STEP
-        #: The members of a `Job` that are the same for every thread.
-        self.common = shape, _descriptors(problems), order, starts, measures.planes, *arrays, step
-        self.row_floats = capacity * request.planes * request.width
+    def start(tier: Tier) -> Worker:
+        own = (_UNUSED,) * 3 if tier.lane_rows else _new_buffers(shape, p)
+        return tier.new_worker(bundle(Job, *common, *own))
 
-    def new_general(self) -> Worker:
-        """Return a thread's general loop, with a buffer for the rows of one problem."""
-        shape, fitter = self.shape, self.fitter
-        buffer, kept = np.zeros(shape.stride * shape.columns), np.zeros(shape.stride + 2, np.int64)
-        scratch = np.empty(room(shape.capacity) + self.row_floats + record_room(len(fitter.names)))
-        job = bundle(Job, *self.common, buffer, kept, scratch)
-        return fitter.worker(self.problems, job) if fitter.compiled else partial(hand_over, job)
-
-    def new_worker(self, load_first: bool) -> Callable[[int, int], int]:
-        """Return what takes a piece through the tiers, and says how many problems it finished.
-
-        `load_first` compiles the first tier now, before other threads start and where Ctrl-C can
-        stop it. Later tiers are seldom needed, so they wait until they are.
-        """
-        problems, fitter, lane_rows = self.problems, self.fitter, self.lane_rows
-        job = bundle(Job, *self.common, _UNUSED, _UNUSED, _UNUSED)
-        shared, lanes, general = self.new_shared and self.new_shared(job), None, None
-        if load_first and shared:
-            shared(_UNUSED[:0])
-        elif load_first and lane_rows:
-            lanes = fitter.lane_worker(problems, job, lane_rows)
-            lanes(_UNUSED[:0])
-        elif load_first:
-            general = self.new_general()
-            general(0, 0)
+    def new_worker() -> Callable[[int, int], int]:
+        workers = [start(tiers[0])]  # Later tiers are seldom needed, so they wait until they are.
+        if len(cuts) > 2:  # Compile now, before other threads start and where Ctrl-C can stop it.
+            workers[0](_UNUSED[:0])
 
         def work(first: int, stop: int) -> int:
-            nonlocal general, lanes
-            statuses = self.outputs.measures.status
-            codes = statuses[first:stop]  # PENDING is 0.
-            if shared:
-                chosen = np.arange(first, stop)
-                shared(chosen if problems.masked is None else chosen[codes == j.PENDING])
-                if np.count_nonzero(codes) == stop - first:
-                    return stop - first
-            if lane_rows:
-                lanes = lanes or fitter.lane_worker(problems, job, lane_rows)
-                chosen = problems.up_to_size(first, stop, lane_rows)
-                lanes(chosen[statuses[chosen] == j.PENDING] if np.count_nonzero(codes) else chosen)
-                if np.count_nonzero(codes) == stop - first:
-                    return stop - first
-            general = general or self.new_general()
-            # A hard problem may take a hundred times the usual steps, so listen for Ctrl-C.
-            left = first + (codes == j.PENDING).nonzero()[0]
-            every = 1 + (stop - first) // (_SLICES if fitter.cost > 1 else 1)
-            for at, end in pairwise([*left[::every].tolist(), stop]):
-                general(at, end)
-            return int(np.count_nonzero(codes != j.HANDED_OVER))
+            left, codes = np.arange(first, stop), statuses[first:stop]
+            for i, (_, cost, lane_rows) in enumerate(tiers):
+                if done := np.count_nonzero(codes):  # PENDING is 0.
+                    if done == len(codes):
+                        break
+                    left = left[statuses[left] == j.PENDING]
+                if i == len(workers):
+                    workers.append(start(tiers[i]))
+                chosen = problems.up_to_size(left, lane_rows) if lane_rows else left
+                size = 1 + len(codes) // (1 if lane_rows or cost <= 1 else _SLICES)
+                for at in range(0, len(chosen), size):
+                    workers[i](chosen[at : at + size])
+            return len(codes) - int(np.count_nonzero(codes == j.HANDED_OVER))
 
         return work
 
-
-def _cuts(problems: Problems, cost: float, multiple: int) -> list[int]:
-    """Return the boundaries of the pieces, which have a `multiple` of some number of problems."""
-    count = problems.count
-    effort = (problems.total + _OVERHEAD * count) * cost
-    if effort < 2 * WORTH_A_THREAD:
-        return [0, count]
-    pieces = 1 + int(max(effort / _PIECE, min(effort / WORTH_A_THREAD / 2, 4 * thread_count())))
-    return problems.cuts(pieces, _OVERHEAD, multiple)
+    jobs = count_jobs((problems.total + _OVERHEAD * problems.count) * tiers[0].cost * (p + 1))
+    multiple = WIDTH if tiers[0].lane_rows == problems.most_rows else 1
+    cuts = problems.cuts(jobs, _OVERHEAD, multiple) if jobs > 1 else [0, problems.count]
+    run_jobs(cuts, new_worker, None if progress is NO_BAR else progress)
+    return outputs
 
 
-def run_quietly(problems: Problems, fitter: Fitter, request: OutputSpec) -> Outputs:
-    """Call `run` with no progress bar."""
-    with Progress(False, None, "") as bar:
-        return run(problems, fitter, request, bar)
+def _shape(problems: Problems, p: int, request: OutputSpec, group_values: int) -> Shape:
+    """Return the sizes that the kernels index by."""
+    rows, buffer = (-1, group_values) if problems.groups else (problems.rows, _BUFFER)
+    capacity = min(problems.most_rows, max(buffer // (problems.columns or 1), 256))
+    width = p if request.wanted == j.COV_FACTOR else request.width
+    columns = len(problems.blocks), problems.columns, problems.first_column("weights")
+    buffered = capacity, round_up(capacity, WIDTH) + WIDTH
+    return Shape(
+        problems.count,
+        rows,
+        problems.total,
+        *columns,
+        *buffered,
+        request.wanted,
+        request.planes,
+        width,
+    )
+
+
+def _new_buffers(shape: Shape, p: int) -> tuple[Array, ...]:
+    """Return the members of a `Job` that are a thread's own."""
+    row_floats = shape.capacity * shape.planes * shape.width
+    scratch = np.empty(room(shape.capacity) + row_floats + record_room(p))
+    return np.zeros(shape.stride * shape.columns), np.zeros(shape.stride + 3, np.int64), scratch
 
 
 def rerun(
@@ -304,7 +310,7 @@ def rerun(
 
     Also return the problems that had estimates then, but that the kernels did not take now.
     """
-    found = run_quietly(problems, fitter, request)
+    found = run(problems, fitter, request)
     if np.count_nonzero(found.measures.checksum != first.checksum):
         raise DataChangedError
     lost = (found.measures.status > j.UNCONVERGED) & (first.status <= j.UNCONVERGED)
@@ -315,10 +321,9 @@ def check_unchanged(
     problems: Problems, fitter: Fitter, first: Measures, b: int | None = None
 ) -> None:
     """Raise if the rows differ from those of the `first` run: all of them, or problem b's."""
-    reader = copy.copy(fitter)
-    problems = problems.without(reader.trusted) if reader.trusted else problems
-    reader.compiled, reader.has_one_design, reader.trusted = False, False, ""
-    found = run_quietly(problems if b is None else problems.only(b), reader, OutputSpec())
+    problems, reader = problems.without(fitter.trusted), Fitter()
+    reader.names, reader.compiled = (), False
+    found = run(problems if b is None else problems.select(np.array([b])), reader, OutputSpec())
     if np.count_nonzero(found.measures.checksum != first.checksum[slice(None) if b is None else b]):
         raise DataChangedError
 

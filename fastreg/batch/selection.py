@@ -21,6 +21,8 @@ def select(fits: Any, places: Array, labels: dict[str, Any]) -> Any:
     What has been computed for each problem is kept, so a compact batch serves too. The rows are
     picked only when something needs them.
     """
+    for name in fits._OF_THE_WHOLE:
+        getattr(fits, name)
     flat, own, count = places.ravel(), vars(fits), fits._numbers.size
 
     def take(values: Any) -> Any:

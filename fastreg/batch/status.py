@@ -17,7 +17,7 @@ from ..support.types import Missing
 from .lazy import map_blocks
 from .measures import Measures, Status
 from .problems import Problems
-from .running import Fitter, Outputs, OutputSpec, merged
+from .running import NO_BAR, Fitter, Outputs, OutputSpec, merged
 
 #: Each code's `status`, with the warning that counts it.
 REASONS: dict[int, tuple[str, type[Warning] | None]] = {
@@ -35,9 +35,20 @@ REASONS: dict[int, tuple[str, type[Warning] | None]] = {
 }
 CODES = {reason: code for code, (reason, _) in REASONS.items()}
 _NONE = np.empty(0, np.intp)
-_NO_BAR = Progress(False, None, "")
 #: The `Measures` that are taken from a single fit.
 _COUNTS = "n_obs", "rank", "n_iter", "df_test"
+
+
+def to_words(codes: Array) -> Array:
+    """Return the `status` that each code stands for."""
+    return np.array(["", *CODES], object)[codes.astype(np.intp)]
+
+
+def count_ends(codes: Array) -> str:
+    """Return how many fits have each status, the commonest first."""
+    counts = np.bincount(codes.astype(np.intp))
+    found = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    return ", ".join(f"{REASONS[code][0]}: {counts[code]:,}" for code in found.tolist())
 
 
 def attempt(single: Callable[[], Any]) -> tuple[int, Any]:
@@ -49,12 +60,8 @@ def attempt(single: Callable[[], Any]) -> tuple[int, Any]:
         return CODES[error.status], error
     except (ValueError, ArithmeticError) as error:
         return Status.HANDED_OVER, error
-    found = (
-        code
-        for code in (Status.SEPARATED, Status.NOT_CONVERGED, Status.RANK_DEFICIENT)
-        if REASONS[code][1] in kinds
-    )
-    return next(found, Status.OK), fit
+    codes = Status.SEPARATED, Status.NOT_CONVERGED, Status.RANK_DEFICIENT
+    return next((code for code in codes if REASONS[code][1] in kinds), Status.OK), fit
 
 
 def refit(problems: Problems, fitter: Fitter, chosen: Array) -> Iterator[tuple[int, Any]]:
@@ -100,7 +107,7 @@ def fit_all(problems: Problems, fitter: Fitter, missing: Missing, bar: Progress)
 
 
 def _fit_in_memory(
-    problems: Problems, fitter: Fitter, missing: Missing = None, bar: Progress = _NO_BAR
+    problems: Problems, fitter: Fitter, missing: Missing = None, bar: Progress = NO_BAR
 ) -> Finished:
     """Run the kernels, fit the problems that they hand over, and blank all that have failed."""
     outputs = fitter.run(problems, bar)
@@ -158,12 +165,6 @@ def raise_missing(problems: Problems, measures: Measures) -> None:
 def warn_of_all(problems: Problems, measures: Measures, causes: Mapping[int, str] = {}) -> None:
     """Give one warning of each kind. `causes` has anything more to say of a status code."""
     codes, rows = measures.status, problems.given_rows
-    if (
-        measures.worst == Status.OK
-        and rows == problems.total
-        and not np.count_nonzero(measures.n_dropped)
-    ):
-        return
     counts = np.bincount(codes[codes != Status.OK].astype(np.intp), minlength=len(REASONS) + 1)
     sentences: dict[type[Warning], list[str]] = {}
     if dropped := int(measures.n_dropped.sum()) + rows - problems.total:

@@ -4,11 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.columns import Array
+from ..data.columns import Array, as_table
+from ..reports import summary as text
+from ..reports.tidying import INFLUENCE_COLUMNS, add_columns, measure_columns
 from ..support.types import Frame
-from . import reports
 from .average import AverageFit, average
 from .labels import Labelled
+from .many import summarise
+from .status import count_ends
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -16,18 +19,6 @@ if TYPE_CHECKING:
 
 class BatchReports(Labelled):
     """The reports of a `BatchFit`, in which each problem is known by its keys."""
-
-    def tidy(
-        self: Any, conf_int: bool = False, *, level: float = 0.95, exponentiate: bool = False
-    ) -> Frame:
-        """Return a table with a row for each coefficient of each fit, led by the keys.
-
-        >>> import fastreg as fr
-        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
-        >>> fits.tidy()["term"].tolist()
-        ['Intercept', 'x1', 'Intercept', 'x1']
-        """
-        return reports.tidy(self, conf_int, level, exponentiate)
 
     def glance(self: Any) -> Frame:
         """Return a table with a row for each fit: its keys, `status` and statistics.
@@ -37,7 +28,8 @@ class BatchReports(Labelled):
         >>> fits.glance()["nobs"].tolist()
         [4, 4]
         """
-        return reports.glance(self)
+        columns = {name: values.flatten() for name, values in measure_columns(self).items()}
+        return self._table(np.arange(self.ok.size), {"status": self.status.ravel()} | columns)
 
     def augment(self: Any) -> Frame:
         """Return a table with a row for each row of data, with its fitted value and its influence.
@@ -47,7 +39,17 @@ class BatchReports(Labelled):
         >>> fits.augment()[".resid"].round(1).tolist()[:4]
         [0.2, -0.1, -0.4, 0.3]
         """
-        return reports.augment(self)
+        problems, influence = self._rows(), self.influence()
+        added = {".fitted": self.fitted, ".resid": self.resid, ".hat": influence.leverage}
+        added |= {column: getattr(influence, name) for column, name in INFLUENCE_COLUMNS.items()}
+        if (weights := getattr(self, "robust_weights", None)) is not None:
+            added[".robust_weight"] = weights
+        given = next((own.table for own in problems.parts.values() if own.table is not None), None)
+        if problems.groups and given is not None and (table := as_table("data", given)) is not None:
+            return add_columns(table, {name: values.copy() for name, values in added.items()})
+        rows = np.sort(problems.groups.order) if problems.groups else np.arange(problems.total)
+        owners, places = problems.locate(rows)
+        return self._table(owners, {"row": places} | {k: v.ravel()[rows] for k, v in added.items()})
 
     def summary(self: Any) -> str:
         """Return how the fits ended, and the spread of each coefficient among those that are `ok`.
@@ -57,7 +59,12 @@ class BatchReports(Labelled):
         >>> fits.summary().splitlines()[0]
         '2 fits (ok: 2)'
         """
-        return reports.summary(self)
+        title = f"{text.count(self.ok.size, 'fit')} ({count_ends(self._measures.status)})"
+        coef = self.coef[self.ok]
+        spread: Any = np.percentile(coef, [0, 25, 50, 75, 100], axis=0).T if len(coef) else []
+        return summarise(
+            title, ("Least", "25%", "Median", "75%", "Most"), zip(self.names, spread, strict=False)
+        )
 
     def to_xarray(self: Any) -> "Dataset":
         """Return a `Dataset` with a variable for each coefficient, each `NAME_se`, and `ok`.

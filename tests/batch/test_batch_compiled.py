@@ -212,8 +212,8 @@ def test_fitted_values_need_no_fit(rng, monkeypatch, model, rows):
     options |= {"family": "poisson"} if model == "glm" else {}
     fits = getattr(fr.batch, model)(X, y, **options)
     for fitter in GeneralisedFitter, RobustFitter:
-        for way in "loop", "single":
-            monkeypatch.setattr(fitter, way, None)
+        for way in "worker", "lane_worker", "single":
+            monkeypatch.setattr(fitter, way, lambda *_: pytest.fail("fitted again"))
     for b in range(3):
         single = getattr(fr, model)(X[b], y[b], **options)
         assert_close(fits.fitted[b], single.fitted, 1e-7)

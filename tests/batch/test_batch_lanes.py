@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import stdtr
 
 import fastreg as fr
-from fastreg.batch.fitters.design import DesignFitter
+from fastreg.batch.fitters.generalised import GeneralisedFitter
+from fastreg.batch.fitters.linear import LinearFitter
+from fastreg.batch.fitters.robust import RobustFitter
 from fastreg.batch.windows import passes
 from fastreg.solvers.tails import t_tails
 
@@ -32,7 +34,8 @@ def lanes_only(monkeypatch):
     def refuse(*_):
         raise AssertionError("a problem has left its lane")
 
-    monkeypatch.setattr(DesignFitter, "worker", refuse)
+    for fitter in LinearFitter, GeneralisedFitter, RobustFitter:
+        monkeypatch.setattr(fitter, "worker", refuse)
 
 
 @pytest.mark.kernels

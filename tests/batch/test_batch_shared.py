@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.batch.fitters.design import DesignFitter
+from fastreg.batch.fitters.linear import LinearFitter
 
 from ..helpers.batches import assert_same
 from ..helpers.comparisons import quietly
@@ -36,8 +36,8 @@ def test_responses_are_the_single_fits(rng, monkeypatch, layout, n, p, intercept
     weights = rng.uniform(1, 2, n) * (np.arange(n) > n // 2) if weighted else None
     options = {"intercept": bool(intercept), "weights": weights}
     with monkeypatch.context() as patch:
-        patch.setattr(DesignFitter, "worker", None)
-        patch.setattr(DesignFitter, "lanes", None)
+        patch.setattr(LinearFitter, "worker", lambda *_: pytest.fail("not shared"))
+        patch.setattr(LinearFitter, "lanes", None)
         fits = fr.batch.ols(X, y, **options)
     for b in 0, 10:
         single = fr.ols(X, y[b], **options)

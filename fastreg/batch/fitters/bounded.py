@@ -1,7 +1,5 @@
 """The fitter of least squares with bounds on the coefficients."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +8,14 @@ from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.bounded_lanes import Bounded, fit_bounded_lanes, fit_bounded_shared
 from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.lanes import CHECKSUMS, Lanes, Plan, small_size
-from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.jit.target import WIDTH
 
+from ...data.columns import Array
 from ...models.per_coefficient import Bounds, Coefficients
 from ...support.saved import saved
-from ..lanes import ROOM, LaneWorker, aligned, bundle, stride_for
+from ..lanes import ROOM, aligned, bundle, stride_for
 from ..problems import Problems
-from ..running import OutputSpec, Worker
+from ..running import HAND_OVER, OutputSpec, Worker, calling
 from .linear import LinearFitter
 
 
@@ -36,28 +34,21 @@ class BoundedFitter(LinearFitter):
         is_shared = all(map(problems.is_shared, problems.parts.keys() - {"y"}))
         self.has_one_design = is_shared and self.compiled and problems.count > 1
 
-    def for_rows(self) -> Self:
-        """Return this fitter for outputs by row, which no shared factorisation gives."""
-        other = self.classic()
-        other.has_one_design = False
-        return other
+    def evaluating(self, coef: Array) -> Self:
+        return self.but(coef=coef, has_one_design=False)
 
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         is_served = self.cov == "classic" and request.wanted != j.ROWS
         return ROOM // WIDTH // (problems.columns + 1) * is_served
 
-    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
-        if job.shape.wanted == j.ROWS:
-            return lambda chosen: None
-        own = *self.lanes(problems, rows), self._new_bounded()
-        return lambda chosen: fit_bounded_lanes(job, chosen, len(chosen), *own)
+    def lane_worker(self, problems: Problems, rows: int, job: Job) -> Worker:
+        return calling(fit_bounded_lanes, job, *self.lanes(problems, rows), self._new_bounded())
 
-    def shared_worker(self, job: Job, *own: Any) -> Callable[[Any], None]:
-        bounded = self._new_bounded()
-        return lambda chosen: fit_bounded_shared(job, chosen, len(chosen), *own, bounded)
+    def shared_worker(self, job: Job, *own: Any) -> Worker:
+        return calling(fit_bounded_shared, job, *own, self._new_bounded())
 
     def worker(self, problems: Problems, job: Job) -> Worker:
-        return partial(hand_over, job)
+        return HAND_OVER.new_worker(job)
 
     def _new_bounded(self) -> Bounded:
         """Return the bounds, with a thread's room for problems that are reduced to p + 1 rows."""

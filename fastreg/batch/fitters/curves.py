@@ -1,6 +1,5 @@
 """A nonlinear model as the kernels of a batch take it."""
 
-import copy
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -46,9 +45,19 @@ from ...tape.model import Model, Predictors, Trace, call_tape
 from ...tape.program import Program
 from ...tape.symbols import Untraceable
 from ..influence import BatchModel
-from ..lanes import ROOM, LaneWorker, bundle, new_lanes, pending, stride_for, to_points
+from ..lanes import ROOM, bundle, new_lanes, stride_for, to_points
 from ..problems import Problems
-from ..running import Fitter, Outputs, OutputSpec, Worker, buffer_parts, new_machine
+from ..running import (
+    Fitter,
+    Outputs,
+    OutputSpec,
+    Tier,
+    Worker,
+    buffer_parts,
+    calling,
+    in_lanes,
+    new_machine,
+)
 from ..starts import Box
 from . import robust_curves
 
@@ -114,8 +123,6 @@ class CurveFitter(Fitter):
     #: How many of the last parameters stay at their starts. If any do, the kernels write `factors`.
     n_held = 0
     factors = np.empty(0)
-    #: Each robust fit's scale, for a fitter that only finds R at its starts.
-    scales: Array | None = None
 
     def __init__(
         self,
@@ -135,7 +142,6 @@ class CurveFitter(Fitter):
 
     def select(self, places: Array) -> Self:
         other = super().select(places)
-        other.scales = None if self.scales is None else self.scales[places]
         if hasattr(self, "box"):  # A loaded batch has none.
             other.box = Box(*(own[places] if len(own) > 1 else own for own in self.box))
         return other
@@ -173,9 +179,7 @@ class CurveFitter(Fitter):
 
     def at(self, points: Array, max_steps: int) -> "CurveFitter":
         """Return the same model with these starts, and with FACTORISE or EVALUATE as its steps."""
-        other = copy.copy(self)
-        other.box, other.max_steps = Box.unbounded(np.ascontiguousarray(points)), max_steps
-        return other
+        return self.but(box=Box.unbounded(np.ascontiguousarray(points)), max_steps=max_steps)
 
     def run(self, problems: Problems, progress: Progress) -> Outputs:
         outputs = super().run(problems, progress)
@@ -227,7 +231,7 @@ class CurveFitter(Fitter):
             return 0
         return 2 * ROOM // (WIDTH * self.trace.program.scalar_column(self._tape_layout(problems)))
 
-    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+    def lane_worker(self, problems: Problems, rows: int, job: Job) -> Worker:
         """Return the kernel that fits a vector of problems at once, with the tape in its data."""
         assert self.trace
         p, program, layout = len(self.names), self.trace.program, self._tape_layout(problems)
@@ -240,26 +244,27 @@ class CurveFitter(Fitter):
         known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
         np.asarray(lanes.data)[scalars + p * WIDTH :][: len(known)] = known
         if self.options.is_robust:
-            own = lanes, curves, tape, *robust_curves.for_lanes(self.options)
-            return lambda chosen: fit_robust_curve_lanes(job, chosen, len(chosen), *own)
-        return lambda chosen: fit_curve_lanes(job, chosen, len(chosen), lanes, curves, tape)
+            robust = robust_curves.for_lanes(self.options)
+            return calling(fit_robust_curve_lanes, job, lanes, curves, tape, *robust)
+        return calling(fit_curve_lanes, job, lanes, curves, tape)
 
-    def worker(self, problems: Problems, job: Job) -> Worker:
-        curves, fitting = self._curves(), self._fitting(problems, job)
-        rows = min(self.lane_rows(problems, OutputSpec(job.shape.wanted)), problems.most_rows)
-        if not (self.options.is_robust and rows and (problems.groups or rows == problems.rows)):
-            return lambda first, stop: fit_curves(job, first, stop, curves, fitting)
-        # A robust fit takes many steps, and after its first few the lanes can take the rest.
-        ahead, points = copy.copy(self), np.empty((problems.count, len(self.names)))
-        ahead.box = self.box._replace(start=points)
-        lanes = ahead.lane_worker(problems, job, rows)
+    def worker(self, problems: Problems, job: Job, *own: Any, kernel: Any = fit_curves) -> Worker:
+        return calling(kernel, job, self._curves(), self._fitting(problems, job), *own)
 
-        def work(first: int, stop: int) -> None:
-            take_first_round(job, first, stop, curves, fitting, points)
-            lanes(pending(job, problems.up_to_size(first, stop, rows)))
-            fit_curves(job, first, stop, curves, fitting)
-
-        return work
+    def tiers(self, problems: Problems, request: OutputSpec) -> list[Tier]:
+        tiers = super().tiers(problems, request)
+        if self.options.is_robust and tiers[0].lane_rows:
+            # A robust fit takes many steps, and after its first few the lanes can take the rest.
+            points = np.empty((problems.count, len(self.names)))
+            begin = Tier(
+                lambda job: self.worker(problems, job, points, kernel=take_first_round), self.cost
+            )
+            ahead = self.but(box=self.box._replace(start=points))
+            tiers[1:1] = (
+                begin,
+                *in_lanes(problems, tiers[0].lane_rows, ahead.lane_worker, self.cost),
+            )
+        return tiers
 
     def _curves(self) -> Curves:
         """Return the starts, bounds and options as the kernels take them."""
@@ -295,14 +300,12 @@ class CurveFitter(Fitter):
         if self.options.loss == "poisson" and self.max_steps != EVALUATE:
             fit.rule, fit.rule_controls.sees_residual = losses.poisson_rule(), 0
             check_response = Step(response.response_step("poisson"), 0, size=response.SUMS)
-        jobs, state = (
-            (fit.passes(fit.rule)[QR_PASS].job, squares.job, check_response.job),
-            fit.state,
-        )
+        jobs = fit.passes(fit.rule)[QR_PASS].job, squares.job, check_response.job
+        state = fit.state
         machine = new_machine(fit.rows, state.copy(), [])
         robust = robust_curves.NOT_ROBUST
         if self.options.is_robust and self.max_steps != EVALUATE:
-            robust = robust_curves.for_loop(self.options, fit, self.scales)
+            robust = robust_curves.for_loop(self.options, fit, self.known)
         return bundle(Fitting, machine, *jobs, state, state.copy(), len(state), robust)
 
 

@@ -1,18 +1,16 @@
 """What the fitters of models with a design share: their lanes, sandwiches and compiled loops."""
 
-import copy
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from fastreg_kernels.batch.evaluation import evaluate_each, evaluate_lanes
 from fastreg_kernels.batch.job import Job, Machine
 from fastreg_kernels.batch.lane_groups import Sandwich
 from fastreg_kernels.batch.lanes import Lanes, Plan
 from fastreg_kernels.batch.linear import LinearPasses
 from fastreg_kernels.batch.reweighted import Reweighted
-from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.batch.sandwiches import LoopSandwich, replace_errors
 from fastreg_kernels.engine.layout import Layout, plan
 from fastreg_kernels.jit.target import WIDTH
@@ -23,6 +21,7 @@ from ...data.columns import Array, Columns
 from ...data.labels import take_rows, to_roles
 from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.newey_west import Lagged
+from ...inference.estimates import coefficient_names
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.step import Step
@@ -31,10 +30,21 @@ from ...solvers.irls.passes import loop_jobs
 from ...solvers.qr import FREE_REFINEMENT, linear_passes
 from ...support.saved import require, saved
 from ..influence import BatchModel
-from ..lanes import ROOM, bundle, new_lanes, stride_for
+from ..lanes import ROOM, bundle, new_lanes, stride_for, to_points
 from ..measures import Measures
 from ..problems import Problems
-from ..running import Fitter, OutputSpec, Worker, buffer_parts, digits, new_machine
+from ..running import (
+    HAND_OVER,
+    Fitter,
+    OutputSpec,
+    Tier,
+    Worker,
+    buffer_parts,
+    calling,
+    digits,
+    in_lanes,
+    new_machine,
+)
 from . import sandwiches
 
 #: With more coefficients, a fit's own work dwarfs that of calling it from Python.
@@ -66,13 +76,13 @@ class DesignFitter(Fitter):
     #: The covariance's estimator, and the codes of any role that it has, with a row for each way.
     estimator: CovEstimator[Any] | None = None
     codes: Array | None = None
+    #: Each problem's estimates, with 0 for an aliased column, for a run that only evaluates them.
+    coef: Array | None = None
 
     def __init__(self, problems: Problems, intercept: bool, **options: Any) -> None:
         """`options` are passed to the single fit's function."""
         x = problems.parts["X"]
-        self.names = ("Intercept",) * intercept + (
-            x.names or tuple([f"x{j + 1}" for j in range(x.count)])
-        )
+        self.names = coefficient_names(x.names, x.count, intercept)
         self.intercept, self.options = intercept, options
         #: What picks the columns of new rows: a formula's `ModelSpec`, their names, or None.
         self.columns = x.spec or x.names
@@ -114,11 +124,24 @@ class DesignFitter(Fitter):
         has_offset = with_offset and "offset" in self.units
         return plan(1, len(self.names), 1, self.intercept, False, has_offset, False, 0, 0)
 
-    def classic(self) -> Self:
-        """Return this fitter with the classic covariance, for outputs that do not depend on it."""
-        other = copy.copy(self)
-        other.cov = "classic"
-        return other
+    def evaluating(self, coef: Array) -> Self:
+        """Return the fitter for FITTED and RESIDUALS, which fits again only where terms cancel."""
+        return self.but(coef=coef)
+
+    def select(self, places: Array) -> Self:
+        return super().select(places).but(coef=None if self.coef is None else self.coef[places])
+
+    def tiers(self, problems: Problems, request: OutputSpec) -> list[Tier]:
+        tiers = super().tiers(problems, request) if self.has_kernels else [HAND_OVER]
+        if self.coef is None:
+            return tiers
+        coef, rows = to_points(self.coef), DesignFitter.lane_rows(self, problems, request)
+
+        def lane_worker(problems: Problems, rows: int, job: Job) -> Worker:
+            return calling(evaluate_lanes, job, self.lanes(problems, rows)[0], coef)
+
+        each = Tier(lambda job: calling(evaluate_each, job, self.plan(problems, 0), coef))
+        return [*in_lanes(problems, rows, lane_worker, 1.0), each, *tiers]
 
     def options_of(self, b: int) -> dict[str, Any]:
         """Return the options that problem b's single fit has."""
@@ -137,7 +160,7 @@ class DesignFitter(Fitter):
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         if self.cov == "classic":
             return self.lane_values // (problems.columns + 1)
-        return ROOM // WIDTH // (problems.columns + 1) * self.has_kernels
+        return ROOM // WIDTH // (problems.columns + 1)
 
     def plan(self, problems: Problems, rows: int) -> Plan:
         """Return the layout of the columns in lanes of so many rows."""
@@ -177,8 +200,9 @@ class DesignFitter(Fitter):
 
     def _lags(self, rows: int) -> int:
         """Return the lags for so many rows or times, or 0 for a covariance that has none."""
-        estimator = self.estimator if self.cov != "classic" else None
-        return min(estimator.count_lags(rows), rows) if isinstance(estimator, Lagged) else 0
+        if self.cov == "classic" or not isinstance(self.estimator, Lagged):
+            return 0
+        return min(self.estimator.count_lags(rows), rows)
 
     @property
     def has_kernels(self) -> bool:
@@ -186,14 +210,6 @@ class DesignFitter(Fitter):
         if self.cov not in sandwiches.KINDS:
             return self.cov == "classic"
         return self.cov == "cluster" or self.codes is None or len(self.codes) == 1
-
-    def worker(self, problems: Problems, job: Job) -> Worker:
-        is_served = self.compiled and self.has_kernels
-        return self.loop(problems, job) if is_served else partial(hand_over, job)
-
-    def loop(self, problems: Problems, job: Job) -> Worker:
-        """Return the general loop, which runs the single fit's solver on the job's buffer."""
-        raise NotImplementedError
 
     def influence_spec(self, measures: Measures) -> BatchModel:
         """Return how the deletion diagnostics are made."""

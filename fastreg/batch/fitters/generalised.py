@@ -1,8 +1,6 @@
 """The fitter of generalised linear models."""
 
-from functools import partial
-from itertools import pairwise
-from typing import Self
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +13,6 @@ from fastreg_kernels.batch.generalised_lanes import (
 from fastreg_kernels.batch.job import Job, Points
 from fastreg_kernels.batch.lanes import UNROLL
 from fastreg_kernels.batch.reweighted import Response, fit_generalised
-from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.irls import response, steps
 from fastreg_kernels.irls.families import RESIDUALS
@@ -35,10 +32,10 @@ from ...solvers.irls.search import FEW_STEPS
 from ...solvers.irls.solution import output
 from ...support.saved import saved
 from ..influence import BatchModel
-from ..lanes import LaneWorker, bundle, to_points
+from ..lanes import bundle, to_points
 from ..measures import Measures
 from ..problems import Problems
-from ..running import OutputSpec, Worker, digits
+from ..running import HAND_OVER, OutputSpec, Worker, calling, digits
 from .design import SCORES, DesignFitter, irls_machine, linear_machine
 
 RESIDUAL_KINDS = tuple(RESIDUALS)
@@ -51,51 +48,52 @@ class GeneralisedFitter(DesignFitter):
     function = staticmethod(glm)
     members = ("deviance", "null_deviance", "dispersion", "loglik", "theta")
     family: FamilyLink
-    #: Each problem's estimate of the negative binomial's θ, once there is one.
-    thetas: Array | None = None
     cost, lane_values = 8.0, 1 << 14
 
-    def select(self, places: Array) -> Self:
-        other = super().select(places)
-        other.thetas = None if self.thetas is None else self.thetas[places]
-        return other
-
-    def _kinds(self) -> tuple[Array, list[tuple[FamilyLink, bool]]]:
-        """Return each problem's kind, and each kind's family and whether it has a penalty.
+    def _by_kind(self, new_worker: Callable[[FamilyLink, bool], Worker]) -> Worker:
+        """Return a worker that has one for each family, with and without a penalty.
 
         Problems of one kind differ only in numbers, so one call of a kernel can fit them all.
         Tweedie's powers of 0, 1 and 2 are families of their own, and y's range changes at 2.
         """
+        if self.varying.keys() <= {"theta"}:
+            return new_worker(self.family, self.options["l2"] > 0)
         power, l2 = (self.varying.get(name, 0.0) for name in ("power", "l2"))
         codes = 2 * sum(np.sign(power - limit) for limit in (1, 2)) + (l2 > 0)
         _, firsts, kinds = np.unique(codes, return_index=True, return_inverse=True)
         name, link = self.family.name, self.family.link
-        each = map(self.options_of, firsts.tolist())
-        return kinds, [(to_family(name, link, o["theta"], o["power"]), o["l2"] > 0) for o in each]
+        workers = [
+            new_worker(to_family(name, link, own["theta"], own["power"]), own["l2"] > 0)
+            for own in map(self.options_of, firsts.tolist())
+        ]
+
+        def work(chosen: Array) -> None:
+            for kind, worker in enumerate(workers):
+                worker(chosen[kinds[chosen] == kind])
+
+        return work
 
     def _numbers(self) -> Points:
         """Return each problem's θ or power, and its penalty."""
-        varying = self.varying
-        if not varying and self.thetas is None:
-            return to_points(np.array([[self.family.shape, self.options["l2"]]]))
+        varying, l2 = self.varying, self.options["l2"]
+        if not varying and self.known is None:
+            return to_points(np.array([[self.family.shape, l2]]))
         given = varying.get("theta", varying.get("power", self.family.shape))
-        columns = (
-            given if self.thetas is None else self.thetas,
-            varying.get("l2", self.options["l2"]),
-        )
+        columns = given if self.known is None else self.known, varying.get("l2", l2)
         return to_points(np.stack(np.broadcast_arrays(*columns), axis=1))
 
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         suited = is_convex(self.family) or "power" in self.varying
-        return super().lane_rows(problems, request) * (
-            suited and self.options["max_iter"] > FEW_STEPS
-        )
+        suited &= self.options["max_iter"] > FEW_STEPS
+        return super().lane_rows(problems, request) * suited
 
-    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+    def lane_worker(self, problems: Problems, rows: int, job: Job) -> Worker:
         lanes, numbers = self.lanes(problems, rows, len(self.names) + UNROLL), self._numbers()
         sandwich = self.sandwich(problems, lanes[0])
 
-        def of_kind(family: FamilyLink, penalised: bool) -> LaneWorker:
+        def of_kind(family: FamilyLink, penalised: bool) -> Worker:
+            if not is_convex(family):
+                return lambda chosen: None
             model = bundle(
                 Generalised,
                 family_lanes(family.kernel, family.link).address,
@@ -107,42 +105,22 @@ class GeneralisedFitter(DesignFitter):
                 self.options["tol"],
                 self.options["max_iter"],
             )
-            own = *lanes, model, sandwich
-            return lambda chosen: fit_generalised_lanes(job, chosen, len(chosen), *own)
+            return calling(fit_generalised_lanes, job, *lanes, model, sandwich)
 
-        if self.varying.keys() <= {"theta"}:
-            return of_kind(self.family, self.options["l2"] > 0)
-        kinds, models = self._kinds()
-        workers = {k: of_kind(*model) for k, model in enumerate(models) if is_convex(model[0])}
+        return self._by_kind(of_kind)
 
-        def work(chosen: Array) -> None:
-            for kind, worker in workers.items():
-                worker(chosen[kinds[chosen] == kind])
-
-        return work
-
-    def loop(self, problems: Problems, job: Job) -> Worker:
-        if self.varying.keys() <= {"theta"}:
-            return self._loop_of_kind(problems, job, self.family, self.options["l2"] > 0)
-        kinds, models = self._kinds()
-        loops = [self._loop_of_kind(problems, job, *model) for model in models]
-
-        def work(first: int, stop: int) -> None:
-            changes = first + np.flatnonzero(np.diff(kinds[first:stop], prepend=-1))
-            for at, end in pairwise([*changes.tolist(), stop]):
-                loops[kinds[at]](at, end)
-
-        return work
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        return self._by_kind(lambda *kind: self._loop_of_kind(problems, job, *kind))
 
     def _loop_of_kind(
         self, problems: Problems, job: Job, family: FamilyLink, penalised: bool
     ) -> Worker:
         if job.row_step.rule and family.kernel != self.family.kernel:
-            return partial(hand_over, job)  # The row step has another family's rule.
+            return HAND_OVER.new_worker(job)  # The row step has another family's rule.
         rows, tol = self.buffer_rows(problems, job), self.options["tol"]
         null, main = fits_for_batch(family, rows, float(penalised))
         theta_sums = Pass()
-        if family.estimates_theta and self.thetas is None:
+        if family.estimates_theta and self.known is None:
             passes = reweighted_steps(main.layout, theta_rule(family.link), None, False, 1)
             theta_sums = passes[SUMS_PASS].job
         scores = Step(steps.row_step, 0, option=SCORES | output(WHITE_SCORE), rule=family.rule())
@@ -159,11 +137,8 @@ class GeneralisedFitter(DesignFitter):
             self._numbers(),
             theta_sums,
         )
-        fits = (
-            irls_machine(main, digits(problems), tol, self.options["max_iter"]),
-            irls_machine(null, [], tol, 0),
-        )
-        return lambda first, stop: fit_generalised(job, first, stop, *fits, rules, sandwich)
+        fit = irls_machine(main, digits(problems), tol, self.options["max_iter"])
+        return calling(fit_generalised, job, fit, irls_machine(null, [], tol, 0), rules, sandwich)
 
     def residual_step(self, kind: str) -> Step:
         """Return the row step that gives one of `RESIDUAL_KINDS`."""

@@ -1,6 +1,5 @@
 """The starts of a batch of ready curves, which are found by a run of their own."""
 
-import copy
 from contextlib import suppress
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..lanes import to_points
 from ..lazy import map_blocks
 from ..measures import Status
 from ..problems import Problems
-from ..running import Fitter, OutputSpec, Worker, run_quietly
+from ..running import OutputSpec, Tier, Worker, calling, run_tiers
 from ..starts import Box
 from .curves import CurveFitter
 
@@ -24,28 +23,9 @@ from .curves import CurveFitter
 _TABLES = 1 << 20
 
 
-class _Guesser(Fitter):
-    """What takes the problems through the search for starts, and leaves those in `found`."""
-
-    cost = 10.0
-
-    def __init__(self, fitter: CurveFitter, bounds: Array, count: int) -> None:
-        self.model, self.names, self.bounds = fitter.model, fitter.names, bounds
-        self.positive = fitter.options.loss == "poisson"
-        self.found = np.full((count, STARTS, bounds.shape[-1]), np.nan)
-
-    def worker(self, problems: Problems, job: Job) -> Worker:
-        bounds, last = self.bounds, np.ones(2 * job.shape.stride)
-        search = ready.new_search(self.model, bounds, self.positive, job.shape.capacity, _TABLES)
-        limits = to_points(bounds)
-        arguments = search, search.sizes, limits, last, self.found
-        return lambda first, stop: guess_each(job, first, stop, *arguments)
-
-
 def _guess(problems: Problems, fitter: CurveFitter, start: Array) -> Box:
     """Return the fitter's box with these starts, whose NaN are replaced wherever they can be."""
-    fitter = copy.copy(fitter)
-    fitter.box = fitter.box._replace(start=start)
+    fitter = fitter.but(box=fitter.box._replace(start=start))
     if not problems.is_lazy:
         return _search(problems, fitter)
     count, p = problems.count, len(fitter.names)
@@ -61,14 +41,22 @@ def _search(problems: Problems, fitter: CurveFitter) -> Box:
     if fitter.varying:
         start = np.broadcast_to(start, (problems.count, len(model.names)))
     bounds = ready.search_bounds(fitter.model_of((slice(None), None)), start, box.lower, box.upper)
-    guesser = _Guesser(fitter, bounds, problems.count)
-    codes = run_quietly(problems, guesser, OutputSpec()).measures.status
+    found = np.full((problems.count, STARTS, bounds.shape[-1]), np.nan)
+    positive = fitter.options.loss == "poisson"
+
+    def new_worker(job: Job) -> Worker:
+        search = ready.new_search(fitter.model, bounds, positive, job.shape.capacity, _TABLES)
+        last = np.ones(2 * job.shape.stride)
+        return calling(guess_each, job, search, search.sizes, to_points(bounds), last, found)
+
+    tier = Tier(new_worker, fitter.cost)
+    codes = run_tiers(problems, [tier], len(model.names), OutputSpec()).measures.status
     for b in np.flatnonzero(codes == Status.HANDED_OVER).tolist():
         with suppress(FitError):
             own, rows = bounds[b if len(bounds) > 1 else 0], fitter.curve_of(problems, b).rows
-            guesser.found[b] = ready.guess_rows(model, own, guesser.positive, rows)
+            found[b] = ready.guess_rows(model, own, positive, rows)
     free = ready.free_places(model) if model.fixed else slice(None)
-    first, others = (np.ascontiguousarray(guesser.found[:, k, free]) for k in (0, slice(1, None)))
+    first, others = (np.ascontiguousarray(found[:, k, free]) for k in (0, slice(1, None)))
     ready.to_usual_forms(model, first, None, bounds[:, 0, free], bounds[:, 1, free])
     return box._replace(start=first, others=others)
 

@@ -1,6 +1,5 @@
 """A joint fit of curves, each step of which is a batch of fits with the shared parameters held."""
 
-import copy
 import math
 from functools import partial
 from itertools import islice
@@ -23,7 +22,7 @@ from ...support.saved import saved
 from ...tape.model import Model
 from ..measures import Measures, Status
 from ..problems import Problems
-from ..running import Outputs, OutputSpec, run_quietly
+from ..running import Outputs, OutputSpec, run
 from ..starts import Box
 from ..status import CODES
 from .curves import CurveFitter
@@ -83,7 +82,7 @@ class _Inner:
         order, own = fitter.order, fitter.own
         self.problems, self.own = problems, own
         self.dependent = DEPENDENT if fitter.trace else DEPENDENT_DIFFERENCES
-        held = self.held = copy.copy(fitter)
+        held = self.held = fitter.but()
         # The parameters in their new order, with the fixed ones last.
         free, fixed = free_places(fitter.model), fitter.model.fixed
         places = np.argsort([*(free[j] for j in order), *fixed]).tolist()
@@ -132,7 +131,7 @@ class _Inner:
         held.box, held.factors = box, np.zeros((count, p + 1, p + 1))
         held.max_steps = min(self.options.max_iter, _MOST_STEPS[not share])
         held.options = self.options._replace(tol=share or self.options.tol, max_iter=held.max_steps)
-        outputs = run_quietly(self.problems, held, OutputSpec())
+        outputs = run(self.problems, held, OutputSpec())
         measures, squares, error = outputs.measures, held.factors, None
         for b in np.flatnonzero(measures.status == Status.HANDED_OVER).tolist():
             try:
@@ -184,18 +183,14 @@ class _Inner:
         )
         tangent, unit = found.tangent, float(found.tangent.residual_scales[0])
         scales = np.append(tangent.column_scales * math.sqrt(tangent.weight_scale), unit)
-        held.factors[b, :-1], held.factors[b, -1, -1] = (
-            tangent.last_factor / scales,
-            tangent.size / unit**2,
-        )
+        held.factors[b, :-1] = tangent.last_factor / scales
+        held.factors[b, -1, -1] = tangent.size / unit**2
         if own:
             held.factors[b][:, aliased] = 0.0
         outputs.coef[b], outputs.se[b] = point, np.where(kept, 1.0, np.nan)
         measures.status[b], measures.n_obs[b] = status, tangent.n_obs
-        measures.objective[b], measures.baseline[b] = (
-            tangent.objective / unit**2,
-            found.measures.squares / unit**2,
-        )
+        measures.objective[b] = tangent.objective / unit**2
+        measures.baseline[b] = found.measures.squares / unit**2
         measures.loglik_constant[b] = found.measures.loglik_constant
 
 

@@ -1,7 +1,7 @@
 """The fitter of least squares, which factorises a design just once if all problems share it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,16 +16,17 @@ from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.rows import row_step
 
+from ...data.columns import Array
 from ...inference.influence.definitions import LEAST_SQUARES
 from ...models.linear.linear_fit import LinearFit
 from ...models.linear.ols import ols
 from ...rows.step import Step
 from ...support.saved import saved
 from ..influence import BatchModel
-from ..lanes import LaneWorker, aligned, bundle
+from ..lanes import aligned, bundle
 from ..measures import Measures
 from ..problems import Problems
-from ..running import OutputSpec, Worker
+from ..running import OutputSpec, Tier, Worker, calling
 from .design import FITTED, RESIDUALS, SCORES, DesignFitter, linear_machine
 
 #: Values in the responses of one single fit, and in a design that is copied.
@@ -34,6 +35,8 @@ _RESPONSES = 1 << 20
 _MOST_SHARED_ROWS = 1 << 17
 #: Past this n p², a single fit of many responses is the faster to factorise.
 _MOST_SHARED_WORK = 1 << 22
+#: The `Tier.cost` of a fit whose design has been factorised.
+_SHARED_COST = 0.1
 _SCORES = Step(row_step, 0, option=SCORES)
 
 
@@ -43,6 +46,8 @@ class LinearFitter(DesignFitter):
 
     function = staticmethod(ols)
     is_linear = True
+    #: Whether all problems have one design and one set of weights.
+    has_one_design = False
 
     @property
     def members(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -55,7 +60,8 @@ class LinearFitter(DesignFitter):
             return
         has_labels = problems.parts.keys().isdisjoint(self.roles)  # for every row
         self.has_one_design = self.compiled and problems.count > 1 and has_labels
-        in_lanes = self.compiled and problems.rows <= self.lane_rows(problems, OutputSpec())
+        in_lanes = self.compiled and self.has_kernels
+        in_lanes &= problems.rows <= self.lane_rows(problems, OutputSpec())
         if (in_lanes and self.cov == "classic") or problems.is_shared("y"):
             return
         self.together = max(_RESPONSES // problems.rows, 1)
@@ -65,18 +71,23 @@ class LinearFitter(DesignFitter):
         if (x := part.blocks[0][0]).size <= _RESPONSES and np.isfinite(x).all():
             part.blocks, self.trusted = ((x.copy(), part.count),), "X"
 
-    def shared_workers(
-        self, problems: Problems, request: OutputSpec
-    ) -> Callable[[Job], LaneWorker] | None:
-        most_rows = min(_MOST_SHARED_ROWS, _MOST_SHARED_WORK // len(self.names) ** 2)
-        if self.cov != "classic" or "offset" in problems.parts or problems.rows > most_rows:
-            return None
+    def evaluating(self, coef: Array) -> Self:
+        # One product with Q serves every problem of a shared design.
+        return self if self.has_one_design or self.trusted else super().evaluating(coef)
+
+    def tiers(self, problems: Problems, request: OutputSpec) -> list[Tier]:
+        tiers = super().tiers(problems, request)
+        if not self.has_one_design or self.cov != "classic" or "offset" in problems.parts:
+            return tiers
         plain = request.step and request.step.option in (FITTED.option, RESIDUALS.option)
         if request.wanted == j.ROWS and (not plain or "weights" in problems.parts):
-            return None
-        return self._factorise_once(problems)
+            return tiers
+        if problems.rows > min(_MOST_SHARED_ROWS, _MOST_SHARED_WORK // len(self.names) ** 2):
+            return tiers
+        new_worker = self._factorise_once(problems)
+        return [Tier(new_worker, _SHARED_COST, problems.rows), *tiers] if new_worker else tiers
 
-    def _factorise_once(self, problems: Problems) -> Callable[[Job], LaneWorker] | None:
+    def _factorise_once(self, problems: Problems) -> Callable[[Job], Worker] | None:
         """Factorise the shared design, and return what makes each thread's worker.
 
         Return None if the design is not one that `shared_lanes` can take.
@@ -96,7 +107,7 @@ class LinearFitter(DesignFitter):
             return None
         tolerances, size = self.tolerances(problems), stride * WIDTH
 
-        def new_worker(job: Job) -> LaneWorker:
+        def new_worker(job: Job) -> Worker:
             memory, notes = aligned(len(small) + 2 * size, np.empty), np.zeros(CHECKSUMS, np.int64)
             memory[2 * size :] = small
             own = bundle(
@@ -106,9 +117,9 @@ class LinearFitter(DesignFitter):
 
         return new_worker
 
-    def shared_worker(self, job: Job, *own: Any) -> LaneWorker:
+    def shared_worker(self, job: Job, *own: Any) -> Worker:
         """Return the kernel for a shared design, given a thread's lanes, tolerances and design."""
-        return lambda chosen: shared_lanes.fit_shared_lanes(job, chosen, len(chosen), *own)
+        return calling(shared_lanes.fit_shared_lanes, job, *own)
 
     def single(self, problems: Problems, b: Any) -> LinearFit:
         """Fit problem b or, if b holds several that share a design, all their responses."""
@@ -118,15 +129,13 @@ class LinearFitter(DesignFitter):
             arguments["y"] = problems.parts["y"].blocks[0][0][picks, :, 0].T
         return ols(**arguments)
 
-    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+    def lane_worker(self, problems: Problems, rows: int, job: Job) -> Worker:
         lanes, tolerances = self.lanes(problems, rows)
-        own = lanes, tolerances, self.sandwich(problems, lanes)
-        return lambda chosen: fit_linear_lanes(job, chosen, len(chosen), *own)
+        return calling(fit_linear_lanes, job, lanes, tolerances, self.sandwich(problems, lanes))
 
-    def loop(self, problems: Problems, job: Job) -> Worker:
+    def worker(self, problems: Problems, job: Job) -> Worker:
         machine, passes = linear_machine(problems, self.buffer_rows(problems, job))
-        sandwich = self.loop_sandwich(problems, _SCORES)
-        return lambda first, stop: fit_linear(job, first, stop, machine, passes, sandwich)
+        return calling(fit_linear, job, machine, passes, self.loop_sandwich(problems, _SCORES))
 
     def influence_spec(self, measures: Measures) -> BatchModel:
         return BatchModel(LEAST_SQUARES, measures.variance)

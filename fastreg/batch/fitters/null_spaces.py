@@ -8,8 +8,7 @@ import numpy as np
 
 from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job
-from fastreg_kernels.batch.states import solve_states
-from fastreg_kernels.engine.layout import Layout
+from fastreg_kernels.batch.linear import solve_states
 
 from ...data.columns import Array
 from ...inference.estimability import factor_columns, lost_columns
@@ -18,7 +17,7 @@ from ...solvers.null_space import NullSpace, from_states
 from ...solvers.solution import least_squares
 from ..lazy import map_blocks
 from ..problems import Problems
-from ..running import Fitter, OutputSpec, Worker, run_quietly
+from ..running import OutputSpec, Tier, Worker, run_tiers
 from .design import DesignFitter, linear_machine
 
 
@@ -28,32 +27,6 @@ class NullSpaces(NamedTuple):
     spaces: NullSpace
     #: For each problem, its place along the leading axis of `spaces`, or −1 if it has full rank.
     places: Array
-
-
-class _Factoriser(Fitter):
-    """A fitter of least squares to the chosen problems, which keeps only their null spaces."""
-
-    def __init__(self, model: DesignFitter, chosen: Array, lost: Array | bool) -> None:
-        self.model, self.chosen, self.lost = model, chosen, lost
-        self.names, self.group_values = model.names, model.group_values
-        #: Problems with their null spaces, in whatever order the threads finish them.
-        self.found: list[tuple[Array, NullSpace]] = []
-
-    def keep(self, numbers: Array, layout: Layout, states: Array) -> None:
-        self.found.append((numbers, from_states(layout, states, self.lost)))
-
-    def worker(self, problems: Problems, job: Job) -> Worker:
-        machine, passes = linear_machine(problems, self.model.buffer_rows(problems, job))
-        statuses = np.asarray(job.measures)[j.STATUS]
-
-        def work(first: int, stop: int) -> None:
-            own = self.chosen[slice(*self.chosen.searchsorted([first, stop]))]
-            states = np.empty((len(own), machine.layout.state_size))
-            solve_states(job, own, len(own), machine, passes, states)
-            if (solved := statuses[own] == j.OK).any():
-                self.keep(own[solved], machine.layout, states if solved.all() else states[solved])
-
-        return work
 
 
 def find_null_spaces(
@@ -88,17 +61,30 @@ def _factorise(
     problems: Problems, model: DesignFitter, lost: Array | bool
 ) -> list[tuple[Array, NullSpace]]:
     """Return the null spaces of the problems that are not masked, with their numbers."""
-    chosen = left = np.flatnonzero(np.logical_not(problems.masked))  # type: ignore[arg-type]
-    factoriser = _Factoriser(model, chosen, lost)
+    left, found = np.flatnonzero(np.logical_not(problems.masked)), []  # type: ignore[arg-type]
+
+    def new_worker(job: Job) -> Worker:
+        machine, passes = linear_machine(problems, model.buffer_rows(problems, job))
+
+        def work(chosen: Array) -> None:
+            states = np.empty((len(chosen), machine.layout.state_size))
+            solve_states(job, chosen, len(chosen), machine, passes, states)
+            if (solved := np.asarray(job.measures)[j.STATUS, chosen] == j.OK).any():
+                own = states if solved.all() else states[solved]
+                found.append((chosen[solved], from_states(machine.layout, own, lost)))
+
+        return work
+
     if model.fits_kernels:
-        statuses = run_quietly(problems, factoriser, OutputSpec()).measures.status
-        left = chosen[statuses[chosen] != j.OK]
+        tiers, p = [Tier(new_worker)], len(model.names)
+        measures = run_tiers(problems, tiers, p, OutputSpec(), model.group_values).measures
+        left = left[measures.status[left] != j.OK]
     for b in left.tolist():  # These are too large or too extreme for the kernels.
         parts = problems.one(b)
         y, weights, offset = (parts.get(name) for name in ("y", "weights", "offset"))
         solution = least_squares(MemoryRows(parts["X"], y, weights, offset, model.intercept, True))
-        factoriser.keep(np.array([b]), solution.layout, solution.state[None])
-    return factoriser.found
+        found.append((np.array([b]), from_states(solution.layout, solution.state[None], lost)))
+    return found
 
 
 def _lost_columns(problems: Problems, model: DesignFitter, aliased: Array) -> Array | bool:

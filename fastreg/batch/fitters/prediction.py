@@ -4,29 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.prediction import INFINITE_DESIGN, INFINITE_OFFSET, Fits, predict_rows
 
 from ...data.columns import Array
 from ...solvers.null_space import NullSpace, narrow_rounding
 from ..prediction import NewRows
-from ..problems import Problems
-from ..running import Fitter, OutputSpec, Worker, run_quietly
+from ..running import OutputSpec, Tier, calling, run_tiers
 from .null_spaces import NullSpaces
 
+#: Floats in a thread's buffer, which takes the rows of a large group a part at a time.
+_BUFFER = 1 << 15
 _NO_SPACE = NullSpace(*[np.zeros((1, 1, 1))] * 4)
-
-
-class _Predictor(Fitter):
-    """A stand-in for a model, so that new rows are read and shared out as a batch's own are."""
-
-    names, group_values = (), 1 << 15
-
-    def __init__(self, fits: Fits) -> None:
-        self.fits = fits
-
-    def worker(self, problems: Problems, job: Job) -> Worker:
-        return lambda first, stop: predict_rows(job, first, stop, self.fits)
 
 
 def row_products(
@@ -57,9 +45,9 @@ def row_products(
         "probes": spaces.allowance.shape[-1],
         "rounding": narrow_rounding(rows.given or x) if null_spaces else vectors,
     }
-    predictor = _Predictor(Fits(**members))
+    tier = Tier(lambda job: calling(predict_rows, job, Fits(**members)))
     request = OutputSpec.of_rows(None, planes=1 if matrices is None else 2)
-    found = run_quietly(rows.problems.without("weights"), predictor, request)
+    found = run_tiers(rows.problems.without("weights"), [tier], 0, request, _BUFFER)
     for name, code in (("new", INFINITE_DESIGN), ("offset", INFINITE_OFFSET)):
         if check_finite and np.count_nonzero(found.measures.status == code):
             raise ValueError(f"{name} has an infinite value")

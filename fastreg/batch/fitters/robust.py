@@ -1,6 +1,6 @@
 """The fitter of M-estimates and MM-estimates."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from fastreg_kernels.irls.losses import ROBUST_WEIGHTS, robust_rule
 from fastreg_kernels.irls.scale import room
 from fastreg_kernels.linear import rows as outputs
 
-from ...data.columns import Array
 from ...inference.influence.definitions import ROBUST
 from ...models.robust.robust import robust, to_tuning
 from ...rows.step import Step
@@ -31,10 +30,10 @@ from ...solvers.irls.robust import fit_for_batch
 from ...solvers.irls.solution import output
 from ...support.saved import saved
 from ..influence import BatchModel
-from ..lanes import LaneWorker, bundle, to_points
+from ..lanes import bundle, to_points
 from ..measures import Measures
 from ..problems import Problems
-from ..running import OutputSpec, Worker, digits
+from ..running import OutputSpec, Worker, calling, digits
 from .design import DesignFitter, irls_machine, linear_machine
 
 #: With more coefficients, the general loop gains by not renewing its factor at every step.
@@ -51,38 +50,29 @@ class RobustFitter(DesignFitter):
     members = ("scale",)
     cost, lane_values = 10.0, 1 << 14
 
-    #: Each MM-estimate's coefficients and scale, once they are known.
-    known: Array | None = None
-
     def __init__(self, problems: Problems, intercept: bool, **options: Any) -> None:
         super().__init__(problems, intercept, **options)
         if options["method"] == "mm":
             self.cost, self.compiled = 3000.0, len(self.names) <= _WIDEST_SEARCH
 
-    def select(self, places: Array) -> Self:
-        other = super().select(places)
-        other.known = None if self.known is None else self.known[places]
-        return other
-
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         suited = len(self.names) <= _WIDEST and not (request.step and request.step.rule)
         return super().lane_rows(problems, request) * (suited and self.options["method"] == "m")
 
-    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+    def lane_worker(self, problems: Problems, rows: int, job: Job) -> Worker:
         options, corners = self.options, np.resize(self.corners, 3)
         rule = loss_lanes(options["loss"]).address
         model = bundle(Robust, rule, corners, options["tol"], options["max_iter"])
-        own = self.lanes(problems, rows)
-        return lambda chosen: fit_robust_lanes(job, chosen, len(chosen), *own, model)
+        return calling(fit_robust_lanes, job, *self.lanes(problems, rows), model)
 
-    def loop(self, problems: Problems, job: Job) -> Worker:
+    def worker(self, problems: Problems, job: Job) -> Worker:
         rows, options = self.buffer_rows(problems, job), self.options
         fit = fit_for_batch(rows, options["loss"], self.corners)
         plain = linear_machine(problems, rows)
         settings = digits(problems), options["tol"], options["max_iter"]
         machine = irls_machine(fit, *settings)
         if options["method"] == "m":
-            return lambda first, stop: fit_robust(job, first, stop, *plain, machine)
+            return calling(fit_robust, job, *plain, machine)
         sizes, fit.rescale = machine.sizes, None
         last_step, most_rows = irls_machine(fit, *settings), min(problems.most_rows, SAMPLE_ROWS)
         aim(fit, 0.0)
@@ -90,7 +80,7 @@ class RobustFitter(DesignFitter):
         address = s_estimate.address if self.known is None else 0
         known = to_points(np.zeros((1, 1)) if self.known is None else self.known)
         own = Resistant(address, most_rows, known, sizes, self.weight_step().job)
-        return lambda first, stop: fit_resistant(job, first, stop, *plain, last_step, own, search)
+        return calling(fit_resistant, job, *plain, last_step, own, search)
 
     def _search(self, problems: Problems, fit: Reweighted, rows: int) -> FastS:
         """Return a thread's means of finding S-estimates from up to so many rows."""

@@ -20,6 +20,7 @@ from ...support.jobs import even_cuts, run_jobs
 from ...support.pool import thread_count
 from ...support.progress import Progress
 from ..lanes import aligned, bundle
+from ..lazy import BlockCall, compute_blocks
 from ..measures import Status
 from ..status import attempt
 from .matrix import Matrix
@@ -78,6 +79,16 @@ class Scanner:
             found[RANK] += np.minimum(present, self.diverging)
         found[COEF:DROPPED, found[STATUS] != Status.OK] = [[np.nan], [np.nan], [0.0]]
         return found
+
+    def scan_lazily(self, G: Any, code: float | None, bar: Progress) -> Array:
+        """Return the same for a Dask array, with a task for each block of whole columns."""
+        G = G.rechunk((-1, "auto")) if G.numblocks[0] > 1 else G
+        function = partial(self._scan_block, code)
+        calls = [BlockCall(function, (0, k), width) for k, width in enumerate(G.chunks[1]) if width]
+        return np.concatenate(compute_blocks(calls, [G], bar), axis=1)
+
+    def _scan_block(self, code: float | None, block: Any) -> Array:
+        return self.scan(Matrix(block, code), None)
 
     def _tabulates(self, G: Matrix, dtype: np.dtype[Any]) -> bool:
         """Return whether to try the tables for genotypes on G's columns of this dtype."""

@@ -81,9 +81,7 @@ def scan(
         if lazy is None:
             found = scanner.scan(matrix, bar)
         else:
-            from .graph import scan_lazily
-
-            found = scan_lazily(scanner, lazy, missing_code, bar)
+            found = scanner.scan_lazily(lazy, missing_code, bar)
     codes, coef, se, n_obs, dropped, rank = found
     warn_of_aliasing(fit)
     if len(null.separated):

@@ -29,15 +29,14 @@ from ...support.jobs import Worker, run_jobs
 from ...support.progress import Progress
 from .clock import Clock
 from .columns import Band, find_codings, to_bands
-from .outputs import Counts, Predictions, Statistics
 
 #: The most entries in a lane's suffix factors, and the fewest and most rows in its stretch.
 _SUFFIXES, _SHORTEST, _LONGEST = 1 << 16, 4, 256
 #: A tree's leaves grow from the first size to the second, to keep their entries under the third.
 _LEAF_BITS, _MOST_LEAF_BITS, _TREE = 7, 9, 1 << 21
 #: Multiplications in a job, and its most rows.
-_JOB, _JOB_ROWS = 1 << 27, 1 << 16
-_NOTHING = np.zeros(1, np.int64)
+_JOB, _JOB_ROWS = 1 << 24, 1 << 13
+_NOTHING, _NO_ROWS = np.zeros(1, np.int64), np.empty(0)
 
 
 class Limits(NamedTuple):
@@ -55,6 +54,29 @@ class Robust(NamedTuple):
 
     name: str
     lags: int | None
+
+
+class Counts(NamedTuple):
+    """The numbers of rows that were left out, and of windows that are not ok."""
+
+    dropped: int
+    rank_deficient: int
+    infinite: int
+    #: For each coefficient, whether it takes part in the linear dependence of some window.
+    involved: Array
+
+
+class Statistics(NamedTuple):
+    """Each window's measures of fit and errors, as floats. A row that is in no group has NaN."""
+
+    verdict: Array
+    n_obs: Array
+    rank: Array
+    sigma: Array
+    r2: Array
+    se: Array
+    #: With fading: the residuals' degrees of freedom, the tests' and the total sum of squares'.
+    effective_df: Array
 
 
 class Windows:
@@ -82,32 +104,25 @@ class Windows:
         self._longest = rows.x.rows if groups is None else int(np.diff(self.starts).max(initial=1))
         self._time_checksum: int | None = None
 
-    def coefficients(self, progress: bool | None) -> tuple[Array, Counts]:
-        """Return each window's coefficients, with counts of the windows that call for a warning."""
-        coef, tally = self._run(solve.COEFFICIENTS, progress)
+    def fit(self, progress: bool | None) -> tuple[Array, Array, Array, Counts]:
+        """Return each window's coefficients and its row's fitted value and residual, and counts."""
+        own_rows = np.empty((*self.axes, solve.OWN_ROW))
+        coef, tally = self._run(solve.COEFFICIENTS, progress, own_rows.ravel())
         counts = tally.tolist()
-        keyless = math.prod(self.axes) - sum(counts[: solve.VERDICTS])
-        return coef, Counts(
-            dropped=counts[MISSING] + keyless,
-            rank_deficient=counts[solve.ALIASED],
-            infinite=counts[solve.NOT_FINITE],
-            involved=tally[INVOLVED:] > 0,
+        dropped = counts[MISSING] + math.prod(self.axes) - sum(counts[: solve.VERDICTS])
+        faults = counts[solve.ALIASED], counts[solve.NOT_FINITE], tally[INVOLVED:] > 0
+        return (
+            coef,
+            own_rows[..., solve.FIT],
+            own_rows[..., solve.RESIDUAL],
+            Counts(dropped, *faults),
         )
 
     def statistics(self, progress: bool | None) -> Statistics:
         """Return each window's standard errors and measures of fit."""
-        out = self._run(solve.STATISTICS, progress)[0]
-        after = solve.MEASURES + self.rows.intercept + self.rows.x.count
-        return Statistics(
-            verdict=out[..., solve.VERDICT],
-            used=out[..., solve.N_OBS],
-            estimated=out[..., solve.RANK],
-            sigma=out[..., solve.SIGMA],
-            r2=out[..., solve.R2],
-            se=out[..., solve.MEASURES : after],
-            effective_df=None if self.limits.half_life is None else out[..., after:],
-            intercept=self.rows.intercept,
-        )
+        out, after = self._run(solve.STATISTICS, progress)[0], solve.MEASURES + self.rows.layout.p
+        measures = (out[..., i] for i in range(solve.MEASURES))
+        return Statistics._make((*measures, out[..., solve.MEASURES : after], out[..., after:]))
 
     def robust_errors(self, progress: bool | None) -> Array:
         """Return each window's standard errors under the robust covariance."""
@@ -118,12 +133,13 @@ class Windows:
         out, p = self._run(solve.COVARIANCE, progress)[0], self.rows.layout.p
         return out.reshape(*self.axes, p, p)
 
-    def predictions(self, progress: bool | None) -> Predictions:
-        """Return each row's fitted value, residual and forecast."""
-        out = self._run(solve.PREDICTIONS, progress)[0]
-        return Predictions(out[..., solve.FIT], out[..., solve.RESIDUAL], out[..., solve.FORECAST])
+    def forecasts(self, progress: bool | None) -> Array:
+        """Return each row's forecast from an earlier window."""
+        return self._run(solve.FORECASTS, progress)[0][..., 0]
 
-    def _run(self, wanted: int, progress: bool | None) -> tuple[Array, Array]:
+    def _run(
+        self, wanted: int, progress: bool | None, own_rows: Array = _NO_ROWS
+    ) -> tuple[Array, Array]:
         """Return the output of each window along a last axis, and the tally of `stretches.roll`."""
         rows, positions, k = self.rows.x.rows, int(self.starts[-1]), self.rows.layout.k
         shape, times = self._shape(wanted), self._times(wanted)
@@ -139,8 +155,8 @@ class Windows:
             self._check_sorted(rules, series[0])
         out, tallies = np.empty(rows * k * rules.width), []
         tally_size = INVOLVED + self.rows.layout.p
-        if positions < rows or wanted == solve.PREDICTIONS:
-            out[:] = np.nan
+        if positions < rows or wanted == solve.FORECASTS:
+            out[:] = own_rows[:] = np.nan
 
         def new_builder(level: int) -> Worker:
             memory = np.empty(scratch)
@@ -160,8 +176,9 @@ class Windows:
             def work(first: int, end: int) -> int:
                 place, start = divmod(first, positions)
                 band, tally = bands[place], np.zeros((tally_size, LANES))
-                own, stop = out[band.first * rules.width :], start + end - first
-                roll(shape, rules, series[place], start, stop, memory, robust, tally, own)
+                outs = out[band.first * rules.width :], own_rows[band.first * solve.OWN_ROW :]
+                stop = start + end - first
+                roll(shape, rules, series[place], start, stop, memory, robust, tally, *outs)
                 tallies.append(np.add.reduce(tally[:, : band.responses] if band_bits else tally, 1))
                 return (end - first) * band.responses
 
@@ -193,11 +210,10 @@ class Windows:
                 raise DataChangedError
             self._time_checksum = checksum
             return self.clock.times
-        if wanted != solve.PREDICTIONS or self.dates is None or self.dates.is_unique:
+        if wanted != solve.FORECASTS or self.dates is None or self.dates.is_unique:
             return None
-        return to_ticks(
-            self.dates, np.arange(len(self.dates)) if self.order is None else self.order
-        )
+        order = np.arange(len(self.dates)) if self.order is None else self.order
+        return to_ticks(self.dates, order)
 
     def _rules(self, shape: Shape, wanted: int, times: Array | None, banded: bool) -> Rules:
         """Return the definition of a window, with the sizes of the stretches and the tree."""
@@ -217,7 +233,7 @@ class Windows:
             solve.ROBUST_ERRORS: p,
             solve.STATISTICS: solve.MEASURES + p + solve.N_DF * bool(shape.moments),
             solve.COVARIANCE: p * p,
-            solve.PREDICTIONS: solve.FORECAST + 1,
+            solve.FORECASTS: 1,
         }
         rules = Rules(
             groups=len(self.starts) - 1,
@@ -286,7 +302,7 @@ def _job_size(shape: Shape, rules: Rules) -> int:
     size, unit = min(_JOB // shape.columns**3, _JOB_ROWS), LANES * rules.stretch
     if rules.sandwich:
         size = min(
-            size, 4 * _JOB // (rules.height * shape.columns * (shape.columns + max(rules.lags, 0)))
+            size, 32 * _JOB // (rules.height * shape.columns * (shape.columns + max(rules.lags, 0)))
         )
         unit = max(1, min(unit, size))
     return max(1, unit * max(1, size // unit) >> rules.band_bits)

@@ -9,17 +9,20 @@ import numpy as np
 from ...data.columns import Array
 from ...data.new_tables import make_table
 from ...inference import observed
-from ...inference.params import NamedCoefficients
-from ...inference.wald import WaldStatistics
-from ...reports.tidying import coefficient_columns, measure_columns
-from ...saving.savable import Savable
+from ...reports.tidying import measure_columns
 from ...support.frozen import lazy, quiet
-from ...support.result import Result
 from ...support.saved import saved
 from ...support.types import Frame
 from ...support.words import count
-from .outputs import Predictions, Statistics
-from .passes import Windows
+from ..many import ManyFits
+from .passes import Statistics, Windows
+
+#: The words for the kernels' verdicts, in their order, and then for a row that is in no group.
+_STATUS = "ok", "rank deficient", "too few rows", "infinite value", "missing key"
+
+
+def _whole(values: Array, missing: int = 0) -> Array:
+    return np.nan_to_num(values, nan=missing).astype(np.int64)
 
 
 def _by_series(compute: Callable[[Any], Array]) -> lazy[Array]:
@@ -43,12 +46,12 @@ def _by_series(compute: Callable[[Any], Array]) -> lazy[Array]:
     index="_index",
     omit="_windows _progress _source _places",
 )
-class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
+class RollingFit(ManyFits):
     """A least-squares fit for each row, to the window that ends there. It is immutable.
 
     Members have the rows as their first axis, in the order given, and then the series if y has a
-    column for each. All but `coef` are computed when first asked for, from the caller's arrays, and
-    raise ValueError if those have changed.
+    column for each. All but `coef`, `fitted` and `resid` are computed when first asked for, from
+    the caller's arrays, and raise ValueError if those have changed.
 
     >>> import fastreg as fr
     >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4)
@@ -59,6 +62,10 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
     #: (rows, p) or (rows, series, p). NaN for an aliased column, for those whose meaning changes
     #: when the window lacks a factor's reference level, and for a window that has no fit.
     coef: Array
+    #: Each row's value under the window that ends at it, and y less that, unweighted. They are NaN
+    #: for a row with a missing value.
+    fitted: Array
+    resid: Array
     #: The names of the coefficients.
     names: tuple[str, ...]
     #: The labels of y's columns, in their order, or None if it has none.
@@ -90,24 +97,18 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
         elif (place := self._places.get(which, -1) if isinstance(which, Hashable) else -1) < 0:
             raise KeyError(f"no series has the label {which!r}; give one of keys, or a position")
         common = {name: getattr(self, name) for name in ("names", "_library", "_index")}
-        fields = dict(
-            coef=self.coef[:, place], _windows=None, _progress=None, _source=(self, place)
-        )
-        return RollingFit(**common, **fields)
-
-    __iter__ = None
+        own = {name: getattr(self, name)[:, place] for name in ("coef", "fitted", "resid")}
+        return RollingFit(**common, **own, _windows=None, _progress=None, _source=(self, place))
 
     @lazy
     def _places(self) -> dict[Hashable, int]:
         return {} if self.keys is None else {key: i for i, key in enumerate(self.keys)}
 
-    def _labelled_windows(self) -> dict[str, Array]:
-        """Return the columns that say which window a row of a table is for."""
-        rows, *series, _ = self.coef.shape
-        if not series:
-            return {"row": np.arange(rows)}
-        keys = np.arange(series[0]) if self.keys is None else self.keys
-        return {"row": np.arange(rows).repeat(len(keys)), "response": np.tile(keys, rows)}
+    def _key_columns(self, fits: Array) -> dict[str, Any]:
+        if self.coef.ndim == 2:
+            return {"row": fits}
+        rows, series = np.divmod(fits, self.coef.shape[1])
+        return {"row": rows, "response": series if self.keys is None else self.keys[series]}
 
     @lazy
     def _library(self) -> str:
@@ -121,9 +122,10 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
     def _statistics(self) -> Statistics:
         return self._windows.statistics(self._progress)
 
-    @lazy
-    def _predictions(self) -> Predictions:
-        return self._windows.predictions(self._progress)
+    def _df(self, which: int, plain: Array) -> Array:
+        """Return one of the `effective_df` if weights fade, and else the `plain` count."""
+        effective = self._statistics.effective_df
+        return np.nan_to_num(effective[..., which]) if effective.shape[-1] else plain
 
     @lazy
     def ok(self) -> Array:
@@ -133,22 +135,22 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
     @_by_series
     def status(self) -> Array:
         """One of "ok", "rank deficient", "too few rows", "infinite value" and "missing key"."""
-        return self._statistics.status
+        return np.array(_STATUS, object)[_whole(self._statistics.verdict, len(_STATUS) - 1)]
 
     @_by_series
     def n_obs(self) -> Array:
         """The number of rows in the window that have a positive weight and no missing value."""
-        return self._statistics.n_obs
+        return _whole(self._statistics.n_obs)
 
     @_by_series
     def rank(self) -> Array:
         """The number of coefficients that were estimated."""
-        return self._statistics.rank
+        return _whole(self._statistics.rank)
 
     @_by_series
     def df_resid(self) -> Array:
         """The residual degrees of freedom. With `half_life`, the expected `rss` if σ were 1."""
-        return self._statistics.df_resid
+        return self._df(0, self.n_obs - self.rank)
 
     @_by_series
     def df_test(self) -> Array:
@@ -156,7 +158,8 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
 
         They are `df_resid` or, with `half_life`, those of `rss` by Satterthwaite (1946).
         """
-        return self._statistics.df_test
+        df = self._df(1, self.df_resid)
+        return np.where((df > 0) & (self.rank > 0), df, np.nan)
 
     @_by_series
     def se(self) -> Array:
@@ -190,18 +193,8 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
     @_by_series
     def adj_r2(self) -> Array:
         """R² adjusted for the number of coefficients."""
-        total = self._statistics.df_total
+        total = self._df(2, self.n_obs - self._windows.rows.intercept)
         return 1 - (1 - self.r2) * total / np.where(self.df_resid > 0, self.df_resid, np.nan)
-
-    @_by_series
-    def fitted(self) -> Array:
-        """Each row's value under the window that ends at it. NaN for a row with a missing value."""
-        return self._predictions.fitted
-
-    @_by_series
-    def resid(self) -> Array:
-        """The residuals, y − `fitted`, unweighted."""
-        return self._predictions.resid
 
     @_by_series
     def forecast(self) -> Array:
@@ -210,25 +203,7 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
         A row of the same time, by `on` or a date index, is not earlier. A forecast needs the row's
         X but not its y, and is NaN if the window cannot estimate it.
         """
-        return self._predictions.forecast
-
-    def tidy(
-        self, conf_int: bool = False, *, level: float = 0.95, exponentiate: bool = False
-    ) -> Frame:
-        """Return a table with a row for each row and coefficient. `row` is a position in the data.
-
-        With many series, `response` holds their labels or positions.
-
-        >>> import fastreg as fr
-        >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4)
-        >>> fit.tidy().shape
-        (10, 6)
-        """
-        labels, p = self._labelled_windows(), len(self.names)
-        columns = {name: values.repeat(p) for name, values in labels.items()}
-        columns["term"] = np.tile(self.names, len(labels["row"]))
-        columns |= coefficient_columns(self, conf_int, level, exponentiate)
-        return make_table(columns, self._library)
+        return self._windows.forecasts(self._progress)
 
     def glance(self) -> Frame:
         """Return a table of the measures of fit, with the rows (and pandas index) of the data.
@@ -244,4 +219,4 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
         if self.coef.ndim == 2:
             return make_table(columns, self._library, self._index)
         flat = {name: values.flatten() for name, values in columns.items()}
-        return make_table(self._labelled_windows() | flat, self._library)
+        return self._table(np.arange(self.ok.size), flat)

@@ -22,8 +22,7 @@ from ...support.alerts import ConvergenceWarning, RankWarning, warn
 from ...support.checks import to_number, to_whole
 from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike
 from .clock import DURATIONS, Clock, Duration, to_clock, to_length
-from .outputs import Counts
-from .passes import Limits, Robust, Windows
+from .passes import Counts, Limits, Robust, Windows
 from .result import RollingFit
 
 
@@ -96,12 +95,16 @@ def rolling(
         raise_first_fault([rows.weights], nan_allowed=True)
     dates = None if clock else check_order(rows.index, "a window without on=", groups)
     windows = Windows(rows, groups, clock, dates, limits, _to_robust(cov, lags, limits))
-    coef, counts = windows.coefficients(progress)
-    names, keys = (
-        coefficient_names(rows.x.names, rows.x.count, rows.intercept),
-        _keys(rows.y, None if data is not None else y),
+    coef, fitted, resid, counts = windows.fit(progress)
+    fit = RollingFit(
+        coef=coef,
+        fitted=fitted,
+        resid=resid,
+        names=coefficient_names(rows.x.names, rows.x.count, rows.intercept),
+        keys=_keys(rows.y, None if data is not None else y),
+        _windows=windows,
+        _progress=progress,
     )
-    fit = RollingFit(coef=coef, names=names, keys=keys, _windows=windows, _progress=progress)
     _warn(counts, math.prod(windows.axes), fit.names, rows.x)
     return fit
 

@@ -32,9 +32,9 @@ from . import lanes as v
 from . import shared_lanes as shared
 from .job import Job
 from .lane_results import find_roots, write_lanes
-from .lane_rows import centre, read_lanes, weigh
+from .lane_rows import read_lanes
 from .lanes import Lanes, Vectors, column, controls, orthogonalise, part
-from .linear_lanes import finish_linear, take_response
+from .linear_lanes import finish_linear, reduce_rows
 
 #: Parts of the reduced lanes: whether a coefficient is free; its value if it is held; its value if
 #: it is free, and otherwise minus its gradient; and the pivot's row.
@@ -217,7 +217,7 @@ def _fit_within(lanes: Lanes, bounded: Bounded, tolerances: Floats) -> None:
     _take_held(reduced)
     for k in range(lanes.plan.p + 1):
         reduced.notes[v.SIZE] = ((k + v.UNROLL) & -v.UNROLL) * WIDTH  # The rest is zero.
-        orthogonalise(reduced, k)
+        orthogonalise(reduced, k, k + 1)
         _skip_if_held(reduced, k)
     _count_free(lanes, reduced)
     v.invert(reduced)
@@ -241,15 +241,9 @@ def fit_bounded_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, bounded: Bounded
 ) -> None:
     """Fit the `chosen` problems, WIDTH at a time, each with its own design."""
-    p = lanes.plan.p
     for at in range(0, count, WIDTH):
         read_lanes(job, lanes, chosen + at, count - at, 0)
-        take_response(job, lanes)
-        centre(lanes, 0, p + 1)
-        if lanes.notes[v.MASKED]:
-            weigh(lanes, lanes.extras + v.PRIOR * lanes.plan.stride, 0, p + 1)
-        for k in range(p + 1):
-            orthogonalise(lanes, k)
+        reduce_rows(job, lanes, 0)
         _fit_within(lanes, bounded, tolerances)
         _write(job, lanes, bounded.reduced)
 

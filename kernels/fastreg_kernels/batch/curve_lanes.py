@@ -242,8 +242,7 @@ def fit_curve_lanes(
             continue
         for steps in range(min(curves.max_steps, _MOST_STEPS)):
             linearise(job, lanes, curves, tape)
-            for k in range(lanes.plan.p + 1):
-                orthogonalise(lanes, k)
+            orthogonalise(lanes, 0, lanes.plan.p + 1)
             if curves.free < lanes.plan.p:
                 _hold(lanes, curves)
             invert(lanes)

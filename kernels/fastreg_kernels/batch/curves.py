@@ -9,13 +9,13 @@ from ..engine.triangular import solve
 from ..engine.vectors import copy
 from ..irls import response
 from ..irls import state as irls
-from ..jit import Floats, indirect, kernel, routine
+from ..jit import Floats, Ints, indirect, kernel, routine
 from ..linear.factor import DONE
 from ..nonlinear import loop, review
 from ..nonlinear import state as s
 from ..nonlinear.steps import run_scalars
 from . import job as j
-from .job import Job, Machine, Points, note, run_pass
+from .job import Job, Machine, Points, note, noted, run_pass
 from .outputs import mean_square, record, rows_used, write_rows
 from .reweighted import check_range
 from .rows import load
@@ -149,6 +149,7 @@ def _search(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     if not count:
         return best
     copy(fit.size, fit.best, state)
+    lower, upper = state + s.vector_at(layout, s.LOWER), state + s.vector_at(layout, s.UPPER)
     for i in range(count):
         origin, shrink = curves.others.values + (b * curves.others.step + i * p), 1.0
         if i >= curves.n_others:
@@ -160,10 +161,6 @@ def _search(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> int:
         elif math.isnan(origin[0]):
             continue
         for c in range(p):
-            lower, upper = (
-                state + s.vector_at(layout, s.LOWER),
-                state + s.vector_at(layout, s.UPPER),
-            )
             state[layout.coef + c] = min(max(shrink * origin[c], lower[c]), upper[c])
         outcome = _run(job, b, curves, fit, rows)
         margin = 1e-9 if (outcome == DONE) & (best != DONE) else -1e-9
@@ -242,7 +239,7 @@ def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
     if fit.robust.conclude:
         if _run_robust(fit.robust.conclude, job, b, curves, fit, rows) != DONE:
             return
-        objective, variance = _merit(fit), job.measures[j.VARIANCE * job.shape.count + b]
+        objective, variance = _merit(fit), noted(job, b, j.VARIANCE)
     record(job, b, layout, state, state + layout.coef, 1, variance, outcome == DONE)
     if state[parts.RANK] < layout.p:
         _mark_unidentified(job, b, fit.machine, curves.free)
@@ -270,9 +267,10 @@ def _evaluate(job: Job, b: int, machine: Machine, rows: int) -> None:
 
 
 @kernel
-def fit_curves(job: Job, first: int, stop: int, curves: Curves, fit: Fitting) -> None:
-    """Fit or evaluate each pending problem from `first` up to `stop`."""
-    for b in range(first, stop):
+def fit_curves(job: Job, chosen: Ints, count: int, curves: Curves, fit: Fitting) -> None:
+    """Fit or evaluate each `chosen` problem."""
+    for number in range(count):
+        b = chosen[number]
         rows = load(job, b)
         if not rows:
             continue

@@ -13,7 +13,7 @@ from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from . import job as j
 from . import lanes as v
-from .job import Job, Points, note
+from .job import Job, Points, note, noted
 from .lane_results import write_column
 from .lane_rows import read_lanes
 from .lanes import Lanes, Plan, column, controls, extra, part
@@ -66,14 +66,10 @@ def evaluate_lanes(job: Job, chosen: Ints, count: int, lanes: Lanes, coef: Point
         _evaluate_lanes(job, lanes, coef)
         write_column(job, lanes, lanes.extras + v.EXTRA * lanes.plan.stride, 0, 0)
         for lane in range(lanes.notes[v.FILLED]):
-            for measure in (j.STATUS, j.CHECKSUM):
-                if lanes.small[v.GOOD * WIDTH + lane]:
-                    note(
-                        job,
-                        lanes.notes[v.PROBLEMS + lane],
-                        measure,
-                        lanes.small[measure * WIDTH + lane],
-                    )
+            b, own = lanes.notes[v.PROBLEMS + lane], lanes.small + lane
+            if own[v.GOOD * WIDTH]:
+                note(job, b, j.STATUS, j.OK)
+                note(job, b, j.CHECKSUM, own[j.CHECKSUM * WIDTH])
 
 
 @routine
@@ -103,19 +99,18 @@ def _evaluate_buffer(job: Job, plan: Plan, coef: Floats, rows: int, out: Floats)
 
 
 @kernel
-def evaluate_each(job: Job, first: int, stop: int, plan: Plan, coef: Points) -> None:
-    """Write the FITTED values or the RESIDUALS of each PENDING problem in a range, of any size."""
-    capacity, statuses = job.shape.capacity, job.measures + j.STATUS * job.shape.count
-    for b in range(first, stop):
-        if statuses[b] != j.PENDING:
-            continue
+def evaluate_each(job: Job, chosen: Ints, count: int, plan: Plan, coef: Points) -> None:
+    """Write the FITTED values or the RESIDUALS of the `chosen` problems, of any size."""
+    capacity = job.shape.capacity
+    for number in range(count):
+        b = chosen[number]
         start, loaded, is_accurate = first_row(job, b), load(job, b), True
         rows, own = first_row(job, b + 1) - start, coef.values + b * coef.step
-        if statuses[b] != j.HANDED_OVER:
+        if noted(job, b, j.STATUS) != j.HANDED_OVER:
             continue
         for at in range(0, rows, capacity):
             size = min(capacity, rows - at)
             if loaded != rows:
                 gather(job, b, at, size)
             is_accurate &= _evaluate_buffer(job, plan, own, size, job.out + (start + at))
-        statuses[b] = j.OK if is_accurate else j.PENDING
+        note(job, b, j.STATUS, j.OK if is_accurate else j.PENDING)

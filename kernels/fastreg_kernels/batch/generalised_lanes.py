@@ -125,10 +125,8 @@ def family_lanes(family_name: str, link_name: str) -> Compiled:
             loss, weight = row.prior * unit.deviance, at_least(unit.weight, LEAST_WEIGHT)
             if needs_positive(family_name, link_name):
                 loss = where(row.value > 0.0, loss, math.inf)
-            error, weight = (
-                where(used, unit.score / weight, 0.0),
-                where(used, row.prior * weight, 0.0),
-            )
+            error = where(used, unit.score / weight, 0.0)
+            weight = where(used, row.prior * weight, 0.0)
             column(lanes, lanes.plan.p)[i], extra(lanes, r.WEIGHT)[i] = error, weight
             pearson = weight * error * error
             for which, term in enumerate((where(used, loss, 0.0), weight, weight * error, pearson)):
@@ -382,7 +380,7 @@ def fit_generalised_lanes(
         if model.finds_theta:
             _find_theta(lanes, model)
         _factorise(lanes, model)
-        orthogonalise(lanes, p)
+        orthogonalise(lanes, p, p + 1)
         _finish(lanes, tolerances, model)
         conclude(job, lanes, sandwich)
         if job.shape.wanted == j.ROWS:

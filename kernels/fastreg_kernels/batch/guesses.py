@@ -1,7 +1,7 @@
 """The starts of a ready curve for each problem. The buffer holds y, x and any weights."""
 
 from ..engine.vectors import copy
-from ..jit import Floats, kernel
+from ..jit import Floats, Ints, kernel
 from ..nonlinear.grids import Search, Sizes
 from ..nonlinear.guesses import STARTS, guess
 from . import job as j
@@ -11,12 +11,13 @@ from .rows import load
 
 @kernel
 def guess_each(
-    job: Job, first: int, stop: int, search: Search, sizes: Sizes, bounds: Points, last: Floats,
+    job: Job, chosen: Ints, count: int, search: Search, sizes: Sizes, bounds: Points, last: Floats,
     out: Floats,
 ) -> None:  # fmt: skip
-    """Write the starts of a range of problems. `last` keeps a problem's x and weights, or ones."""
+    """Write the `chosen` problems' starts. `last` keeps a problem's x and weights, or ones."""
     stride, weighted = job.shape.stride, job.shape.weights >= 0
-    for b in range(first, stop):
+    for number in range(count):
+        b = chosen[number]
         rows = load(job, b)
         if not rows:
             continue

@@ -77,7 +77,8 @@ class Job(NamedTuple):
     row_step: Pass
     # The thread's own.
     buffer: Floats  # the rows of one problem in float64, by columns
-    kept: Ints  # the place of each of them in its problem, and after `stride` of those, two zeros
+    #: The place of each of those in its problem. After `stride`, two zeros and a running checksum.
+    kept: Ints
     scratch: Floats
 
 
@@ -104,6 +105,12 @@ def run_pass(machine: Machine, step: Pass, rows: int, total: Floats) -> None:
     team = descriptors + (1 + BLOCK * descriptors[0])
     team[NEXT] = 0
     sweep(layout, descriptors, state, step, 0, rows, rows, total, team, work)
+
+
+@routine
+def noted(job: Job, b: int, measure: int) -> float:
+    """Return one of problem b's measures."""
+    return job.measures[measure * job.shape.count + b]
 
 
 @routine

@@ -130,10 +130,8 @@ def write_lanes(job: Job, lanes: Lanes) -> None:
             if small[measure * WIDTH + lane]:  # A plane that stays zero takes no memory.
                 job.measures[measure * count + b] = small[measure * WIDTH + lane]
         for c in range(p):
-            job.coef[b * p + c], job.se[b * p + c] = (
-                coef[c * WIDTH + lane],
-                errors[c * WIDTH + lane],
-            )
+            job.coef[b * p + c] = coef[c * WIDTH + lane]
+            job.se[b * p + c] = errors[c * WIDTH + lane]
         for c in range(p if job.shape.wanted == j.COV_FACTOR else 0):
             for k in range(p):
                 job.out[(b * p + c) * p + k] = u_floats(lanes, c)[k * WIDTH + lane]

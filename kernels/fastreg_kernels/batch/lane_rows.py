@@ -2,9 +2,11 @@
 
 import math
 
+from ..engine.readers import ROW_KEY
 from ..jit import Bool, Floats, Ints, routine, traced
 from ..jit.simd import (
     F64,
+    I64,
     Value,
     Variables,
     any_of,
@@ -36,8 +38,9 @@ from .rows import (
     PROBLEM_STRIDE,
     ROW_STRIDE,
     as_measure,
-    digest,
+    mix,
     pick,
+    place_key,
 )
 
 
@@ -74,13 +77,16 @@ def _assign(job: Job, lanes: Lanes, chosen: Ints, count: int) -> bool:
 def _scan(lanes: Lanes, c: int) -> Bool:
     """Take a column's checksum, and return whether any of its values is not finite."""
     x, lengths = column(lanes, lanes.plan.first + c), _noted(lanes, v.LENGTHS)
-    sums, faults = Variables([splat(0)]), Variables([splat(0) != 0])
+    sums, faults = Variables([splat(0)]), Variables([splat(0)])
+    key, left = Variables([splat(place_key(0, c))]), Variables([lengths])
     for i in loop(0, lanes.notes[v.ROWS]):
-        sums[0] += where(lengths > i, digest(x[i], i, c), 0)
-        faults[0] |= ~(abs(x[i]) < math.inf)  # An `and` would wait for each comparison.
+        value = x[i]
+        sums[0] += where(left[0] > 0, mix(value, key[0]), 0)
+        faults[0] |= (value - value).cast("bitcast", I64)
+        key[0], left[0] = key[0] + ROW_KEY, left[0] - 1
     for lane in range(WIDTH):
         lanes.notes[v.CHECKSUMS + c * WIDTH + lane] = sums[0][lane]
-    return any_of(faults[0])
+    return any_of(faults[0] != 0)
 
 
 @traced
@@ -146,11 +152,9 @@ def _mask(job: Job, lanes: Lanes, start: int) -> None:
     valid = ~faults[0] & (used > v.as_float(lanes.plan.p))
     for measure in range(j.MEASURES):
         c[measure] = 0.0
-    c[j.STATUS], c[j.CHECKSUM], c[j.RANK] = (
-        j.OK * 1.0,
-        as_measure(checksum[0]),
-        v.as_float(lanes.plan.p),
-    )
+    c[j.STATUS] = j.OK * 1.0
+    c[j.CHECKSUM] = as_measure(checksum[0])
+    c[j.RANK] = v.as_float(lanes.plan.p)
     c[j.USED], c[j.DROPPED], c[v.VALID] = used, rows - present, v.flag(valid)
 
 
@@ -187,11 +191,9 @@ def centre(lanes: Lanes, first: int, stop: int) -> None:
         x, ones = column(lanes, c), c < lanes.plan.intercept
         for i in loop(0, where(ones, rows, 0)):
             x[i] = 1.0
-        found, seen, at = (
-            Variables([x[0]]),
-            Variables([v.prior(lanes, 0) > 0.0]),
-            Variables([lift(1)]),
-        )
+        found = Variables([x[0]])
+        seen = Variables([v.prior(lanes, 0) > 0.0])
+        at = Variables([lift(1)])
         for _ in repeat(lambda: any_of(~seen[0]) & (at[0] < rows)):  # noqa: B023
             found[0] = where(seen[0], found[0], x[at[0]])
             seen[0], at[0] = seen[0] | (priors[at[0]] > 0.0), at[0] + 1

@@ -155,9 +155,8 @@ def clear_padding(lanes: Lanes, x: Vectors) -> None:
         x.floats.store(at, splat(0.0))
 
 
-@routine
 @traced
-def orthogonalise(lanes: Lanes, k: int) -> None:
+def _orthogonalise(lanes: Lanes, k: int) -> None:
     """Take the earlier columns out of column k, by modified Gram–Schmidt.
 
     Each sweep over the rows subtracts one projection and sums the inner product for the next.
@@ -182,6 +181,13 @@ def orthogonalise(lanes: Lanes, k: int) -> None:
         u[i] = share = product * part(lanes, INVERSE)[i]
         multiple[0], norm[0] = -share, fma(share, product, norm[0])
     part(lanes, NORM)[k], lanes.notes[AHEAD] = norm[0], coming[0]
+
+
+@routine
+def orthogonalise(lanes: Lanes, first: int, stop: int) -> None:
+    """Orthogonalise a range of columns in turn."""
+    for k in range(first, stop):
+        _orthogonalise(lanes, k)
 
 
 def _substitute(lanes: Lanes, z: Vectors, first: Operand) -> Value:
@@ -210,8 +216,7 @@ def invert(lanes: Lanes) -> None:
 @routine
 def factorise(lanes: Lanes) -> None:
     """Factorise the design, without the response, and invert its U."""
-    for k in range(lanes.plan.p):
-        orthogonalise(lanes, k)
+    orthogonalise(lanes, 0, lanes.plan.p)
     invert(lanes)
 
 

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from ..engine import layout as parts
 from ..engine.sweep import Pass
-from ..jit import kernel, routine
+from ..engine.vectors import copy
+from ..jit import Floats, Ints, kernel, routine
 from ..linear import solver
 from ..linear.factor import DONE, EQUILIBRATE, GRADIENT, NEGLIGIBLE
 from . import job as j
 from .job import Job, Machine, note, run_pass
 from .outputs import mean_square, record, rows_used, write_rows
+from .rows import load
 from .sandwiches import LoopSandwich, load_for, run_sandwich
 
 
@@ -45,12 +47,18 @@ def least_squares(job: Job, b: int, machine: Machine, passes: LinearPasses, rows
 
 @kernel
 def fit_linear(
-    job: Job, first: int, stop: int, machine: Machine, passes: LinearPasses, sandwich: LoopSandwich
+    job: Job,
+    chosen: Ints,
+    count: int,
+    machine: Machine,
+    passes: LinearPasses,
+    sandwich: LoopSandwich,
 ) -> None:
-    """Fit least squares to each PENDING problem in a range."""
+    """Fit least squares to each `chosen` problem."""
     layout, state = machine.layout, machine.state
     p, r = layout.p, state + layout.factor
-    for b in range(first, stop):
+    for number in range(count):
+        b = chosen[number]
         rows = load_for(job, b, sandwich)
         if not (rows and least_squares(job, b, machine, passes, rows)):
             continue
@@ -66,3 +74,17 @@ def fit_linear(
         write_rows(job, b, machine, rows)
         if sandwich.address:
             run_sandwich(sandwich.address, job, b, machine, rows, sandwich)
+
+
+@kernel
+def solve_states(
+    job: Job, chosen: Ints, count: int, machine: Machine, passes: LinearPasses, states: Floats
+) -> None:
+    """Write the state of each `chosen` problem, for its null space. Those that have one are OK."""
+    size = machine.layout.state_size
+    for i in range(count):
+        b = chosen[i]
+        rows = load(job, b)
+        if rows and least_squares(job, b, machine, passes, rows):
+            copy(size, states + i * size, machine.state)
+            note(job, b, j.STATUS, j.OK)

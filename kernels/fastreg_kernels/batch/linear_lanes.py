@@ -11,15 +11,14 @@ from .job import Job
 from .lane_groups import CLASSIC, Sandwich
 from .lane_results import find_errors, is_sound, write_column, write_geometry
 from .lane_rows import centre, read_lanes, response, weigh
-from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, part
+from .lanes import Lanes, column, controls, extra, invert, orthogonalise, part
 from .sandwich_lanes import conclude
 
 _Y = v.EXTRA
 
 
-@routine
 @traced
-def take_response(job: Job, lanes: Lanes) -> None:
+def _take_response(job: Job, lanes: Lanes) -> None:
     """Subtract any offset from y, and sum the log weights for the likelihood."""
     rows, y, logs = lanes.notes[v.ROWS], column(lanes, lanes.plan.p), zeros(1)
     for i in loop(0, where(job.row_step.option == outputs.FITTED, rows, 0)):
@@ -30,6 +29,17 @@ def take_response(job: Job, lanes: Lanes) -> None:
         weight = extra(lanes, v.PRIOR)[i]
         logs[0] += log(where(weight > 0.0, weight, 1.0))
     controls(lanes)[j.CONSTANT] = logs[0]
+
+
+@routine
+def reduce_rows(job: Job, lanes: Lanes, first: int) -> None:
+    """Centre, weight and orthogonalise the columns that have been read, from `first` up to y."""
+    stop = lanes.plan.p + 1
+    _take_response(job, lanes)
+    centre(lanes, first, stop)
+    if lanes.notes[v.MASKED]:
+        weigh(lanes, lanes.extras + v.PRIOR * lanes.plan.stride, first, stop)
+    orthogonalise(lanes, first, stop)
 
 
 @routine
@@ -84,13 +94,9 @@ def fit_linear_lanes(
         if gaps & kept:
             read_lanes(job, lanes, chosen + at, count - at, 0)
         first = p if kept & (not gaps) else 0
-        take_response(job, lanes)
-        centre(lanes, first, p + 1)
-        if lanes.notes[v.MASKED]:
-            weigh(lanes, lanes.extras + v.PRIOR * plan.stride, first, p + 1)
+        reduce_rows(job, lanes, first)
         if not first:
-            factorise(lanes)
-        orthogonalise(lanes, p)
+            invert(lanes)
         finish_linear(lanes, tolerances)
         conclude(job, lanes, sandwich)
         if job.shape.wanted == j.ROWS:

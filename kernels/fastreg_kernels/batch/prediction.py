@@ -71,10 +71,8 @@ def _predict(job: Job, fits: Fits, owner: int, rows: int, out: Floats) -> None:
             larger = at_least(size, peak[0])
             ratio = where(larger == 0.0, 0.0, at_most(size, peak[0]) / larger)
             rising = fma(squares[0] * ratio, ratio, 1.0)
-            squares[0], peak[0] = (
-                where(size > peak[0], rising, fma(ratio, ratio, squares[0])),
-                larger,
-            )
+            squares[0] = where(size > peak[0], rising, fma(ratio, ratio, squares[0]))
+            peak[0] = larger
         out.store(shape.total + i, peak[0] * sqrt(squares[0]), rows - i)
 
 
@@ -112,10 +110,11 @@ def _find_infinities(job: Job, fits: Fits, rows: int) -> Int:
 
 
 @kernel
-def predict_rows(job: Job, first: int, stop: int, fits: Fits) -> None:
+def predict_rows(job: Job, chosen: Ints, count: int, fits: Fits) -> None:
     """Write a plane of ROWS with the predictors, and perhaps one with their standard errors."""
     shape = job.shape
-    for b in range(first, stop):
+    for number in range(count):
+        b = chosen[number]
         start, status = first_row(job, b), j.OK
         rows = first_row(job, b + 1) - start
         for at in range(0, rows, shape.capacity):

@@ -105,10 +105,8 @@ def _begin(job: Job, plain: Machine, fit: Reweighted, sizes: Pass, rows: int) ->
 def _finish(job: Job, b: int, plain: Machine, fit: Reweighted, rows: int, weights: Pass) -> None:
     """Iterate and record the estimate. Given a step for `weights`, X has them in its covariance."""
     layout, state, design = plain.layout, fit.machine.state, plain.state
-    controls, outcome = (
-        s.controls_of(layout, state),
-        run_fit(job, fit, rows, fit.max_steps, fit.tol),
-    )
+    controls = s.controls_of(layout, state)
+    outcome = run_fit(job, fit, rows, fit.max_steps, fit.tol)
     if not settle(job, b, fit, rows, outcome) or _has_lost_a_column(plain, state):
         return
     scale = controls.scale if controls.scale > controls.least_scale else 0.0
@@ -130,10 +128,11 @@ def _finish(job: Job, b: int, plain: Machine, fit: Reweighted, rows: int, weight
 
 @kernel
 def fit_robust(
-    job: Job, first: int, stop: int, plain: Machine, passes: LinearPasses, fit: Reweighted
+    job: Job, chosen: Ints, count: int, plain: Machine, passes: LinearPasses, fit: Reweighted
 ) -> None:
-    """Find the M-estimate of each PENDING problem in a range. The machines have one layout."""
-    for b in range(first, stop):
+    """Find the M-estimate of each `chosen` problem. The machines have one layout."""
+    for number in range(count):
+        b = chosen[number]
         rows = load(job, b)
         if rows and least_squares(job, b, plain, passes, rows):
             _begin(job, plain, fit, fit.sizes, rows)
@@ -142,12 +141,13 @@ def fit_robust(
 
 @kernel
 def fit_resistant(
-    job: Job, first: int, stop: int, plain: Machine, passes: LinearPasses, fit: Reweighted,
+    job: Job, chosen: Ints, count: int, plain: Machine, passes: LinearPasses, fit: Reweighted,
     own: Resistant, search: FastS,
 ) -> None:  # fmt: skip
-    """Find the MM-estimate (Yohai, 1987) of each PENDING problem in a range."""
+    """Find the MM-estimate (Yohai, 1987) of each `chosen` problem."""
     layout, state = plain.layout, fit.machine.state
-    for b in range(first, stop):
+    for number in range(count):
+        b = chosen[number]
         rows, is_small = load(job, b), first_row(job, b + 1) - first_row(job, b) <= own.capacity
         if not (rows and (is_small or not own.search)):
             continue

@@ -14,10 +14,10 @@ from ..irls import loop, response
 from ..irls import state as s
 from ..irls.links import PREDICTOR
 from ..irls.theta import MAX_THETA, MOST_STEPS, ThetaSearch, advance_theta, begin_theta, has_settled
-from ..jit import Floats, indirect, kernel, routine, traced
+from ..jit import Floats, Ints, indirect, kernel, routine, traced
 from ..linear.factor import CENTRE, CENTRE_ROWS, DONE, GRADIENT, QR_PASS, begin
 from . import job as j
-from .job import Job, Machine, Points, note, run_pass
+from .job import Job, Machine, Points, note, noted, run_pass
 from .outputs import mean_square, record, write_rows
 from .sandwiches import LoopSandwich, load_for, run_sandwich
 
@@ -207,11 +207,6 @@ def _estimate_theta(job: Job, fit: Reweighted, family: Response, rows: int) -> f
 
 
 @routine
-def _status(job: Job, b: int) -> float:
-    return job.measures[j.STATUS * job.shape.count + b]
-
-
-@routine
 def _fit_with_theta(
     job: Job, b: int, main: Reweighted, null: Reweighted, family: Response, rows: int
 ) -> None:
@@ -222,17 +217,18 @@ def _fit_with_theta(
         _settings(main).shape = _settings(null).shape = theta
         _fit_generalised(job, b, main, null, family, rows)
     if theta == MAX_THETA:
-        note(job, b, j.STATUS, max(_status(job, b), j.UNCONVERGED))
+        note(job, b, j.STATUS, max(noted(job, b, j.STATUS), j.UNCONVERGED))
 
 
 @kernel
 def fit_generalised(
-    job: Job, first: int, stop: int, main: Reweighted, null: Reweighted, family: Response,
+    job: Job, chosen: Ints, count: int, main: Reweighted, null: Reweighted, family: Response,
     sandwich: LoopSandwich,
 ) -> None:  # fmt: skip
-    """Fit a generalised linear model to each PENDING problem in a range."""
+    """Fit a generalised linear model to each `chosen` problem."""
     layout, state = main.machine.layout, main.machine.state
-    for b in range(first, stop):
+    for number in range(count):
+        b = chosen[number]
         rows = load_for(job, b, sandwich)
         if not rows:
             continue
@@ -241,10 +237,10 @@ def fit_generalised(
         _settings(main).ridge = own[1]
         _fit_generalised(job, b, main, null, family, rows)
         if family.theta_sums.rule:
-            if _status(job, b) < j.UNCONVERGED:
+            if noted(job, b, j.STATUS) < j.UNCONVERGED:
                 _fit_with_theta(job, b, main, null, family, rows)
             note(job, b, j.THETA, _settings(main).shape)
-        if sandwich.address and _status(job, b) <= j.UNCONVERGED:
+        if sandwich.address and noted(job, b, j.STATUS) <= j.UNCONVERGED:
             # The fit's own weights lag by a step, which would show in one minus a leverage.
             rank, s.controls_of(layout, state).best_rank = state[parts.RANK], 0
             if (

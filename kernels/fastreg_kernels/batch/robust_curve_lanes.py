@@ -113,10 +113,8 @@ def _advance(lanes: Lanes, tape: Tape, tol: float, jumps: bool) -> Bool:
     for k in loop(0, p):
         norm = part(lanes, v.NORM)[k]
         alive[0] &= v.is_safe(norm) & (norm >= COLLAPSE**2 * norms[k])
-        sums[0], sums[1] = (
-            fma(point[k] * point[k], norm, sums[0]),
-            fma(step[k] * step[k], norm, sums[1]),
-        )
+        sums[0] = fma(point[k] * point[k], norm, sums[0])
+        sums[1] = fma(step[k] * step[k], norm, sums[1])
         norms[k] = norm
     alive[0] &= (sums[1] <= 1.21 * at_least(sums[0], gain)) & (c[r.LOSS] > 1e-15 * c[SIZE])
     done = alive[0] & (gain <= fma(c[r.LOSS], tol, 1e-29 * at_least(c[SIZE], sums[0])))
@@ -132,10 +130,8 @@ def _advance(lanes: Lanes, tape: Tape, tol: float, jumps: bool) -> Bool:
         part(lanes, WEIGHTED)[k] = part(lanes, v.INVERSE)[k]
     is_long = moves & ~is_short
     c[_CEILING] = where(is_long, _weighted_squares(lanes, is_long) - 1e-4 * gain, 0.0)
-    c[r.BEFORE], c[_STEPS] = (
-        where(gain < 30 * _SHORT * c[r.LOSS], gain, 0.0),
-        c[_STEPS] + v.flag(moves),
-    )
+    c[r.BEFORE] = where(gain < 30 * _SHORT * c[r.LOSS], gain, 0.0)
+    c[_STEPS] = c[_STEPS] + v.flag(moves)
     c[v.GOOD], c[r.ACTIVE] = where(done, 1.0, c[v.GOOD]), v.flag(moves & alive[0])
     return any_of(moves & alive[0])
 

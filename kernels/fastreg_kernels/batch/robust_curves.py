@@ -7,7 +7,7 @@ from ..engine.sweep import Pass
 from ..engine.vectors import copy
 from ..irls import state as irls
 from ..irls.scale import huber_variance, median_scale
-from ..jit import Floats, kernel, routine, traced
+from ..jit import Floats, Ints, kernel, routine, traced
 from ..linear.factor import DONE
 from ..nonlinear import loop
 from ..nonlinear import state as s
@@ -63,12 +63,10 @@ def _minimise(
 @routine
 def minimise_robust(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     """Minimise at a fixed scale, take the scale anew, and repeat. Return the outcome."""
-    layout, state, loss, search = (
-        fit.machine.layout,
-        fit.machine.state,
-        fit.robust,
-        _scale_search(fit),
-    )
+    layout = fit.machine.layout
+    state = fit.machine.state
+    loss = fit.robust
+    search = _scale_search(fit)
     rule, controls = irls.controls_of(layout, state), s.controls_of(layout, state)
     rule.least_scale, steps, outcome = _least_scale(job, rows), 0.0, DONE
     if not curves.max_steps:
@@ -97,15 +95,16 @@ def minimise_robust(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -
 
 @kernel
 def take_first_round(
-    job: Job, first: int, stop: int, curves: Curves, fit: Fitting, points: Floats
+    job: Job, chosen: Ints, count: int, curves: Curves, fit: Fitting, points: Floats
 ) -> None:
-    """Write where the first minimisation ends, or NaN, for each PENDING problem in a range.
+    """Write where the first minimisation ends, or NaN, for each `chosen` problem.
 
     That is the part of a fit which may need damped steps. The problems stay PENDING.
     """
     layout, state, loss = fit.machine.layout, fit.machine.state, fit.robust
     rule, search = irls.controls_of(layout, state), _scale_search(fit)
-    for b in range(first, stop):
+    for number in range(count):
+        b = chosen[number]
         rows, outcome = load(job, b), loop.INVALID
         if not rows:
             continue

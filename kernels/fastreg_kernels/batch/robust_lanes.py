@@ -87,10 +87,8 @@ def _begin(lanes: Lanes) -> None:
     """Make the first step that of least squares. y is not shifted, as any row may be an outlier."""
     c, y = controls(lanes), column(lanes, lanes.plan.p)
     for i in loop(0, lanes.notes[v.ROWS]):
-        y[i], extra(lanes, r.WEIGHT)[i] = (
-            where(v.prior(lanes, i) > 0.0, response(lanes, i), 0.0),
-            1.0,
-        )
+        y[i] = where(v.prior(lanes, i) > 0.0, response(lanes, i), 0.0)
+        extra(lanes, r.WEIGHT)[i] = 1.0
     c[r.ACTIVE], c[v.GOOD] = c[v.VALID], 0.0
 
 

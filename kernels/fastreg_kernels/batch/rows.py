@@ -22,6 +22,7 @@ from ..jit.simd import (
     Value,
     Variables,
     any_of,
+    at_least,
     intrinsic,
     join,
     largest,
@@ -111,10 +112,8 @@ def pick_sparse(
     """Expand some rows of a sparse block, as `pick` does for a dense one."""
     for column in range(columns):
         clear(to + column * gap, (count + WIDTH - 1) & -WIDTH)
-    codes, values = (
-        block_field(description, entries.CODES),
-        block_field(description, entries.VALUES),
-    )
+    codes = block_field(description, entries.CODES)
+    values = block_field(description, entries.VALUES)
     for i in range(count):
         row = places[i]
         for entry in range(first_entry(description, row), first_entry(description, row + 1)):
@@ -147,46 +146,43 @@ def as_measure(checksum: Value) -> Value:
 
 
 @traced
-def _note_checksum(job: Job, b: int, checksum: int) -> None:
-    job.measures[job.shape.count * j.CHECKSUM + b] = as_measure(lift(checksum))
+def _note_checksum(job: Job, b: int) -> None:
+    """Record the checksum that `_screen` has summed."""
+    job.measures[job.shape.count * j.CHECKSUM + b] = as_measure(job.kept[job.shape.stride + 2])
 
 
 @routine
 @traced
-def _checksum(job: Job, first: int, rows: int) -> Int:
-    """Return the checksum of the buffer, which holds a problem's rows from `first` on."""
-    lanes, sums = vector(range(WIDTH)), Variables([splat(0)])
-    for c in loop(0, job.shape.columns):
-        x = job.buffer + c * job.shape.stride
-        for i in loop(0, rows, WIDTH):
-            sums[0] += where(lanes < rows - i, digest(x.load(i), lanes + (first + i), c), 0)
-    return total(sums[0])
-
-
-@routine
-@traced
-def _screen(job: Job, rows: int) -> Int:
+def _screen(job: Job, first: int, rows: int) -> Int:
     """Return flags for the buffer's missing, extreme or infinite values, and negative weights.
 
-    Its last vector must be padded with copies of a row, as `pick` leaves it.
+    It holds a problem's rows from `first` on, which are added to the checksum. Its last vector must
+    be padded with copies of a row, as `pick` leaves it.
     """
-    shape, found = job.shape, Variables([lift(0)])
-    weighted = shape.weights >= 0
-    weights = job.buffer + where(weighted, shape.weights, 0) * shape.stride
+    shape, found, checksum = job.shape, Variables([lift(0)]), Variables([splat(0)])
+    lanes, last = vector(range(WIDTH)), (rows - 1) & -WIDTH
+    weights = job.buffer + where(shape.weights >= 0, shape.weights, 0) * shape.stride
     for c in loop(0, shape.columns):
-        x, peaks = job.buffer + c * shape.stride, zeros(2)
-        flags = Variables([splat(0) != 0] * 2)
+        x, key = job.buffer + c * shape.stride, Variables([place_key(lanes + first, c)])
+        peaks, gaps = zeros(2), Variables([splat(0)])
         for i in loop(0, rows, WIDTH):
             value = x.load(i)
-            size, weight = abs(value), where(weighted, weights.load(i), 1.0)
-            peaks[0] = where(size > peaks[0], size, peaks[0])
-            peaks[1] = where((size > peaks[1]) & (weight > 0.0), size, peaks[1])
-            flags[0] |= value != value
-            flags[1] |= weight < 0.0
+            checksum[0], key[0] = checksum[0] + mix(value, key[0]), key[0] + WIDTH * ROW_KEY
+            peaks[0] = at_least(peaks[0], abs(value))
+            gaps[0] |= (value != value).cast("sext", I64)
+        checksum[0] -= where(
+            lanes < rows - last, 0, digest(x.load(last), lanes + (first + last), c)
+        )
+        peaks[1] = where(shape.weights >= 0, 0.0, peaks[0])
+        for i in loop(0, where(shape.weights >= 0, rows, 0), WIDTH):
+            peaks[1] = at_least(peaks[1], where(weights.load(i) > 0.0, abs(x.load(i)), 0.0))
         peak, used = largest(peaks[0]), largest(peaks[1])
         extreme = (peak > MODERATE) | (used > 0.0) & (used < 1 / MODERATE)
-        found[0] |= where(any_of(flags[0]), _MISSING, 0) | where(any_of(flags[1]), _NEGATIVE, 0)
+        found[0] |= where(any_of(gaps[0] != 0), _MISSING, 0)
         found[0] |= where(extreme, _EXTREME, 0) | where(peak == math.inf, _INFINITE, 0)
+    for i in loop(0, where(shape.weights >= 0, rows, 0), WIDTH):
+        found[0] |= where(any_of(weights.load(i) < 0.0), _NEGATIVE, 0)
+    job.kept[shape.stride + 2] += total(checksum[0])
     return found[0]
 
 
@@ -248,24 +244,22 @@ def _blank(job: Job, b: int, rows: int) -> None:
 
 @routine
 def load(job: Job, b: int) -> int:
-    """Put a PENDING problem's complete rows in the buffer, and return how many they are.
+    """Put a problem's complete rows in the buffer, and return how many they are.
 
     If there is nothing to fit here, return 0 with the STATUS set. Otherwise it is HANDED_OVER
     until the fit says more.
     """
-    shape, found, checksum = job.shape, 0, 0
-    if job.measures[j.STATUS * shape.count + b] != j.PENDING:
-        return 0
+    shape, found = job.shape, 0
+    job.kept[shape.stride + 2] = 0
     rows = left = first_row(job, b + 1) - first_row(job, b)
     _blank(job, b, rows)
     for first in range(0, rows, shape.capacity):
         size = min(shape.capacity, rows - first)
         gather(job, b, first, size)
-        checksum += _checksum(job, first, size)
-        found |= _screen(job, size)
+        found |= _screen(job, first, size)
         if found & _MISSING:
             left -= size - _drop_missing(job, size)
-    _note_checksum(job, b, checksum)
+    _note_checksum(job, b)
     note(job, b, j.DROPPED, rows - left)
     status = j.HANDED_OVER
     if found & _INFINITE:
@@ -278,12 +272,12 @@ def load(job: Job, b: int) -> int:
     if (status != j.HANDED_OVER) | (rows > shape.capacity):
         return 0
     if found & _MISSING:
-        found = _screen(job, left)
+        found = _screen(job, 0, left)
     return 0 if found & _EXTREME else left
 
 
 @kernel
-def hand_over(job: Job, first: int, stop: int) -> None:
-    """Check the rows of a range of problems, and leave the sound ones to single fits."""
-    for b in range(first, stop):
-        load(job, b)
+def hand_over(job: Job, chosen: Ints, count: int) -> None:
+    """Check the rows of the `chosen` problems, and leave the sound ones to single fits."""
+    for number in range(count):
+        load(job, chosen[number])

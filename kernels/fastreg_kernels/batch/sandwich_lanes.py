@@ -215,7 +215,7 @@ def _write_meat(job: Job, lanes: Lanes, sums: Lanes, parts: int, first: bool) ->
     """Factorise the sums, and write that factor or, as one of several parts, add its square."""
     p, squares = lanes.plan.p, part_floats(sums, v.SQUARE)
     for k in range(p):
-        orthogonalise(sums, k)
+        orthogonalise(sums, k, k + 1)
         for lane in range(WIDTH):
             u_floats(sums, k)[k * WIDTH + lane] = 1.0
             if not squares[k * WIDTH + lane] > 1e-290:

@@ -9,7 +9,7 @@ from ..jit import indirect, routine
 from ..jit.target import WIDTH
 from . import job as j
 from . import lanes as v
-from .job import Job, Machine, note, run_pass
+from .job import Job, Machine, note, noted, run_pass
 from .lane_groups import Sandwich
 from .lane_results import part_floats
 from .lane_rows import read_lanes
@@ -43,7 +43,7 @@ def load_for(job: Job, b: int, own: LoopSandwich) -> int:
 @routine
 def _fill_lane(job: Job, b: int, machine: Machine, rows: int, own: LoopSandwich) -> None:
     """Put a recorded fit in the first lane, with its whitened rows as Q and R⁻¹ as U⁻¹."""
-    lanes, values, count = own.lanes, own.sandwich.sums, job.shape.count
+    lanes, values = own.lanes, own.sandwich.sums
     p, stride, small = lanes.plan.p, lanes.plan.stride, lanes.small
     own.sandwich.groups[0] = b
     read_lanes(job, lanes, own.sandwich.groups, 1, 0)
@@ -63,17 +63,17 @@ def _fill_lane(job: Job, b: int, machine: Machine, rows: int, own: LoopSandwich)
                 job.out[(b * p + c) * p + k] = entry
         part_floats(lanes, v.SPREAD)[c * WIDTH] = spread
         part_floats(lanes, v.SQUARE)[c * WIDTH] = part_floats(lanes, v.INVERSE)[c * WIDTH] = 1.0
-        has_df = job.measures[j.USED * count + b] > job.measures[j.RANK * count + b]
+        has_df = noted(job, b, j.USED) > noted(job, b, j.RANK)
         part_floats(lanes, v.ERRORS)[c * WIDTH] = job.se[b * p + c] if has_df else math.nan
     for measure in (j.RANK, j.VARIANCE):
-        small[measure * WIDTH] = job.measures[measure * count + b]
+        small[measure * WIDTH] = noted(job, b, measure)
     small[v.GOOD * WIDTH] = 1.0
 
 
 @routine
 def replace_errors(job: Job, b: int, machine: Machine, rows: int, own: LoopSandwich) -> None:
     """Give a recorded fit the sandwich's standard errors or COV_FACTOR, or else hand it over."""
-    lanes, p, status = own.lanes, own.lanes.plan.p, job.measures[j.STATUS * job.shape.count + b]
+    lanes, p, status = own.lanes, own.lanes.plan.p, noted(job, b, j.STATUS)
     note(job, b, j.STATUS, j.HANDED_OVER)
     if machine.state[CONDITION] > _ILL_CONDITIONED:
         return

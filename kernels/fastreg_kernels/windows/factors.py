@@ -108,10 +108,8 @@ def _add_head(
     shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats, y: Incoming | None
 ) -> None:
     """Pool two sets of means, and add their difference as a row (Chan, Golub and LeVeque 1979)."""
-    own, other = (
-        factor.load(MASS * LANES, LANES),
-        head.load(MASS * LANES, LANES) * share.load(0, LANES),
-    )
+    own = factor.load(MASS * LANES, LANES)
+    other = head.load(MASS * LANES, LANES) * share.load(0, LANES)
     mass = own + other
     factor.store(MASS * LANES, mass)
     for count in (USED * LANES, PRESENT * LANES):

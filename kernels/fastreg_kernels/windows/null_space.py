@@ -93,7 +93,7 @@ def blank_prediction(shape: Shape, work: Work, ahead: bool) -> None:
         return _exceeds_rounding(shape, work, j, work.x.load(j * LANES, LANES), leverage[0])
 
     unknown = _fails_any(shape, work, lambda _: outside, is_off_span)
-    for place in loop(where(ahead, s.FORECAST, s.FIT), where(ahead, s.FORECAST + 1, s.FORECAST)):
+    for place in s.FIT, s.RESIDUAL:
         _blank(work.record, place, unknown)
 
 

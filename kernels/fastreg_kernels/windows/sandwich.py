@@ -156,10 +156,8 @@ def _find_influence(
         return triangle_row(shape, work.solved, i)[j * LANES + lane]
 
     inverse_mass = where(shape.intercept != 0, 1.0 / work.window[MASS * LANES + lane], 0.0)
-    leverage, heaviest = (
-        Variables([splat(inverse_mass, LANES)] * _UNROLL),
-        Variables([inverse_mass]),
-    )
+    leverage = Variables([splat(inverse_mass, LANES)] * _UNROLL)
+    heaviest = Variables([inverse_mass])
     for j in loop(0, shape.columns):
         high, low = (work.window[(MEANS + 2 * j + half) * LANES + lane] for half in range(2))
         values = zip(inside, load(rows + j * height), strict=True)

@@ -35,15 +35,15 @@ from .work import Work, joint_of, spare_of
 FITTED, ALIASED, TOO_FEW, NOT_FINITE = range(4)
 VERDICTS = 4
 # What a pass writes for each row.
-COEFFICIENTS, STATISTICS, COVARIANCE, PREDICTIONS, ROBUST_ERRORS = range(5)
+COEFFICIENTS, STATISTICS, COVARIANCE, FORECASTS, ROBUST_ERRORS = range(5)
 # STATISTICS are these, and then the standard errors.
 VERDICT, N_OBS, RANK, SIGMA, R2 = range(5)
 MEASURES = 5
 # With `moments`, these follow the standard errors. The last is that of the total sum of squares.
 DF_RESID, DF_TEST, DF_TOTAL = range(3)
 N_DF = 3
-# PREDICTIONS are these.
-FIT, RESIDUAL, FORECAST = range(3)
+# With the COEFFICIENTS, these go to an output of their own.
+FIT, RESIDUAL, OWN_ROW = range(3)
 
 #: Less than this is too near underflow to be trusted.
 _FAINT = 1e-250
@@ -323,17 +323,11 @@ def write_covariance(shape: Shape, series: Series, work: Work) -> None:
 @routine
 @traced
 def write_prediction(shape: Shape, series: Series, work: Work, ahead: bool) -> None:
-    """Put the FIT and RESIDUAL of `row` in `record` or, if it is `ahead`, its FORECAST."""
+    """Put the FIT and RESIDUAL of `row` in `record`. A row that is `ahead` may lack its y."""
     y, row, window = shape.columns - 1, work.row, work.window
     change = -along_slopes(shape, work, y, lambda i: from_mean(row, window, i))
     (high, low), offset = mean(window, y), mean(row, y + 1)[0]
-    fit = _defined(work, ((high + offset) + (change + low)) / response_scale(shape, series))
-    with when(ahead):
-        work.record.store(FORECAST * LANES, fit)
-    with when(~lift(ahead)):
-        present = row.load(PRESENT * LANES, LANES) > 0.0
-        residual = _defined(
-            work, (from_mean(row, window, y) - change) / response_scale(shape, series)
-        )
-        work.record.store(FIT * LANES, where(present, fit, math.nan))
-        work.record.store(RESIDUAL * LANES, where(present, residual, math.nan))
+    present = (row.load(PRESENT * LANES, LANES) > 0.0) | ahead
+    unit = where(present, _defined(work, 1.0 / response_scale(shape, series)), math.nan)
+    work.record.store(FIT * LANES, ((high + offset) + (change + low)) * unit)
+    work.record.store(RESIDUAL * LANES, (from_mean(row, window, y) - change) * unit)

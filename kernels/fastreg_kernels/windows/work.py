@@ -36,14 +36,14 @@ class Work(NamedTuple):
     window: Floats
     solved: Floats  # and any `joint_of`
     starts: Floats  # of each window in the stretch
-    record: Floats  # a row's output
+    record: Floats  # a row's output, with room for at least two
     suffixes: Floats  # a factor for each number of rows before `core`
 
 
 def work_size(shape: Shape, rules: Rules) -> int:
     """Return the floats of memory that `divide` needs."""
     factors = _ROOMS + rules.stretch + 1 + (JOINT_SIZE if shape.moments else 0)
-    return factors * shape.size + (rules.stretch + rules.width + 1) * LANES
+    return factors * shape.size + (rules.stretch + rules.width + 2) * LANES
 
 
 @traced
@@ -57,10 +57,11 @@ def divide(shape: Shape, rules: Rules, memory: Floats) -> Work:
     at, size = _aligned(memory), shape.size
     starts = at + (_ROOMS + (JOINT_SIZE if shape.moments else 0)) * size
     record = starts + rules.stretch * LANES
+    suffixes = record + (rules.width + 1) * LANES
     return Work(
         at, at + LANES, at + 2 * LANES, at + 3 * LANES, at + 4 * LANES, at + 5 * LANES,
         at + 6 * LANES, at + 2 * size, at + 3 * size, at + 4 * size, at + 5 * size, at + 8 * size,
-        at + 9 * size, at + 10 * size, at + 11 * size, starts, record, record + rules.width * LANES,
+        at + 9 * size, at + 10 * size, at + 11 * size, starts, record, suffixes,
     )  # fmt: skip
 
 

@@ -11,11 +11,12 @@ import numpy as np
 from llvmlite import ir
 
 from ...engine.readers import widen
-from ...jit import Compiled, Floats, Int, Ints, Strided, indirect, kernel, routine, traced
+from ...jit import Bool, Compiled, Floats, Int, Ints, Strided, indirect, kernel, routine, traced
 from ...jit.simd import (
     I64,
     Value,
     Variables,
+    any_of,
     current,
     fma,
     intrinsic,
@@ -25,6 +26,7 @@ from ...jit.simd import (
     read,
     repeat,
     shuffle,
+    splat,
     when,
     where,
     zeros,
@@ -41,8 +43,8 @@ LINE, SQUARE = 64, 16
 def read_column(
     reader: int, address: int, count: int, code: float, shift: float, blank: float,
     weights: Floats, out: Floats, squares: Floats,
-) -> None:  # fmt: skip
-    """Write w·g, where g is each entry less `shift`, or `blank` if it is missing.
+) -> bool:  # fmt: skip
+    """Write w·g, where g is each entry less `shift`, or `blank` if it is missing. Say if any is.
 
     Zeros fill `out` up to a multiple of BLOCK, and the lanes of `squares` gain Σ w·g² among them.
     """
@@ -74,12 +76,14 @@ def column_reader(dtype: np.dtype[Any]) -> Compiled:
     def read_typed(
         address: int, count: int, code: float, shift: float, blank: float,
         weights: Floats, out: Floats, squares: Floats,
-    ) -> None:  # fmt: skip
+    ) -> Bool:  # fmt: skip
         def shifted(i: Value, lanes: int) -> Value:
             value = widen(read(address + i * size, item, lanes), dtype)
-            return where(_is_missing(value, code, dtype), blank, value - shift)
+            missing = _is_missing(value, code, dtype)
+            seen[0] |= missing.cast("sext", I64)
+            return where(missing, blank, value - shift)
 
-        sums, whole = zeros(4), count & -BLOCK
+        sums, seen, whole = zeros(4), Variables([splat(0)]), count & -BLOCK
         for i in loop(0, whole, BLOCK):
             for line in range(0, BLOCK * size, LINE):
                 prefetch(address + (i + TILE) * size + line)
@@ -95,6 +99,7 @@ def column_reader(dtype: np.dtype[Any]) -> Compiled:
                 g = shifted(i, 0)
                 out[i] = g * weights[i]
                 squares[0] = fma(out[i], g, squares[0])
+        return any_of(seen[0] != 0)
 
     return _named(read_typed, dtype)
 

@@ -72,6 +72,8 @@ class Column(Fields):
     #: Whether `_review` has read the column, and whether the tables gave its first sums.
     reviewed: Flag
     is_summed: Flag
+    #: Whether any entry is missing, if only in a row that is not in use.
+    has_gaps: Flag
 
 
 #: The leading fields of a `Column` that are its results, and the floats before its vectors.
@@ -130,12 +132,6 @@ def state_of(scan: Scan, slot: int) -> State:
     return State(
         fields_of(start), coef, coef + pitch, sums, sums + (s.PRODUCTS + 2 * pitch * WIDTH)
     )
-
-
-@routine
-def clear(x: Floats, count: int) -> None:
-    for i in range(count):
-        x[i] = 0.0
 
 
 @routine

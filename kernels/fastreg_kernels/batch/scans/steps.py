@@ -14,13 +14,9 @@ A column that is in any doubt is left HANDED_OVER to the single fit.
 
 import math
 
+from ...engine.sweep import clear
 from ...engine.vectors import add_multiple, inner
-from ...jit import (
-    Floats,
-    Strided,
-    kernel,
-    routine,
-)
+from ...jit import Floats, Strided, kernel, routine
 from ...jit.target import WIDTH
 from ..job import ALIASED, HANDED_OVER, NO_ROWS, OK, PENDING, SEPARATED
 from . import sums as s
@@ -32,7 +28,6 @@ from .state import (
     State,
     add_solution,
     cholesky,
-    clear,
     fields_of,
     lane_greatest,
     lane_total,
@@ -59,29 +54,12 @@ _ROWS_AT_ONCE = 128
 
 @routine
 def _begin(scan: Scan, G: Strided, j: int, state: State, tabulated: Floats) -> None:
-    """Take the column's missing rows out of its Gram matrix, and choose its shift."""
+    """Choose the column's shift, and take its sums from the tables if those have served."""
     plan, column, pitch = scan.plan, state.column, scan.plan.pitch
     clear(column.values, HEAD + 2 * pitch + s.PRODUCTS + pitch * WIDTH)
-    address = G.address + j * G.column_stride
-    is_summed, count, dropped = plan.tabulated and not tabulated[pitch + UNSUITED], 0, 0
-    if not is_summed or tabulated[pitch + HAS_CODE]:
-        count = find_missing(plan.finder, address, plan.rows, scan.constants.code, scan.missing)
-    for i in range(count):
-        dropped += scan.weighted[scan.missing[i] * pitch] != 0.0
-    column.dropped, column.used, column.rank = dropped, scan.constants.used - dropped, plan.p + 1
-    if column.used == 0:
-        column.status = NO_ROWS
-        return
-    if dropped:
-        clear(state.factor, pitch * pitch)
-        for k in range(pitch):
-            state.factor[k * pitch + k] = 1.0
-        for i in range(0, count, _ROWS_AT_ONCE):
-            downdate(
-                state.factor, pitch, scan.weighted, scan.missing + i, min(_ROWS_AT_ONCE, count - i)
-            )
-    if is_summed:
+    if plan.tabulated and not tabulated[pitch + UNSUITED]:
         column.is_summed, column.shift, sums = True, tabulated[pitch + SHIFT], state.sums
+        column.has_gaps = tabulated[pitch + HAS_CODE]
         sums[s.SQUARES], sign = math.floor(tabulated[0] / SQUARE_UNIT), 1.0 - column.shift
         tabulated[0] -= sums[s.SQUARES] * SQUARE_UNIT
         tabulated[0] /= math.sqrt(scan.constants.mass)
@@ -99,27 +77,43 @@ def _begin(scan: Scan, G: Strided, j: int, state: State, tabulated: Floats) -> N
 def _project(scan: Scan, G: Strided, first: int, count: int) -> None:
     """Find the weighted products of a group of columns with the basis and with themselves."""
     plan, code, sums = scan.plan, scan.constants.code, state_of(scan, 0).sums
-    zeros = scan.work + (3 * TILE + 2 * plan.pitch)
+    zeros, stride = scan.work + (3 * TILE + 2 * plan.pitch), plan.stride
     for top in range(0, plan.rows, TILE):
         tile, rows = scan.tiles + top // TILE * plan.tile, min(TILE, plan.rows - top)
         for three in range(0, count, 3):
-            for slot in range(three, min(three + 3, count)):
-                address = G.address + (first + slot) * G.column_stride + top * G.itemsize
-                column = fields_of(scan.states + slot * plan.stride)
-                out, squares = (
-                    scan.work + (slot - three) * TILE,
-                    sums + (slot * plan.stride + s.SQUARES),
-                )
+            start = G.address + (first + three) * G.column_stride + top * G.itemsize
+            for a in range(min(3, count - three)):
+                column = fields_of(scan.states + (three + a) * stride)
                 # Zero weights leave a column's sums as they are.
                 weights = zeros if column.is_summed else tile + s.WEIGHT
-                read_column(
-                    plan.reader, address, rows, code, column.shift, 0.0, weights, out, squares
-                )
-            products, padded = (
-                sums + (three * plan.stride + s.PRODUCTS),
-                (rows + BLOCK - 1) & -BLOCK,
-            )
-            project_three(scan.work, padded, tile + s.BASIS, plan.p + 1, products, plan.stride)
+                out, squares = scan.work + a * TILE, sums + ((three + a) * stride + s.SQUARES)
+                address, shift = start + a * G.column_stride, column.shift
+                if read_column(plan.reader, address, rows, code, shift, 0.0, weights, out, squares):
+                    column.has_gaps = True
+            products, padded = sums + (three * stride + s.PRODUCTS), (rows + BLOCK - 1) & -BLOCK
+            ahead = start + 2 * TILE * G.itemsize
+            project_three(scan.work, padded, tile + s.BASIS, plan.p + 1, products, stride, G, ahead)
+
+
+@routine
+def _drop_missing(scan: Scan, G: Strided, j: int, state: State) -> None:
+    """Count the column's rows, and take any that it lacks out of its Gram matrix."""
+    plan, column, pitch = scan.plan, state.column, scan.plan.pitch
+    address, count, dropped = G.address + j * G.column_stride, 0, 0
+    if column.has_gaps:
+        count = find_missing(plan.finder, address, plan.rows, scan.constants.code, scan.missing)
+    for i in range(count):
+        dropped += scan.weighted[scan.missing[i] * pitch] != 0.0
+    column.dropped, column.used, column.rank = dropped, scan.constants.used - dropped, plan.p + 1
+    if column.used == 0:
+        column.status = NO_ROWS
+    elif dropped:
+        clear(state.factor, pitch * pitch)
+        for k in range(pitch):
+            state.factor[k * pitch + k] = 1.0
+        for i in range(0, count, _ROWS_AT_ONCE):
+            rows = min(_ROWS_AT_ONCE, count - i)
+            downdate(state.factor, pitch, scan.weighted, scan.missing + i, rows)
 
 
 @routine
@@ -263,11 +257,12 @@ def begin_columns(scan: Scan, G: Strided, first: int, count: int, tabulated: Flo
     for slot in range(count):
         state = state_of(scan, slot)
         _begin(scan, G, first + slot, state, tabulated + (first + slot) * (scan.plan.pitch + NOTES))
-        summed += state.column.is_summed != 0 or state.column.status != PENDING
+        summed += state.column.is_summed != 0
     if summed != count:
         _project(scan, G, first, count)
     for slot in range(count):
         state = state_of(scan, slot)
+        _drop_missing(scan, G, first + slot, state)
         if state.column.status == PENDING:
             _first_step(scan, G, first + slot, state)
         pending += state.column.status == PENDING

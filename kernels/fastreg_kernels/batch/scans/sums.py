@@ -11,16 +11,18 @@ import math
 from collections.abc import Callable
 from functools import cache, reduce
 
-from ...jit import Compiled, Floats, Ints, indirect, routine, traced
+from ...jit import Compiled, Floats, Ints, Strided, indirect, routine, traced
 from ...jit.simd import (
     Value,
     Variables,
     any_of,
     at_least,
+    at_most,
     fma,
     largest,
     lift,
     loop,
+    prefetch,
     splat,
     where,
     zeros,
@@ -57,31 +59,45 @@ _REGISTERS = 12
 
 
 def _add_products(
-    count: int, vectors: Floats, rows: int, basis: Floats, size: int, sums: Floats, stride: int
-) -> None:
-    """Add the products of `count` vectors with `size` columns to sums that are `stride` apart."""
-    done = Variables([lift(0)])
+    count: int, vectors: Floats, rows: int, basis: Floats, size: int, sums: Floats, stride: int,
+    coming: Callable[[Value, Value], Value] | None = None,
+) -> None:  # fmt: skip
+    """Add the products of `count` vectors with `size` columns to sums that are `stride` apart.
+
+    `coming` gives an address to prefetch, from the number of the sweep and the row.
+    """
+    done, sweeps = Variables([lift(0)]), Variables([lift(0)])
     for step in range(_REGISTERS // count, 0, -1):
         for k in loop(done[0], size - (step - 1), step):
             places = [(b, a) for a in range(step) for b in range(count)]
             found = Variables(sums.load(b * stride + (k + a) * WIDTH) for b, a in places)
             columns = basis + k * TILE
             for i in loop(0, rows, WIDTH):
+                if coming:
+                    prefetch(coming(sweeps[0], i))
                 values = [vectors.load(i + b * TILE) for b in range(count)]
                 for at, (b, a) in enumerate(places):
                     found[at] = fma(values[b], columns.load(i + a * TILE), found[at])
             for at, (b, a) in enumerate(places):
                 sums.store(b * stride + (k + a) * WIDTH, found[at])
-            done[0] = k + step
+            done[0], sweeps[0] = k + step, sweeps[0] + 1
 
 
 @routine
 @traced
 def project_three(
-    vectors: Floats, rows: int, basis: Floats, size: int, sums: Floats, stride: int
-) -> None:
-    """Add a tile's products of three weighted columns with the basis to the sums of each."""
-    _add_products(3, vectors, rows, basis, size, sums, stride)
+    vectors: Floats, rows: int, basis: Floats, size: int, sums: Floats, stride: int, G: Strided,
+    ahead: int,
+) -> None:  # fmt: skip
+    """Add a tile's products of three weighted columns with the basis to the sums of each.
+
+    Meanwhile, each sweep fetches one of three columns of G from the address `ahead` on.
+    """
+
+    def coming(sweep: Value, i: Value) -> Value:
+        return ahead + at_most(sweep, 2) * G.column_stride + i * G.itemsize
+
+    _add_products(3, vectors, rows, basis, size, sums, stride, coming)
 
 
 @routine
@@ -168,10 +184,8 @@ def newton_step(family: str) -> Compiled:
             for k in loop(0, p):
                 for b, lane in enumerate(lanes):
                     x = basis.load(k * TILE + i + lane)
-                    changes[b], rest[b] = (
-                        fma(x, coef[k], changes[b]),
-                        fma(-x, projection[k], rest[b]),
-                    )
+                    changes[b] = fma(x, coef[k], changes[b])
+                    rest[b] = fma(-x, projection[k], rest[b])
             for b, lane in enumerate(lanes):
                 first.store(i + lane, changes[b])
                 second.store(i + lane, rest[b])
