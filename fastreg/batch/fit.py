@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,10 +11,9 @@ from ..inference.covariance.factored import FactoredCovariance
 from ..inference.derived import DerivedEstimate
 from ..inference.estimates import Estimates
 from ..inference.hypotheses import independent_rows, parse, term_columns
-from ..inference.params import NamedCoefficients
-from ..inference.wald import WaldStatistics, WaldTest
+from ..inference.likelihood import InformationCriteria, gaussian_loglik
+from ..inference.wald import WaldTest
 from ..rows.step import Step
-from ..saving.savable import Savable
 from ..solvers.null_space import NullSpace
 from ..support.frozen import lazy, read_only
 from ..support.progress import Progress
@@ -23,7 +22,6 @@ from ..support.types import ArrayLike, Missing
 from . import saving, status
 from .covariance import (
     Factors,
-    RowErrors,
     from_sandwiches,
     is_grouped,
     to_matrices,
@@ -52,7 +50,7 @@ from .tables import BatchReports
     omit="_problems _measures _alone _alone_members _null_spaces",
     restore=saving.restore,
 )
-class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
+class BatchFit(BatchReports):
     """Many fits. Each member is the single fit's, with the batch's axes in front.
 
     A fit that failed has NaN for its estimates, and its reason in `status`. `cov`, intervals and
@@ -78,6 +76,10 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
     _alone: Array  # the problems that the single fit's function fitted
     _alone_members: dict[str, Array]
     _PER_ROW = ("fitted", "resid", "robust_weights", "_influence")
+    #: The members that `compact` must find while there are rows.
+    _KEPT: ClassVar[tuple[str, ...]] = ()
+    #: Those that depend on all the problems, so that a selection must find them beforehand.
+    _OF_THE_WHOLE: ClassVar[tuple[str, ...]] = ()
     _WALD_ONLY = 'method must be "wald" for a batch, not {!r}; see fits[i]'
     _known_variance: Any = False
     #: The null spaces and each problem's place among them, or None if all have full rank.
@@ -105,12 +107,13 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
             _alone=alone,
             _alone_members=members,
         )
-        self._check_fields()
-        self._conclude()
+        measures, has_keyless_rows = outputs.measures, problems.total < problems.given_rows
+        if measures.worst > Status.OK or has_keyless_rows or np.count_nonzero(measures.n_dropped):
+            status.warn_of_all(problems, measures, self._explain())
 
-    def _conclude(self) -> None:
-        """End the construction of a batch, and warn of the fits that are not ok."""
-        status.warn_of_all(self._rows(), self._measures)
+    def _explain(self) -> dict[int, str]:
+        """Look into the fits that are not ok, and return what a warning can say of each status."""
+        return {}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.ok.size:,} fits, {self.ok.sum():,} of them ok>"
@@ -122,10 +125,7 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
         array, a slice or a list gives a smaller batch, without fitting anything again.
         """
         places, labels = self._find(which)
-        return self._select(places, labels) if np.ndim(places) else self._one(int(places))
-
-    def _select(self, places: Array, labels: dict[str, Any]) -> Self:
-        return select(self, places, labels)
+        return select(self, places, labels) if np.ndim(places) else self._one(int(places))
 
     def _one(self, place: int) -> Any:
         if self._measures.status[place] == Status.MASKED:
@@ -136,8 +136,6 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
     def _single(self, place: int) -> Any:
         """Fit one problem by the single fit's function."""
         return self._fitter.single(self._rows(), place)
-
-    __iter__ = None
 
     def _shaped(self, values: Array) -> Array:
         """Return a value for each problem, arranged along the batch's axes."""
@@ -157,8 +155,7 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
     @lazy
     def status(self) -> Array:
         """The word "ok", or a reason. Only "rank deficient" and "not converged" have estimates."""
-        words = np.array(["", *(reason for reason, _ in status.REASONS.values())], object)
-        return words[self._shaped(self._measures.status).astype(np.intp)]
+        return status.to_words(self._shaped(self._measures.status))
 
     @lazy
     def n_obs(self) -> Array:
@@ -236,10 +233,6 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
         )
 
     @lazy
-    def _covariance(self) -> RowErrors:
-        return RowErrors(self._covariances[0])
-
-    @lazy
     def cov(self) -> Array:
         """The covariance matrices of the coefficients."""
         covariance = self._covariances[0]
@@ -259,9 +252,8 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
         >>> fits.test("x1 = 0").p_value.round(3)
         array([0.006, 0.077])
         """
-        rows, values, _ = parse(
-            hypothesis, self.names, term_columns(self.names, self._fitter.terms)
-        )
+        terms = term_columns(self.names, self._fitter.terms)
+        rows, values, _ = parse(hypothesis, self.names, terms)
         return self._estimates.test(*independent_rows(rows, values, hypothesis))
 
     def derive(self, f: Callable[..., ArrayLike | float] | str) -> DerivedEstimate:
@@ -301,10 +293,6 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
         """Raise if the rows have changed: all of them, or only those of one problem."""
         check_unchanged(self._rows(), self._fitter, self._measures, b)
 
-    def _row_planes(self, step: Step, planes: int = 1, width: int = 1) -> tuple[Array, Array]:
-        """Return a row step's output, end to end, and the problems that it omits."""
-        return self._again(OutputSpec.of_rows(step, planes, width), self._row_fitter())
-
     def _with_singles(self, values: Array, member: Callable[[Any], Array], chosen: Array) -> Array:
         """Put the chosen problems' own values among rows that lie end to end. Then rearrange."""
         problems = self._rows()
@@ -315,7 +303,7 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
 
     def _per_row(self, step: Step, member: Callable[[Any], Array]) -> Array:
         """Return a value for each row, from a kernel's step or else a single fit's member."""
-        planes, alone = self._row_planes(step)
+        planes, alone = self._again(OutputSpec.of_rows(step), self._row_fitter())
         return self._with_singles(planes[0, :, 0], member, alone)
 
     def influence(self) -> BatchInfluence:
@@ -344,5 +332,43 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
         >>> fits.compact().predict([5]).round(2).ravel()
         array([11. ,  0.5])
         """
-        self._estimates  # noqa: B018  They are found while there are rows.
+        for name in *self._KEPT, "_estimates":
+            getattr(self, name)
         return self._replace(*self._PER_ROW, _problems=None)
+
+
+@saved(None, "n_iter")
+class IterativeBatch(BatchFit):
+    """Fits that were found by iteration."""
+
+    @lazy
+    def converged(self) -> Array:
+        """Whether each fit reached its optimum."""
+        return self.ok | (self._shaped(self._measures.status) == Status.RANK_DEFICIENT)
+
+    @lazy
+    def n_iter(self) -> Array:
+        """The number of steps taken by each fit."""
+        return self._shaped(self._measures.n_iter).astype(np.int64)
+
+
+@saved(None, "loglik")
+class LikelihoodBatch(BatchFit, InformationCriteria):
+    """Fits that have log-likelihoods, and so `aic` and `bic`."""
+
+    loglik: Any
+    #: The number of parameters that count besides the coefficients.
+    _nuisance: Any
+    if TYPE_CHECKING:  # A single fit's are numbers.
+        aic: Any
+        bic: Any
+
+    @property
+    def _parameters(self) -> Array:
+        return self.rank + self._nuisance
+
+    def _normal_loglik(self) -> Array:
+        """Return the Gaussian log-likelihoods, from the kernels' residual sums of squares."""
+        measures = self._measures
+        found = gaussian_loglik(measures.objective, measures.n_obs, measures.loglik_constant)
+        return self._shaped(found)

@@ -164,11 +164,9 @@ def _from_formula(
         x.take(slice(None)).T, responses, precisions.vector() if precisions else weights, dim
     )
     stack.check_aligned([x])
-    stack.parts["x"].names, stack.parts["x"].library, stack.parts["y"].spec = (
-        x.names,
-        x.library,
-        y.spec,
-    )
+    stack.parts["x"].names = x.names
+    stack.parts["x"].library = x.library
+    stack.parts["y"].spec = y.spec
     return model, stack, form.without_rows()
 
 

@@ -43,6 +43,11 @@ LEAST_VALUES, _FEW_TASKS = 1 << 16, 16
 _TASK_PRODUCTS, _ALL_TABLES = 1 << 20, 1 << 23
 #: So many responses repay the Python of a fit of their own.
 _BLOCK_RESPONSES = 2048
+#: Rough nanoseconds in a job of independent fits, between which Ctrl-C is heard.
+_JOB = 3e6
+#: Between these numbers of values, threads take a resample each. Below, Python's lock would hold
+#: them up. Above, they share each refit, which saves memory and leaves the caller to hear Ctrl-C.
+RESAMPLE_EACH = range(100_000, 2_000_000)
 
 
 def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
@@ -92,6 +97,14 @@ def split_responses(layout: Layout, rows: int) -> int:
     """Return the responses in each of several fits, or 0 if threads should share the rows."""
     size = max(_BLOCK_RESPONSES, 4 * layout.p)  # Each fit must factorise the design again.
     return size if layout.k >= max(4 * size, rows) else 0
+
+
+def count_jobs(effort: float) -> int:
+    """Return the jobs for independent fits, such as a batch's, of so many rough nanoseconds.
+
+    No result depends on this split, so it may follow the number of threads.
+    """
+    return 1 + int(max(effort / _JOB, min(effort / WORTH_A_THREAD / 2, 4 * thread_count())))
 
 
 def pipeline_copies(layout: Layout, rows: int) -> int:
