@@ -34,6 +34,8 @@ define test-in
 	.venv/$@/bin/python -m pytest $(ARGS)
 endef
 
+# Old libraries call what their newer dependencies deprecate.
+test-oldest: override ARGS += -W ignore::DeprecationWarning
 test-oldest: .venv/.with-dev
 	$(call test-in,$(OLDEST),--resolution lowest-direct)
 

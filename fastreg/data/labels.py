@@ -152,7 +152,9 @@ def _quick_codes(column: Any) -> Array | None:
 
 def take_rows(values: Any, rows: Array | slice) -> Any:
     """Return some rows of a vector or a frame, in its own library and with its pandas index."""
-    if isinstance(values, np.ndarray) or isinstance(rows, slice):
+    if isinstance(rows, slice):
+        return values if rows == slice(None) else values[rows]  # Narwhals 2.0 refuses [:].
+    if isinstance(values, np.ndarray):
         return values[rows]
     if isinstance(values, list | tuple | range):
         return [values[row] for row in rows.tolist()]

@@ -110,7 +110,7 @@ def test_threads_share_chunks_of_strings_with_gaps(kind, rng):
     import pyarrow as pa
 
     numbers = np.sort(rng.integers(40_000, size=300_001))
-    text = pa.array(numbers.astype(str), mask=numbers % 7 == 0).cast(kind)
+    text = pa.array([str(number) if number % 7 else None for number in numbers.tolist()], kind)
     column = pa.chunked_array([text[:0], text[:70_001], text[70_001:70_002], text[70_002:]])
     with fr.threads(4):
         found = find_labels(column)

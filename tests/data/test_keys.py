@@ -43,7 +43,8 @@ def test_keys_keep_their_time_zone(data, library, unit):
     assert_allclose(both.predict(table), both.fitted)
     for report in (fits.glance(), both.tidy(), fits.influence().top(24)):
         days = pa.table(report)["day"]
-        assert days.type == pa.timestamp(unit, "Asia/Tokyo")
+        kept = "ns" if pd.__version__ < "3" else unit  # pandas 2 infers no other unit.
+        assert days.type == pa.timestamp(kept, "Asia/Tokyo")
         assert set(days.to_pylist()) == set(DAYS)
     clustered = fr.ols("y ~ x", table, cov="cluster", clusters="day")
     assert_allclose(clustered.se, fr.ols(data.x, data.y, cov="cluster", clusters=GROUP).se)

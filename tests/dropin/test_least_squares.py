@@ -11,6 +11,7 @@ from fastreg.tape.symbols import Symbol
 
 from ..helpers.curves import START, decay, decay_data, decay_jacobian, opaque_decay
 
+pytest.importorskip("scipy", "1.16", reason="ours follows SciPy 1.16, whose defaults changed")
 suite = pytest.importorskip("scipy.optimize.tests.test_least_squares")
 X, Y = decay_data(200)
 TIGHT = {"ftol": 1e-15, "xtol": 1e-15, "gtol": 1e-15}

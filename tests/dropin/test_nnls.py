@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,6 +13,7 @@ import fastreg as fr
 suite = pytest.importorskip("scipy.optimize.tests.test_nnls")
 
 
+@pytest.mark.skipif(scipy.__version__.startswith("1.15."), reason="that version's tests pass atol")
 class TestNNLS(suite.TestNNLS):
     @pytest.fixture(autouse=True)
     def _redirect(self, monkeypatch):

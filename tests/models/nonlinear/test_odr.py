@@ -34,7 +34,7 @@ def joint(model, x, y, start, weights=1.0, x_weights=1.0):
         fitted = model(x - deviations * v[p:].reshape(x.shape), *v[:p])
         return np.append(np.sqrt(weights) * (y - fitted), v[p:])
 
-    tight = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "jac": "cs", "method": "lm"}
+    tight = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "jac": "cs"}
     found = least_squares(residuals, np.append(start, np.zeros(x.size)), **tight)
     root = np.linalg.pinv(found.jac)[:p]
     cov = root @ root.T * 2 * found.cost / (len(y) - p)
