@@ -307,4 +307,4 @@ def _spread(count: int, start: Array, lower: Array, upper: Array) -> Array:
         linear, geometric = lower + shares * (upper - lower), lower * (upper / lower) ** shares
         between = np.where((lower > 0) & (upper > 100 * lower), geometric, linear)
         near = np.where(start == 0, 2 * shares - 1, start * 10 ** (2 * shares - 1))
-        return np.clip(np.where(np.isfinite(upper - lower), between, near), lower, upper)
+        return np.where(np.isfinite(upper - lower), between, near).clip(lower, upper)

@@ -49,6 +49,7 @@ class Retry(NamedTuple):
     relative: bool
 
 
+_PLAIN = Retry(1.0, 1.0, False)
 #: Moré's scaling lets a parameter that has little effect run off to infinity, which a limit on
 #: relative changes prevents. A start that is too large saturates a model, so smaller ones follow.
 RETRIES = (
@@ -220,7 +221,7 @@ def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max
         ended_well = _ended_well(fit, outcome)
     if outcome == INVALID or (ended_well and len(starts) == 1):
         return outcome
-    tries, controls = [(start, Retry(1.0, 1.0, False)) for start in starts[1:]], fit.controls
+    tries, controls = [(start, _PLAIN) for start in starts[1:]], fit.controls
     if not ended_well:  # A small `max_steps` is a wish to stop early.
         stopped, slow = controls.steps <= max_steps, max_steps > SLOW
         tries += [(starts[0], retry) for retry in RETRIES if stopped or (slow and retry.relative)]
@@ -228,7 +229,7 @@ def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max
     for start, (shrink, radius, relative) in tries:
         if relative and best_outcome == DONE:
             break
-        fit.point[:] = np.clip(np.multiply(shrink, start), *fit.bounds)
+        fit.point[:] = start if shrink == 1 else np.clip(np.multiply(shrink, start), *fit.bounds)
         controls.initial_radius, controls.relative_scaling = radius, relative
         outcome = minimise(fit, tol, max_steps)
         if relative and outcome == EXHAUSTED:  # A last resort has few steps, whatever is allowed.

@@ -5,9 +5,8 @@ noise's variance over the process's, so that y has the covariance amplitude² (C
 """
 
 import math
-from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +16,11 @@ from fastreg_kernels.toolkit.stationary import SMOOTHNESS, add_derivatives, corr
 from ...data.columns import Array
 from ...rows.factor import eliminate_all, invert_triangle
 from ...rows.products import multiply
-from ...support.jobs import even_cuts, map_items
+from ...support.jobs import even_cuts, map_items, map_runs
 from ...support.pool import threads
 from ..qr import triangular_factor
 from ..symmetric import divide
 
-T = TypeVar("T")
 #: What is added to the diagonal of the inducing points' correlations.
 JITTER = 1e-10
 #: Rows of an n × n matrix in one job, and the rows of data in one QR factorisation.
@@ -58,7 +56,7 @@ class Correlation(NamedTuple):
         """Return the Cholesky factor U of C + ridge·I, with junk below its diagonal."""
         n = points.shape[1]
         matrix = np.empty((n, n))
-        in_runs(n, 4 * _BAND, lambda run: self.between(points[:, run], points, matrix[run]))
+        map_runs(n, lambda run: self.between(points[:, run], points, matrix[run]), 4 * _BAND)
         matrix.flat[:: n + 1] += ridge
         eliminate_all(n, n, matrix, np.zeros(n))
         return matrix
@@ -68,11 +66,6 @@ def inverse_of(u: Array) -> Array:
     """Return the inverse of a square matrix's upper triangle. A zero pivot leaves its row zero."""
     reciprocals = np.divide(1, u.diagonal(), out=np.zeros(len(u)), where=u.diagonal() != 0)
     return invert_triangle(len(u), len(u), np.ascontiguousarray(u), reciprocals)
-
-
-def in_runs(count: int, size: int, function: Callable[[slice], T]) -> list[T]:
-    """Return a function of each run of `size` items, from the pool's threads."""
-    return map_items(function, [slice(*ends) for ends in pairwise(even_cuts(count, size))])
 
 
 def run_length(m: int) -> int:
@@ -135,7 +128,7 @@ class Exact:
 
         noise = ratio * (scaled @ scaled - np.einsum("ij,ij", inverse, inverse))
         size = _BAND if n > 3 * _BAND else n  # A small matrix is not worth threads.
-        lengths = np.sum(in_runs(n, size, band_derivatives), axis=0) if derivatives > 2 else []
+        lengths = np.sum(map_runs(n, band_derivatives, size), axis=0) if derivatives > 2 else []
         return Evaluation(
             loglik, weights, np.array([squares / amplitude**2 - n - noise, noise, *lengths])
         )
@@ -207,7 +200,7 @@ class Variational:
                 return correlation.derivatives(self.points, x, slopes)
 
             own = correlation.derivatives(self.points, self.points, in_own)
-            gradient += list(sum(in_runs(n, run_length(m) // 4, run_derivatives), own))
+            gradient += list(sum(map_runs(n, run_derivatives, run_length(m) // 4), own))
         spread = multiply(root.T, inverse.T)
         return Evaluation(loglik, weights, np.array(gradient), spread, omitted / n)
 

@@ -14,6 +14,7 @@ from fastreg_kernels.toolkit.stationary import SMOOTHNESS
 
 from ...data.columns import Array
 from ...rows.products import multiply
+from ...support.jobs import map_runs
 from .process import (
     JITTER,
     Correlation,
@@ -21,7 +22,6 @@ from .process import (
     Exact,
     Variational,
     greedy_points,
-    in_runs,
     inverse_of,
     run_length,
 )
@@ -77,7 +77,7 @@ class Process(NamedTuple):
                     left += (multiply(self.spread, c) ** 2).sum(axis=0)
                 out[1, run] = self.amplitude * np.sqrt(left)
 
-        in_runs(x.shape[1], 256 if whitener is None else run_length(len(whitener)), fill)
+        map_runs(x.shape[1], fill, 256 if whitener is None else run_length(len(whitener)))
         return out[: 1 + (whitener is not None)]
 
 
