@@ -4,6 +4,7 @@ The pages are copied to Sphinx's source folder with their examples' results, bes
 is written from the docstrings. The sidebar follows the headings and links of index.md.
 """
 
+import json
 import re
 import shutil
 import sys
@@ -87,7 +88,7 @@ def link_names(app: Sphinx, page: nodes.document) -> None:
     for code in list(page.findall(nodes.literal)):
         dotted = re.fullmatch(r"(?:fr|fastreg)(\.[\w.]+)(\(.*\))?", code.astext())
         if (
-            dotted or re.fullmatch(r"\w+Fit", code.astext())
+            dotted or re.fullmatch(r"\w+(Fit|Warning)", code.astext())
         ) and code.parent.tagname == "paragraph":
             target = project + dotted[1] if dotted else code.astext()
             link = addnodes.pending_xref(
@@ -101,6 +102,16 @@ def link_names(app: Sphinx, page: nodes.document) -> None:
             link["refspecific"] = True
 
 
+def tell_search_the_tasks(app: Sphinx, page: str, *_: object) -> None:
+    """Give scorer.js the task that the front page states for each page of the guide, in order."""
+    if page == "search":
+        guide = (ROOT / "docs/index.md").read_text("utf-8").partition("\n## Internals")[0]
+        rows = re.findall(r"^\| (.*?) \| (.*) \|$", guide, re.MULTILINE)
+        tasks = {name: task for task, links in rows for name in re.findall(r"([\w-]+)\.md", links)}
+        app.add_js_file(None, body=f"const TASKS = {json.dumps(tasks)};")
+
+
 def setup(app: Sphinx) -> None:
     app.connect("builder-inited", write_sources)
     app.connect("doctree-read", link_names)
+    app.connect("html-page-context", tell_search_the_tasks)

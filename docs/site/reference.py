@@ -19,6 +19,9 @@ import fastreg.models
 MODULES = ["fastreg", "fastreg.batch", "fastreg.curves", "fastreg.sklearn", "fastreg.nopython"]
 #: A member that several classes share is described once, on the first of these that has it.
 FIRST = ["LinearFit", "GeneralisedFit", "NonlinearFit", "RidgeFit", "BatchFit", "LinearBatch"]
+FIRST += ["AbsorbedLinearFit", "ChosenLinearFit", "LinearRegression", "LogisticRegression"]
+#: A model whose arguments a docstring may borrow, as in "As for `ols`".
+MODEL = re.compile(r"`(ols|glm|nls|robust|pcr|elastic_net|anova)`")
 
 
 class Entry(NamedTuple):
@@ -115,7 +118,7 @@ def _summary(value: object) -> str:
 def _page(entry: Entry, guide: dict[str, str], homes: dict[Member, Entry]) -> str:
     """Return the page of a function or a class. `homes` gains the members that it describes."""
     title = entry.path.replace("fastreg.", "fr.") if entry.module in MODULES[:3] else entry.path
-    body = _markdown(inspect.getdoc(entry.value))
+    body = MODEL.sub(r"{py:obj}`~fastreg.\1`", _markdown(inspect.getdoc(entry.value)))
     if not inspect.isclass(entry.value):
         directive = f"{{py:function}} {entry.name}"
     else:

@@ -90,7 +90,7 @@ def _run(example: str, names: dict[str, object], page: str, file: Path) -> str:
         shown = [_output(printed.getvalue())] if printed.getvalue().strip() else []
         for number in plt.get_fignums():
             image = file.with_name(f"{file.stem}-{statement.lineno}-{number}.png")
-            plt.figure(number).savefig(image, dpi=110)
+            plt.figure(number).savefig(image, dpi=110, bbox_inches="tight")
             shown.append(
                 f"![The plot that this code draws](../results/{file.parent.name}/{image.name})\n"
             )
