@@ -37,7 +37,7 @@ def errors_and_limits(
         np.empty(shape),
     ]
     for k in range(len(mean)):
-        numbers = variances.item(k), scales.item(k), multiple, sigmas.item(k)
+        numbers = variances.item(k), scales.item(k % len(scales)), multiple, sigmas.item(k)
         rows = [part[k % len(part)] for part in (mean, squares, *parts)]
         map_runs(shape[1], partial(_fill_run, numbers, rows))
     return parts
