@@ -203,7 +203,7 @@ def predict_at(
         multiple = t_quantile(level, sandwich.satterthwaite.of_each(whitened))
     elif not precisions:
         return [mean, *parts]
-    weights = precisions and precisions.vector()  # Each row has a spread of its own.
+    weights = precisions.vector() if precisions else None  # The limits differ from row to row.
     return list(with_interval(mean, parts[0], multiple, sigma[:, None], weights))
 
 

@@ -1,7 +1,7 @@
 """Wald's statistics, p-values and limits, for one fit or any array of fits."""
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -36,6 +36,14 @@ class WaldTest(NamedTuple):
     df_resid: Measure
 
 
+@cache
+def _special() -> Any:
+    """Return SciPy's special functions, which take long to import."""
+    from scipy import special
+
+    return special
+
+
 def t_quantile(level: float, df: Any) -> Any:
     """Return the multiple of a standard error that gives a two-sided interval at this level.
 
@@ -48,17 +56,13 @@ def t_quantile(level: float, df: Any) -> Any:
     tail = (1 - float(level)) / 2
     if not isinstance(df, np.ndarray):
         return _one_quantile(df, tail)
-    from scipy.special import stdtrit
-
     distinct = np.unique(df)  # The quantile is slow, and most fits share their degrees of freedom.
-    return -stdtrit(_positive(distinct), tail)[np.searchsorted(distinct, df)]
+    return -_special().stdtrit(_positive(distinct), tail)[np.searchsorted(distinct, df)]
 
 
 @lru_cache(maxsize=256)
 def _one_quantile(df: float, tail: float) -> float:
-    from scipy.special import stdtrit
-
-    return float(-stdtrit(df, tail)) if df else math.nan
+    return float(-_special().stdtrit(df, tail)) if df else math.nan
 
 
 def t_tail(statistic: Array, df: Any) -> Array:
@@ -69,18 +73,19 @@ def t_tail(statistic: Array, df: Any) -> Array:
     if isinstance(df, np.ndarray) and not (df.size and df.item(0) == math.inf):
         by_value = statistic[..., None] if df.ndim == statistic.ndim else statistic
         return t_tails(by_value, _positive(df)).reshape(statistic.shape)
-    from scipy.special import ndtr, stdtr
-
-    return 2 * (ndtr(-np.abs(statistic)) if np.ndim(df) else stdtr(df, -np.abs(statistic)))
+    below = -np.abs(statistic)
+    return 2 * (
+        _special().ndtr(below) if isinstance(df, np.ndarray) else _special().stdtr(df, below)
+    )
 
 
 def f_tail(statistic: Any, df: Any, df_resid: Any) -> Any:
     """Return the upper tail of F. If `df_resid` is the number infinity, that is of χ² / `df`."""
-    from scipy.special import chdtrc, fdtrc
-
     if isinstance(df_resid, np.ndarray):
-        return fdtrc(df, _positive(df_resid), statistic)
-    return chdtrc(df, df * statistic) if df_resid == math.inf else fdtrc(df, df_resid, statistic)
+        df_resid = _positive(df_resid)
+    elif df_resid == math.inf:
+        return _special().chdtrc(df, df * statistic)
+    return _special().fdtrc(df, df_resid, statistic)
 
 
 def wald_limits(estimate: Array, se: Array, df: Any, level: float) -> Array:

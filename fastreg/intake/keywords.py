@@ -2,12 +2,26 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
-Model = TypeVar("Model", bound=Callable[..., Any])
+from ..support.types import DataLike
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
 
 
-def takes_formula(model: Model) -> Model:
+class Model(Protocol[P, R_co]):
+    """A model's function as type checkers see it: with its own signature, or with `data=`."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, *args: P.args, **options: P.kwargs) -> R_co: ...
+    @overload
+    def __call__(self, formula: str, *args: Any, data: DataLike, **options: Any) -> R_co: ...
+
+
+def takes_formula(model: Callable[P, R_co]) -> Model[P, R_co]:
     """Let the keywords `formula` and `data` stand for a model's first two parameters."""
 
     @wraps(model)
@@ -16,7 +30,7 @@ def takes_formula(model: Model) -> Model:
             args = _in_place(model.__name__, args, options)
         return model(*args, **options)
 
-    return cast(Model, call)
+    return cast("Model[P, R_co]", call)
 
 
 def _in_place(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:

@@ -22,7 +22,6 @@ from ..support.checks import to_keys
 from ..support.frozen import ReadOnlyDict, lazy, quiet
 from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, Frame, KeysLike, Measure
-from . import refits
 from .fit import Fit, Pick
 from .linear.linear_fit import LinearFit, SquaresFit
 
@@ -265,7 +264,7 @@ class AbsorbedSquaresFit(AbsorbedFit, SquaresFit):
             share = np.minimum(share, 1)
         super()._set_fields(rows, solution, {"_share_within": share} | fields)
 
-    @property
+    @lazy
     def _df_model(self) -> int:
         return self._solution.rank
 
@@ -329,5 +328,6 @@ def _own_values(
 def linear_fit(rows: Rows, solution: Solution, estimator: CovEstimator[Any] | None) -> LinearFit:
     """Return the result of least squares on these rows, with that estimator's covariance."""
     kind = AbsorbedLinearFit if rows.absorbed else LinearFit
-    sandwich = estimator and estimator.estimate(rows, solution)
-    return kind(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)
+    if estimator is None:
+        return kind(rows, solution, None)
+    return kind(rows, solution, estimator.estimate(rows, solution), _estimator=estimator)

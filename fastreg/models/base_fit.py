@@ -114,8 +114,8 @@ class BaseFit(RowReports, AverageEffects):
         members["_kept_rows"], members["_solution"], members["_spec"] = rows, solution, x.spec
         members["_flat"], members["_responses"], members["_columns"] = y.flat, y.names, x.names
         members["_response_spec"] = y.spec
-        members.update(fields)
-        if not (self._FIELDS.issuperset(fields) and members.keys() >= self._REQUIRED):
+        if fields or not members.keys() >= self._REQUIRED:
+            members.update(fields)
             self._check_fields()
 
     def __repr__(self) -> str:

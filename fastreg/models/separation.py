@@ -36,7 +36,7 @@ def describe_separation(fit: Any, whole: Columns | None = None, chosen: Any = sl
 
     For a group of a batch, `whole` is the design of the whole table and `chosen` picks the group's.
     """
-    if (rows := fit._rows()).absorbed:
+    if (rows := fit._rows()).n_absorbed:
         return "a combination of the regressors and the absorbed effects"
     spec, levels = (whole or rows.x).spec, []
     if spec and any(set(term) <= spec.codings.keys() for term in spec.parsed.terms):

@@ -12,6 +12,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED, WEIGHT
 
 from ..data.columns import Array
+from ..data.sparse import Sparse
 from ..rows.base import Rows
 from ..rows.factor import factor_of, qr_step
 from .qr import solve
@@ -20,6 +21,8 @@ from .qr import solve
 ALIASED = 1e-9
 #: The most error in the effects, as a share of the least that is left of any column, and the least.
 _ERROR, _LEAST_ERROR = 1e-7, 1e-14
+#: The rows that are tried first, to see whether a column has values in several groups.
+_SAMPLE = 512
 
 
 def solve_absorbed(rows: Rows, options: int) -> Array:
@@ -70,3 +73,57 @@ def _without_columns(rows: Rows) -> Array:
 
 def _sums_of_squares(chunk: Rows) -> Array:
     return np.asarray(chunk.absorbed.sums(chunk)[0])
+
+
+def rows_fitted_by_effects(chunk: Rows) -> set[int]:
+    """Return the rows that the effects alone fit exactly, whatever their responses."""
+    return set((chunk.first_row + np.flatnonzero(chunk.absorbed.projection.leverage == 1)).tolist())
+
+
+def effects_as_probes(rows: Rows, random: np.random.Generator) -> list[Array]:
+    """Return a column that is a random mixture of the absorbed effects, if there are any."""
+    if not rows.absorbed:
+        return []
+    from ..rows.absorbed.effects import add_effects, random_effects
+
+    terms = rows.absorbed.projection.structure.terms
+    return [add_effects(random_effects(terms, random, 1), [t.at(slice(None)) for t in terms])]
+
+
+def absorbed_spreads(rows: Rows) -> Array | float:
+    """Return the responses' centred lengths, to which errors in the effects are relative, or 0."""
+    if not (absorbed := rows.absorbed):
+        return 0.0
+    return np.asarray(absorbed.lengths(absorbed.sizes.spread)[rows.layout.p : rows.layout.filled])
+
+
+def confined_columns(rows: Rows, role: str) -> list[Array]:
+    """For each way of a role, mark the columns that are zero outside one group, as they are given.
+
+    Effects that cross the groups spread such a column over them all, and so hide it. Rows that have
+    no effects hide none, and those in chunks are not searched.
+    """
+    if not rows.absorbed or rows.costs.fetch:
+        return []
+    return [_confined(rows, way.codes) for way in rows.roles[role]]
+
+
+def _confined(rows: Rows, codes: Array) -> Array:
+    in_fit, marks = rows.absorbed.projection.structure.terms[0].codes, [np.zeros(0, bool)]
+    for block, count in rows.x.blocks:
+        least, most = np.full(count, np.iinfo(codes.dtype).max), np.full(count, -1)
+        for step in 1 + len(codes) // _SAMPLE, 1:  # A few rows clear most columns.
+            if (least < most).all():
+                break
+            some = slice(None, None, step)
+            if isinstance(block, Sparse):
+                numbers, columns, values = block.subset(some).entries()
+                numbers, columns = numbers[values != 0], columns[values != 0]
+            else:
+                numbers, columns = block[some].reshape(-1, count).nonzero()
+            is_used = in_fit[some][numbers] > 0
+            columns, groups = columns[is_used], codes[some][numbers[is_used]].astype(np.int64)
+            np.minimum.at(least, columns, groups)
+            np.maximum.at(most, columns, groups)
+        marks.append(least == most)
+    return np.concatenate(marks)

@@ -20,6 +20,7 @@ from fastreg_kernels.linear.influence import CANCELLATION
 from ..data.columns import Array
 from ..rows.base import Rows
 from ..rows.repeated import per_copy
+from .absorbed import rows_fitted_by_effects
 from .bounded import least_squares_like
 from .solution import Solution
 
@@ -78,8 +79,11 @@ def refit_without(
 
     Rows that each have a column to themselves, as is usual, cost one refit between them.
     """
-    if rows.absorbed:
-        bridges, undefined = rows.map_reduce(_bridges, operator.or_), Deletion.undefined(solution)
+    if rows.n_absorbed:
+        bridges, undefined = (
+            rows.map_reduce(rows_fitted_by_effects, operator.or_),
+            Deletion.undefined(solution),
+        )
         for row in positions:
             yield row, undefined if row in bridges else _among_effects(rows, solution, row)
         return
@@ -110,11 +114,6 @@ def _from_refit(row: Rows, full: Solution, reduced: Solution) -> Deletion:
         full.response_scales / reduced.response_scales, reduced.column_scales / full.column_scales
     )
     return Deletion(one_minus_leverage, residuals * unit, reduced.rss * unit**2, dfbeta)
-
-
-def _bridges(chunk: Rows) -> set[int]:
-    """Return the rows that the effects alone fit exactly, whatever their responses."""
-    return set((chunk.first_row + np.flatnonzero(chunk.absorbed.projection.leverage == 1)).tolist())
 
 
 def _among_effects(rows: Rows, full: Solution, row: int) -> Deletion:

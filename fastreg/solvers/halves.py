@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 
 from ..data.columns import Array, Columns
-from ..data.sparse import Sparse
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..support.errors import NoRowsError
@@ -19,8 +18,6 @@ from .solution import least_squares
 
 #: The rows for each column that are taken from each half of a dense design.
 _ROWS_PER_COLUMN = 16
-#: The rows that are tried first, to see whether a column has values in several groups.
-_SAMPLE = 512
 #: A large prime, so that the rows taken follow no pattern in the design.
 _STRIDE = 2654435761
 #: A half with a higher condition may owe its rank to rounding, and so shows nothing.
@@ -44,7 +41,7 @@ def _of_chunk(role: str, way: int, kept: Array, chunk: Rows) -> Array:
 
 def _some_rows(design: Rows, half: Array) -> Rows:
     """Return enough of a half's rows to show its rank, unless some column is rarely non-zero."""
-    if sparse_form(design) or design.absorbed:  # A copy would be dense, or lack the effects.
+    if sparse_form(design) or design.n_absorbed:  # A copy would be dense, or lack the effects.
         return design.reweighted(design.row_weights() * half)
     positions = (half & (design.row_weights() > 0) if design.weights else half).nonzero()[0]
     if len(positions) > (most := _ROWS_PER_COLUMN * design.layout.p):
@@ -68,25 +65,3 @@ def _null_vectors(design: Rows, half: Array, kept: Array) -> Array:
     vectors = -(solution.inverse() @ solution.design_factor()[:, lost]).T * solution.column_scales
     vectors[np.arange(len(lost)), lost] = 1
     return vectors
-
-
-def confined_columns(rows: Rows, codes: Array) -> Array:
-    """Mark the columns of absorbed rows that, as given, are zero outside one group."""
-    in_fit, marks = rows.absorbed.projection.structure.terms[0].codes, [np.zeros(0, bool)]
-    for block, count in rows.x.blocks:
-        least, most = np.full(count, np.iinfo(codes.dtype).max), np.full(count, -1)
-        for step in 1 + len(codes) // _SAMPLE, 1:  # A few rows clear most columns.
-            if (least < most).all():
-                break
-            some = slice(None, None, step)
-            if isinstance(block, Sparse):
-                numbers, columns, values = block.subset(some).entries()
-                numbers, columns = numbers[values != 0], columns[values != 0]
-            else:
-                numbers, columns = block[some].reshape(-1, count).nonzero()
-            is_used = in_fit[some][numbers] > 0
-            columns, groups = columns[is_used], codes[some][numbers[is_used]].astype(np.int64)
-            np.minimum.at(least, columns, groups)
-            np.maximum.at(most, columns, groups)
-        marks.append(least == most)
-    return np.concatenate(marks)

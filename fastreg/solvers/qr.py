@@ -66,9 +66,10 @@ def solve(rows: Rows, options: int) -> tuple[Array, bool]:
     It has none if the columns are dependent and the `options` do not allow aliasing.
     """
     layout = rows.layout
-    check_memory(rows, layout.state_size)
+    if (size := layout.state_size) >= _LARGE_STATE:
+        check_memory(rows, size)
     free, small, centre, update, gradient = _small_fits(layout)
-    state, work = np.empty(layout.state_size), np.empty(layout.work_size)
+    state, work = np.empty(size), np.empty(layout.work_size)
     descriptors = rows.block_descriptors()
     if rows.has_at_most(free):
         options |= machine.ALWAYS_REFINE

@@ -103,8 +103,7 @@ class Scores:
         self._refits, self._correction = refits, correction
         #: The numbers of coefficients and of responses.
         self.p, self.k = solution.layout.p, solution.layout.k
-        #: Whether any response is fitted exactly, so that its residuals are only rounding.
-        self._is_exact = not (solution.first_variance > 0 if self.k == 1 else solution.rss.all())
+        self._is_exact = solution.has_exact_fit
         #: The design's sparse form, if sums of scores may be taken from its entries.
         self.sparse = sparse_form(rows) if correction is None else None
 

@@ -189,15 +189,24 @@ class Solution(LinearPredictor):
         """The scaled residual sum of squares of each response."""
         layout = self.layout
         if layout.k == 1:
-            return np.array([self._first_rss() if self.df_resid else 0.0])
+            return np.array([self._first_squares() if self.df_resid else 0.0])
         rss = self._part(layout.rss, layout.k)
         return self._unless_negligible(rss) if self.df_resid else np.zeros_like(rss)
 
-    def _first_rss(self) -> float:
-        """Return the first response's `rss` without arrays, which matters to small fits."""
+    def _first_squares(self, squares: float | None = None) -> float:
+        """Return `_unless_negligible` for the first response, by default of its `rss`.
+
+        It needs no arrays, which matters to small fits.
+        """
         layout, item = self.layout, self.state.item
-        squares, zero = item(layout.rss), NEGLIGIBLE * item(layout.length + layout.p)
+        zero = NEGLIGIBLE * item(layout.length + layout.p)
+        squares = item(layout.rss) if squares is None else squares
         return 0.0 if squares <= zero * zero else squares
+
+    @property
+    def has_exact_fit(self) -> bool:
+        """Whether any response has an `rss` of 0, so that its residuals are only rounding."""
+        return not (self.first_variance > 0 if self.layout.k == 1 else self.rss.all())
 
     def errors(self, meat: Meat | None) -> Array:
         """Return one response's standard errors under a meat, or else the classic ones.
@@ -217,7 +226,10 @@ class Solution(LinearPredictor):
     @property
     def explained(self) -> Array:
         """The scaled sum of squares that the columns after the intercept account for."""
-        effects = self.factor[self.layout.intercept :, self.layout.p :]
+        layout = self.layout
+        effects = self.factor[layout.intercept :, layout.p :]
+        if layout.k == 1:
+            return np.array([self._first_squares(float(np.vdot(effects, effects)))])
         return self._unless_negligible(np.einsum("ij,ij->j", effects, effects))
 
     @property
@@ -231,7 +243,7 @@ class Solution(LinearPredictor):
     def first_variance(self) -> float:
         """The first response's `variance`."""
         df = self.df_resid
-        return self._first_rss() / df if df else math.nan
+        return self._first_squares() / df if df else math.nan
 
     def effects(self, flat: bool) -> Array:
         """Return R·coef in scaled units, as (k, p) or `flat`. The intercept's has no meaning."""

@@ -7,6 +7,7 @@ import numpy as np
 from ..data.columns import Columns
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
+from .absorbed import absorbed_spreads, effects_as_probes
 from .irls.solution import on_design
 from .solution import least_squares
 
@@ -30,27 +31,18 @@ def spans(outer: Rows, inner: Rows, weights: Columns | None) -> bool:
     probes = [probe]
     if inner.offset or outer.offset:
         probes.append(inner.row_offsets() - outer.row_offsets())
-    if inner.absorbed:
-        from ..rows.absorbed.effects import add_effects, random_effects
-
-        terms = inner.absorbed.projection.structure.terms
-        probes.append(
-            add_effects(random_effects(terms, random, 1), [t.at(slice(None)) for t in terms])
-        )
+    probes += effects_as_probes(inner, random)
 
     y = Columns("y", np.column_stack(probes))
     design: Rows = MemoryRows(outer.x, y, weights, None, outer.intercept, True)
-    design = outer.with_response(y.take(slice(None))) if outer.absorbed else design
+    design = outer.with_response(y.take(slice(None))) if outer.n_absorbed else design
     found = least_squares(design)
     left = np.sqrt(found.rss) / found.residual_scales
     allowed = _TOLERANCE * np.sqrt(found.rss + found.explained) / found.residual_scales
     allowed[0] += (
         10 * np.sum(coef_dd[::2] * plain.lengths * plain.tolerances) / plain.residual_scales[0]
     )
-    if absorbed := design.absorbed:  # The effects are found less exactly.
-        allowed += (
-            100 * _TOLERANCE * absorbed.lengths(absorbed.sizes.spread)[outer.x.count :][: y.count]
-        )
+    allowed += 100 * _TOLERANCE * absorbed_spreads(design)  # Effects are found less exactly.
     if (
         inner.offset or outer.offset
     ):  # Offsets that differ by a constant or not at all leave only rounding.

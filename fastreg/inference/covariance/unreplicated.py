@@ -16,9 +16,10 @@ import numpy as np
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...solvers.absorbed import confined_columns
 from ...solvers.bounded import least_squares_like
 from ...solvers.deletion import rows_of_leverage_one
-from ...solvers.halves import confined_columns, null_vectors_of_halves
+from ...solvers.halves import null_vectors_of_halves
 from ...solvers.score_sums import factors_by_group
 from ...solvers.scores import Meat, exceeds_share_of_classic, ridge_penalty
 from ...solvers.solution import Solution
@@ -114,10 +115,9 @@ def find(
                 span = _within_one_row(rows, solution, is_linear)
             if span[:, solution.kept].any():
                 spans.append(span)
-    if role and rows.n_absorbed and not rows.costs.fetch:
-        # Effects that cross the groups spread such a column over them all, and so hide it.
-        marks = (confined_columns(rows, way.codes) & solution.kept for way in rows.roles[role])
-        spans += [np.eye(len(confined))[confined] for confined in marks if confined.any()]
+    for confined in confined_columns(rows, role) if role else ():
+        if (confined := confined & solution.kept).any():
+            spans.append(np.eye(len(confined))[confined])
     return Unreplicated(solution, spans) if spans else None
 
 

@@ -6,6 +6,7 @@ their last weighted fit, which is Pregibon's (1981) one-step approximation.
 
 import operator
 from abc import ABC, abstractmethod
+from functools import cache
 from typing import Literal, NamedTuple, SupportsIndex
 
 import numpy as np
@@ -49,6 +50,7 @@ ONE_STEP = Definitions()
 ROBUST = Definitions(for_std_resid="unweighted", student="std")
 
 
+@cache
 def generalised(studentised: bool) -> Definitions:
     """Return R's: Cook's distance uses Pearson residuals, and the others deviance residuals."""
     return Definitions(False, "pearson", "deviance", "deviance", "williams", studentised)

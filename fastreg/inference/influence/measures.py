@@ -153,8 +153,8 @@ class _ChunkResiduals:
             else:
                 found = compiled.residuals_alone(self.chunk, self._solution, kind)
             # What is left of a perfect fit's residuals is rounding, unless rows were rejected.
-            if kind != "unweighted" and np.count_nonzero(rss := self._solution.rss) < len(rss):
-                found[rss == 0] *= 0
+            if kind != "unweighted" and self._solution.has_exact_fit:
+                found[self._solution.rss == 0] *= 0
             self._kinds[kind] = found
         return self._kinds[kind]
 

@@ -140,7 +140,7 @@ def fit_family(
     fit = kind(
         rows,
         solution,
-        estimator and estimator.estimate(rows, solution, least_squares=False),
+        estimator.estimate(rows, solution, least_squares=False) if estimator else None,
         deviance=maximum.deviance,
         null_deviance=maximum.null_deviance,
         dispersion=maximum.dispersion,

@@ -13,6 +13,7 @@ from ...reports import summary as text
 from ...support.frozen import lazy, quiet
 from ...support.saved import saved
 from ...support.types import Measure
+from .. import refits
 from ..collinearity import Collinearity
 from ..fit import Fit, LikelihoodFit, Pick
 
@@ -35,7 +36,7 @@ class SquaresFit(Fit):
         """The residual standard error: √(`rss` / `df_resid`)."""
         return self._each(np.sqrt(self._solution.variance) / self._solution.residual_scales)
 
-    @property
+    @lazy
     def _df_model(self) -> int:
         solution = self._solution
         return self.rank - (solution.has_intercept and solution.inverse_pivots.item(0) != 0)
@@ -46,21 +47,22 @@ class SquaresFit(Fit):
         return self._solution.explained
 
     @lazy
+    @quiet()
     def r2(self) -> Measure:
         """The share of y − offset's variation that is explained. With no intercept, about zero."""
         explained = self._explained
-        with quiet():
-            return self._each(explained / (explained + self._solution.rss))
+        return self._each(explained / (explained + self._solution.rss))
 
     @lazy
+    @quiet()
     def adj_r2(self) -> Measure:
         """R² adjusted for the number of coefficients."""
         solution = self._solution
-        with quiet():
-            total = (self._explained + solution.rss) / (self._df_model + self.df_resid)
-            return self._each(1 - solution.variance / total)
+        total = (self._explained + solution.rss) / (self._df_model + self.df_resid)
+        return self._each(1 - solution.variance / total)
 
     @lazy
+    @quiet()
     def f_statistic(self) -> Measure:
         """The F statistic for the hypothesis that all slopes are zero.
 
@@ -70,8 +72,7 @@ class SquaresFit(Fit):
         if self._sandwich:
             return self._slopes_test.statistic
         solution = self._solution
-        with quiet():
-            return self._each(solution.explained / (self._df_model or math.nan) / solution.variance)
+        return self._each(solution.explained / (self._df_model or math.nan) / solution.variance)
 
     @lazy
     def _slopes_test(self) -> WaldTest:
@@ -143,6 +144,8 @@ class LinearFit(GaussianFit, Collinearity):
     >>> fit.se.round(3), round(fit.r2, 3), fit.resid.round(2)
     (array([0.248, 0.091]), 0.996, array([ 0.01, -0.13,  0.23, -0.11]))
     """
+
+    _refit = staticmethod(refits.linear)
 
     @lazy
     def press(self) -> Measure:

@@ -102,7 +102,7 @@ def ols(
         and type(y) in _PLAIN
         and (weights is None or type(weights) in _PLAIN)
         and (offset is None or type(offset) in _PLAIN)
-        and absorb is bounds is progress is None
+        and (absorb is None and bounds is None and progress is None)
         and type(intercept) is bool
         and (missing is None or (type(missing) is str and missing == "drop"))
         and (type(singletons) is str and singletons == "drop")
