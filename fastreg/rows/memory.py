@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 _DENSE_COSTS = Costs()
 _NO_ROLES: Roles = {}
+#: Where a small pass leaves its checksum, counted from the end of the blocks' descriptors.
+_CHECKSUM = 1 + CHECKSUM
 
 
 @cache
@@ -189,7 +191,7 @@ class MemoryRows(Rows):
     ) -> T:
         result = kernel(self.layout, descriptors, state, self.x.rows, *more)
         if whole:
-            self.verify(_last_checksum(descriptors))
+            self.verify(descriptors.item(_CHECKSUM + BLOCK * descriptors.item(0)))
         return result
 
     def map_reduce(
@@ -301,7 +303,8 @@ class MemoryRows(Rows):
 
     def places(self) -> list[tuple[Columns, int]]:
         """Return the columns that are read, each with its first column in a tile."""
-        layout, places = self.layout, [(self.x, int(self.intercept))]
+        layout = self.layout
+        places = [(self.x, layout.intercept)]
         if self.y:
             places.append((self.y, layout.p))
         if self.weights:
@@ -311,11 +314,10 @@ class MemoryRows(Rows):
         return places
 
     def block_descriptors(self) -> Array:
-        places, rows, size = self.places(), self.x.rows, 1
-        for columns, _ in places:
-            size += len(columns.blocks)
-        descriptors = np.zeros(BLOCK * size, np.int64)  # with room for the counters of a small pass
-        for columns, first in places:
+        x, y, rows = self.x, self.y, self.x.rows
+        # There is room for the weights, the offset, and the counters of a small pass.
+        descriptors = np.zeros(BLOCK * (3 + len(x.blocks) + len(y.blocks if y else ())), np.int64)
+        for columns, first in self.places():
             for array, count in columns.blocks:
                 address, digits = reader_of(array.dtype)
                 if type(array) is Sparse:
@@ -344,7 +346,7 @@ class MemoryRows(Rows):
         """Sweep the first rows in one call on this thread, and return their checksum."""
         descriptors, work = workspace or (self.block_descriptors(), np.empty(self.layout.work_size))
         pass_once(self.layout, descriptors, state, rows, step.job, out, work)
-        return _last_checksum(descriptors)
+        return descriptors.item(_CHECKSUM + BLOCK * descriptors.item(0))
 
     def _sweep(
         self, step: Step, state: Array, start: int, stop: int, task_rows: int, totals: Array
@@ -377,8 +379,3 @@ class _Unsearched(MemoryRows):
 
     def raise_fault(self, nan_allowed: bool) -> None:
         raise BadValueError
-
-
-def _last_checksum(descriptors: Array) -> int:
-    """Return the checksum that a kernel's last pass left after the descriptors."""
-    return descriptors.item(1 + BLOCK * descriptors.item(0) + CHECKSUM)

@@ -108,7 +108,7 @@ class WideSolution(Solution):
 for _name in (
     *(
         "_count",
-        "_first_rss",
+        "_first_squares",
         "_part",
         "coefficients",
         "condition",

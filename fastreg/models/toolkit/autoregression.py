@@ -18,7 +18,6 @@ from ...support.checks import LONGEST, check_choice, to_count, to_flag
 from ...support.frozen import lazy, quiet, read_only
 from ...support.saved import saved
 from ...support.types import ArrayLike
-from .. import refits
 from ..fit import Pick
 from ..linear.linear_fit import LinearFit
 from ..warnings import warn_of_omissions
@@ -199,7 +198,6 @@ def ar(
         solution,
         estimator.estimate(rows, solution) if estimator else None,
         _estimator=estimator,
-        _refit=refits.linear,
         order=order,
         _latest=read_only(padded[: -order - 1 : -1].astype(np.float64)),
     )
