@@ -10,11 +10,9 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import threadpoolctl
 from numba.core import config
@@ -100,66 +98,94 @@ class _Controller(threadpoolctl.LibController):
 
 threadpoolctl.register(_Controller)
 
-_Tasks = SimpleQueue[tuple[Future[None], Callable[[], None]] | None]
+
+class _Work:
+    """One call of `share`, which the pool's threads join."""
+
+    def __init__(self, task: Callable[[], None], stop: Callable[[], None]) -> None:
+        self.task, self.stop = task, stop
+        #: Any error, or None, for each thread that has ended the task.
+        self.ended = SimpleQueue[BaseException | None]()
+        #: The error with which the caller has left, if it has.
+        self.left_by: BaseException | None = None
+
+    def run(self) -> BaseException | None:
+        """Do the task, and return its error after stopping the other threads."""
+        try:
+            self.task()
+        except BaseException as error:
+            self.stop()
+            return error
+        return None
+
+
+def _next_end(ended: SimpleQueue[BaseException | None]) -> BaseException | None:
+    """Wait until one more thread has ended its task, and return its error if it had one."""
+    while True:  # A signal that reaches another thread would not end a full wait.
+        with suppress(Empty):
+            return ended.get(timeout=0.1)
 
 
 class _Pool:
-    """Threads that start when they are first needed, and then wait for tasks until a fork."""
+    """Threads that start when they are first needed, and then wait for work until a fork."""
 
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        """Start with no threads, as a forked child must."""
-        self.lock, self.tasks = threading.Lock(), _Tasks()
+        self.lock, self.is_retired, self.busy = threading.Lock(), False, 0
         self.workers: list[threading.Thread] = []
-        self.busy: set[threading.Thread] = set()
+        #: Each work, once for each thread that it still wants.
+        self.waiting: list[_Work] = []
+        #: The queues on which idle threads sleep, with the latest to fall asleep last.
+        self.idle: dict[SimpleQueue[None], None] = {}
 
-    def submit(self, futures: list[Future[None]], task: Callable[[], None], at_once: bool) -> None:
-        """Run the task once for each future, with a thread for each.
-
-        For a task that must start `at_once`, one more thread starts if all are busy.
-        """
+    def submit(self, work: _Work, count: int, at_once: bool) -> None:
+        """Ask for so many threads. For work that must start `at_once`, one is free or is made."""
         with self.lock:
-            while len(self.workers) < max(len(futures), at_once * (len(self.busy) + 1)):
-                worker = threading.Thread(None, self.serve, "fastreg", [self.tasks], daemon=True)
+            self.waiting += [work] * count
+            is_stuck = at_once and (self.is_retired or self.busy >= len(self.workers))
+            for _ in range(max(count - len(self.workers), is_stuck)):
+                worker = threading.Thread(None, self.serve, "fastreg", daemon=True)
                 worker.start()
                 self.workers.append(worker)
-            for future in futures:
-                self.tasks.put((future, task))
+            self.wake(min(count, 2))
 
-    def serve(self, tasks: _Tasks) -> None:
-        """Perform tasks until the order to stop, and pass that on."""
-        while self.perform(tasks.get()):
-            pass
-        tasks.put(None)  # for the next thread
+    def withdraw(self, work: _Work) -> int:
+        """Let no more threads join some work, and return how many were still wanted."""
+        with self.lock:
+            wanted = self.waiting.count(work)
+            self.waiting = [other for other in self.waiting if other is not work]
+        return wanted
 
-    def perform(self, item: tuple[Future[None], Callable[[], None]] | None) -> bool:
-        """Do one task, whose data are then let go. Return False for the order to stop."""
-        if item is None:
-            return False
-        future, task = item
-        if future.set_running_or_notify_cancel():
-            self.busy.add(worker := threading.current_thread())
-            try:
-                task()
-            except BaseException as error:
-                self.busy.discard(worker)
-                future.set_exception(error)
-            else:
-                self.busy.discard(worker)
-                future.set_result(None)
-        return True
+    def wake(self, count: int) -> None:
+        """Wake the threads that worked last, which the system has already placed on free cores."""
+        for bell in list(self.idle)[: -count - 1 : -1]:
+            bell.put(None)
+            del self.idle[bell]
+
+    def serve(self) -> None:
+        """Join work as it comes. Each thread wakes two more, so brief work wakes only a few."""
+        bell, work, error = SimpleQueue[None](), None, None
+        while True:
+            with self.lock:
+                if work:
+                    work.ended.put(error)
+                    self.busy -= 1
+                work, error = self.waiting.pop(0) if self.waiting else None, None
+                if work:
+                    self.busy += 1
+                    self.wake(min(len(self.waiting), 2))
+                elif self.is_retired:
+                    return
+                else:
+                    self.idle[bell] = None
+            error = work.run() if work else bell.get()
 
     def retire(self) -> None:
         """End the threads once they are idle. Python 3.12 warns of a fork beside any thread."""
         with self.lock:
-            workers, self.workers = self.workers, []
-            self.tasks.put(None)
-            self.tasks = _Tasks()
-        for worker in workers:
-            if not self.busy:
-                await_exit(worker)
+            self.is_retired, are_idle = True, not self.busy
+            self.wake(len(self.idle))
+        for worker in self.workers if are_idle else ():
+            await_exit(worker)
 
 
 def await_exit(thread: threading.Thread) -> None:
@@ -170,10 +196,17 @@ def await_exit(thread: threading.Thread) -> None:
         time.sleep(1e-4)
 
 
+def _renew_pool() -> _Pool:
+    """Start again with no threads, and return the old pool."""
+    global _pool
+    old, _pool = _pool, _Pool()
+    return old
+
+
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     guard_forks()
-    os.register_at_fork(before=_pool.retire, after_in_child=_pool.reset)
+    os.register_at_fork(before=lambda: _renew_pool().retire(), after_in_child=_renew_pool)
 
 
 def share(task: Callable[[], None], stop: Callable[[], None], count: int, lengthy: bool) -> None:
@@ -182,41 +215,19 @@ def share(task: Callable[[], None], stop: Callable[[], None], count: int, length
     For a `lengthy` task the caller only waits, since Python cannot see Ctrl-C inside a kernel.
     `stop` must make every running task return soon.
     """
-    work = {"task": task, "stop": stop}
-
-    def guarded() -> None:
-        try:
-            work["task"]()
-        except BaseException:
-            work["stop"]()
-            raise
-
-    futures: list[Future[None]] = [Future() for _ in range(count if lengthy else count - 1)]
+    pool, work = _pool, _Work(task, stop)
     try:
-        _pool.submit(futures, guarded, lengthy)
-        if lengthy:
-            while not futures[0].done():
-                _wait(futures[0])
-        else:
-            task()
-        for future in futures:
-            if not future.cancel():
-                future.result()
+        pool.submit(work, count if lengthy else count - 1, lengthy)
+        error = _next_end(work.ended) if lengthy else task()
+        for _ in range(count - 1 - pool.withdraw(work)):
+            error = error or _next_end(work.ended)
+        if error:
+            raise error
     except BaseException as error:
         stop()
+        pool.withdraw(work)
         # Kernels that still run may have only the addresses of the callers' arrays. The error's
-        # traceback holds those callers' frames, so it is kept until each task has ended.
-        for future in futures:
-            future.add_done_callback(partial(_let_go, [error]))
+        # traceback holds those callers' frames, so it lasts as long as any thread has the work.
+        work.left_by = error
+        del work
         raise
-    work.clear()  # A thread that has yet to wake and discard `guarded` must not hold the data.
-
-
-def _let_go(kept: list[BaseException], _: Future[None]) -> None:
-    kept.clear()
-
-
-def _wait(future: Future[None]) -> None:
-    """Wait briefly for a future. A signal that reaches another thread would not end a full wait."""
-    with suppress(TimeoutError):
-        future.exception(0.1)
