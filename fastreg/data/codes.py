@@ -8,13 +8,11 @@ import numpy as np
 from fastreg_kernels.engine import grouping
 from fastreg_kernels.engine.grouping import KEY, ROW
 
-from ..support.jobs import map_items, map_runs, thread_runs
+from ..support.jobs import LONG_RUN, map_items, map_runs, thread_runs
 from .columns import Array
 
 #: Rows that a kernel codes at a time.
 _BLOCK = 1 << 15
-#: Rows in a run of one of NumPy's quickest loops. In shorter ones, threads wait for the GIL.
-_LONG_RUN = 1 << 19
 #: A thread that needs its own table of the levels should have this many rows for each of them.
 _ROWS_FOR_LEVEL = 8
 #: The code, for a while, of a level that the first rows lack.
@@ -101,7 +99,7 @@ def look_up(table: Array, codes: Array, out: Array, low: int = 0) -> int:
 
 def value_range(values: Array) -> tuple[int, int]:
     """Return the least and the greatest of some whole numbers."""
-    ends = map_runs(len(values), lambda run: (values[run].min(), values[run].max()), _LONG_RUN)
+    ends = map_runs(len(values), lambda run: (values[run].min(), values[run].max()), LONG_RUN)
     return int(min(end[0] for end in ends)), int(max(end[1] for end in ends))
 
 
@@ -112,27 +110,27 @@ def is_sorted(codes: Array) -> bool:
         return bool((some[1:] >= some[:-1]).all())
 
     return rises(codes[:: 1 + len(codes) // 256]) and all(
-        map_runs(len(codes), lambda run: rises(codes[run.start : run.stop + 1]), _LONG_RUN)
+        map_runs(len(codes), lambda run: rises(codes[run.start : run.stop + 1]), LONG_RUN)
     )
 
 
-def sort_by_code(codes: Array, low: int, places: Array, groups: int) -> tuple[Array, Array]:
+def sort_by_code(codes: Array, low: int, groups: int) -> tuple[Array, Array]:
     """Return where each group starts and the last ends, and the rows in a stable order by group.
 
-    A row's group is places[code − low], and rows with lower codes are left out. It is a counting
+    A row's group is its code − low, and rows with lower codes are left out. It is a counting
     sort, in which each thread counts and then places its own run of the rows.
     """
-    runs = thread_runs(len(codes), max(2 * _BLOCK, _ROWS_FOR_LEVEL * groups))
+    runs = thread_runs(len(codes), _ROWS_FOR_LEVEL * groups)
     counts = np.zeros((len(runs), groups + 16), np.int64)  # in separate cache lines
     tasks, starts = range(len(runs)), np.zeros(groups + 1, np.int64)
-    map_items(lambda t: grouping.count_by_code(codes[runs[t]], low, places, counts[t]), tasks)
+    map_items(lambda t: grouping.count_by_code(codes[runs[t]], low, counts[t]), tasks)
     counts[:, :groups].sum(axis=0).cumsum(out=starts[1:])
     ends, order = starts[1:], np.empty(starts[-1], np.int64)
     for own in counts[::-1, :groups]:
         ends = np.subtract(ends, own, own)
 
     def place(t: int) -> None:
-        grouping.place_by_code(codes[runs[t]], low, places, runs[t].start, counts[t], order)
+        grouping.place_by_code(codes[runs[t]], low, runs[t].start, counts[t], order)
 
     map_items(place, tasks)
     return starts, order
@@ -210,7 +208,7 @@ def _code_bytes(runs: list[_Run], rows: int) -> tuple[Array, Array]:
         sample = _BLOCK // 4
         found = _Strings(slice(0, sample)).read(runs).count
         levels = found * sample // (sample - found + 1)
-        parts = thread_runs(rows, max(2 * _BLOCK, 6 * levels))
+        parts = thread_runs(rows, 6 * levels)
     whole, *others = tables = map_items(lambda part: _Strings(part).read(runs), parts)
     if not others:
         return whole.codes, whole.firsts.copy()

@@ -1,14 +1,15 @@
 """Keys with very many levels, as 32-bit codes from 1. A missing key has the code 0."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg_kernels.absorbed.levels import code_words
 
-from ..support.jobs import map_runs
-from .codes import Labels, value_range
+from ..support.jobs import LONG_RUN, map_runs
+from .codes import Labels, look_up, value_range
 from .columns import Array
 
 #: The rows that are hashed at a time.
@@ -42,11 +43,9 @@ def by_offset(values: Any) -> Key | None:
     if high - low > min(2 * len(values), 2**30) + 1024:
         return None
     codes, zero = np.empty(len(values), np.int32), np.uint32((low - 1) % 2**32).astype(np.int32)
-    wrapping: Any = {
-        "dtype": np.int32,
-        "casting": "unsafe",
-    }  # Both wrap alike; the difference fits.
-    map_runs(len(values), lambda run: np.subtract(values[run], zero, codes[run], **wrapping))
+    # Both wrap alike, and their difference fits.
+    subtract = partial(np.subtract, dtype=np.int32, casting="unsafe")
+    map_runs(len(values), lambda run: subtract(values[run], zero, codes[run]), LONG_RUN)
     kind = np.uint64 if high >= 2**63 else np.int64
     return Key(codes, np.arange(high - low + 1, dtype=kind) + kind(low), True)
 
@@ -55,12 +54,8 @@ def by_hashing(values: Any) -> Key | None:
     """Return the key of a vector of numbers, or None if it is something else or needs more care."""
     if type(values) is not np.ndarray or values.dtype.kind not in "iuf" or values.ndim != 1:
         return None
-    kind, codes, count, bits = (
-        np.dtype(f"{values.dtype.kind}8"),
-        np.empty(len(values), np.int32),
-        0,
-        0,
-    )
+    kind, codes = np.dtype(f"{values.dtype.kind}8"), np.empty(len(values), np.int32)
+    count = bits = 0
     slots = found = np.empty(0, np.int64)
     for start in range(0, len(values), _RUN):
         words = np.ascontiguousarray(values[start : start + _RUN], kind).view(np.int64)
@@ -132,7 +127,7 @@ def _to_index(labels: Any) -> Any:
 
 
 def combine(keys: Sequence[Key]) -> tuple[Array, Levels]:
-    """Return the codes of the combinations of some keys, and what they stand for."""
+    """Return the codes of the combinations of some keys, in their order, and what they stand for."""
     codes, cells = keys[0].codes, np.arange(len(keys[0].labels) + 1)[None]
     for key in keys[1:]:
         width, size = len(key.labels) + 1, cells.shape[1] * (len(key.labels) + 1)
@@ -146,6 +141,7 @@ def combine(keys: Sequence[Key]) -> tuple[Array, Levels]:
         else:
             hashed = by_hashing(np.append(0, pairs))
             assert hashed
-            codes, distinct = hashed.codes[1:] - 1, np.asarray(hashed.labels)
+            distinct, ranks = np.unique(hashed.labels, return_inverse=True)
+            look_up(np.append(ranks, 0), codes := hashed.codes[1:], codes, 1)
         cells = np.vstack([cells[:, distinct // width], distinct % width])
     return codes, Levels(tuple(k.labels for k in keys), tuple(k.is_ordered for k in keys), cells)

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..support.checks import check_length
-from .codes import find_labels, is_signed, sort_by_code, value_range
+from .codes import find_labels, look_up, sort_by_code
 from .columns import Array, as_table
+from .factors import Key, by_offset, combine
 from .frames import is_structured, plain_numbers
 from .labels import factorise, is_vector
 
 #: A longer list of strings holds keys, and not the names of columns.
 MOST_NAMES = 19
-_BLOCK = 1 << 15
 
 
 class Groups(NamedTuple):
@@ -32,36 +32,21 @@ class Groups(NamedTuple):
     index: Any
 
 
-class _Codes(NamedTuple):
-    """Each row's key, which is labels[places[code − low]], or missing for a code under `low`."""
-
-    codes: Array
-    low: int
-    places: Array
-    #: Sorted. Some may be unused.
-    labels: Array
-    index: Any
-
-
 def to_groups(by: Any, data: Any = None) -> Groups:
     """Return the groups of a vector, of several, or of named columns in a formula's `data`.
 
-    The rows are put in order by a counting sort.
+    The rows are put in order by a counting sort. Groups that have been found are returned as such.
     """
+    if isinstance(by, Groups):
+        return by
     ways = _ways(by, data)
-    found = [_encode(labels) for labels in ways.values()]
-    whole, rows = found[0], len(found[0].codes)
-    if any(len(way.codes) != rows for way in found):
+    found, indexes = zip(*map(_sorted_key, ways.values()), strict=True)
+    if len({len(key.codes) for key in found}) > 1:
         raise ValueError("the keys in by have different lengths")
-    picks = [np.arange(len(whole.labels))]
-    for way in found[1:]:
-        whole = _pairs(whole, way)
-        earlier, last = np.divmod(whole.labels, max(len(way.labels), 1))
-        picks = [*(pick[earlier] for pick in picks), last]
-
-    starts, order = sort_by_code(whole.codes, whole.low, whole.places, len(whole.labels))
-    used = np.flatnonzero(np.diff(starts))
-    columns = [way.labels[pick[used]] for way, pick in zip(found, picks, strict=True)]
+    codes, (labels, _, cells) = combine(found)
+    starts, order = sort_by_code(codes, 1, cells.shape[1] - 1)
+    used = np.flatnonzero(starts[1:] > starts[:-1])
+    columns = [own[places[1:][used] - 1] for own, places in zip(labels, cells, strict=True)]
     keys = columns[0]
     if len(ways) > 1:
         fields = dict(zip(ways, columns, strict=True))
@@ -69,60 +54,33 @@ def to_groups(by: Any, data: Any = None) -> Groups:
         for name, column in fields.items():
             keys[name] = column
     starts = np.append(starts[used], starts[-1])
-    index = next((way.index for way in found if way.index is not None), None)
-    return Groups(keys, tuple(ways), order, starts, "by", rows, index)
+    index = next((own for own in indexes if own is not None), None)
+    return Groups(keys, tuple(ways), order, starts, "by", len(codes), index)
 
 
-def _encode(labels: Any) -> _Codes:
-    """Return codes for a vector of keys. Whole numbers in a short range are their own codes."""
+def _sorted_key(labels: Any) -> tuple[Key, Any]:
+    """Return the key of a vector, with its labels in a sorted array, and any pandas index."""
     import narwhals as nw
 
     # Whole numbers, the commonest keys, are taken without the cost of narwhals.
-    if (numbers := plain_numbers(labels)) and numbers.flat and numbers.arrays[0].dtype.kind in "iu":
-        return _encode(numbers.arrays[0])._replace(index=numbers.index)
-    plain = type(labels) is np.ndarray
-    series = as_table("by", labels)
-    values, index, text = labels if plain else None, None, plain and labels.dtype.kind in "USO"
-    if isinstance(series, nw.Series) and len(series):
+    numbers = plain_numbers(labels)
+    values, index = (
+        (numbers.arrays[0], numbers.index) if numbers and numbers.flat else (labels, None)
+    )
+    if key := by_offset(values):
+        return key._replace(labels=np.asarray(key.labels, values.dtype.newbyteorder("="))), index
+    is_text = type(labels) is np.ndarray and labels.dtype.kind in "USO"
+    if isinstance(series := as_table("by", labels), nw.Series) and len(series):
+        is_text = series.dtype in (nw.String, nw.Categorical, nw.Enum, nw.Int128, nw.UInt128)
         index = nw.maybe_get_index(series)
-        text = series.dtype in (nw.String, nw.Categorical, nw.Enum, nw.Int128, nw.UInt128)
-        if series.dtype.is_integer() and not text:
-            values = None if series.null_count() else series.to_numpy()
-    if text and (found := find_labels(labels if series is None else series.to_native())):
+        if series.dtype.is_integer() and not (is_text or series.null_count()):
+            return _sorted_key(series.to_numpy())[0], index
+    if is_text and (found := find_labels(labels if series is None else series.to_native())):
         places, distinct, _ = factorise("by", np.fromiter(found.levels, object), "", True)
-        return _Codes(found.codes, 0, places.astype(np.int64), distinct, index)
-    if values is not None and values.dtype.kind in "iu" and values.ndim == 1 and len(values):
-        low, high = value_range(values)
-        if high - low < len(values) and high < 2**63 - 1:
-            distinct = np.arange(low, high + 1).astype(values.dtype.newbyteorder("="))
-            codes = values if is_signed(values) else values.astype(np.int64)
-            return _Codes(codes, low, np.arange(len(distinct)), distinct, index)
+        look_up(np.append(places + 1, 0), found.codes, codes := np.empty(len(labels), np.int32))
+        return Key(codes, distinct, True), index
     codes, distinct, index = factorise("by", labels, "one key", True)
-    return _Codes(codes, 0, np.arange(len(distinct)), distinct, index)
-
-
-def _pairs(first: _Codes, second: _Codes) -> _Codes:
-    """Return codes for the pairs of two keys.
-
-    A pair's label is the first key's place times the number of second keys, plus the second's
-    place.
-    """
-    pairs = np.empty(len(first.codes), np.int64)
-    for start in range(0, len(pairs), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        a, b = (_places_at(way, rows) for way in (first, second))
-        pairs[rows] = np.where((a | b) < 0, -1, a * len(second.labels) + b)
-    found = _encode(pairs)
-    missing = int(np.any(found.labels[:1] < 0))
-    places, labels = found.places[: len(found.places) - missing], found.labels[missing:]
-    return found._replace(low=found.low + missing, places=places, labels=labels)
-
-
-def _places_at(way: _Codes, rows: slice) -> Array:
-    """Return the places of some rows' keys among the labels, with -1 for a missing key."""
-    codes = way.codes[rows].astype(np.int64) - way.low
-    found = way.places.take(codes, mode="clip") if len(way.places) else codes
-    return np.where(codes < 0, -1, found)
+    return Key(np.add(codes, 1, dtype=np.int32), distinct, True), index
 
 
 def _ways(by: Any, data: Any) -> dict[str, Any]:

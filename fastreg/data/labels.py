@@ -8,8 +8,8 @@ import numpy as np
 from fastreg_kernels.engine.grouping import code_pairs
 
 from ..support.checks import check_length
-from ..support.jobs import map_runs
-from .codes import find_labels, group_codes, is_sorted, sort_by_code, value_range
+from ..support.jobs import map_items, map_runs, thread_runs
+from .codes import find_labels, group_codes, is_sorted, renumber, sort_by_code, value_range
 from .columns import Array, Columns, as_table
 from .factors import by_offset
 from .frames import is_structured, plain_numbers, row_labels, unlabelled
@@ -253,19 +253,32 @@ def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arra
 
 
 def intersection(first: Array, second: Array) -> Array:
-    """Return codes for the pairs of two groupings' codes that occur. A missing code gives any."""
+    """Return codes for the pairs of two groupings' codes. A missing code gives any.
+
+    If some code exceeds half the number of rows, then either the codes are sorted, or each is the
+    number of its pair's first row.
+    """
+    rows, codes = len(first), np.empty(len(first), np.int64)
     groups, others = value_range(first)[1] + 1, value_range(second)[1] + 2
-    if groups * others <= len(first) or (groups * others <= 2 * len(first) and is_sorted(first)):
-        cells = np.empty(len(first), np.int64)
 
-        def cross(run: slice) -> None:
-            own = np.multiply(first[run], others, cells[run], dtype=np.int64)
-            own += second[run]
-            own += 1
+    def cross(run: slice) -> None:
+        own = np.multiply(first[run], others, codes[run], dtype=np.int64)
+        own += second[run]
+        own += 1
 
-        map_runs(len(first), cross)
-        return cells
-    starts, order = sort_by_code(first, 0, np.arange(groups), groups)
-    codes = np.full(len(first), -1, np.int64)
-    code_pairs(groups, starts, order, second, np.full(2 * others, -1, np.int64), codes)
-    return codes
+    are_few = 2 * groups * others <= rows
+    if are_few or (groups * others <= 2 * rows and is_sorted(first)):
+        map_runs(rows, cross)
+        if are_few or is_sorted(codes):
+            return codes
+    starts, order = sort_by_code(first, 0, groups)
+    if len(order) < rows:
+        codes[:] = -1
+
+    def pair(run: slice) -> int:
+        low, high = starts.searchsorted([run.start, run.stop]).tolist()
+        seen = np.full(others, -1, np.int64)
+        return int(code_pairs(high - low, starts[low:], order, second, seen, codes))
+
+    pairs = sum(map_items(pair, thread_runs(len(order), others)))
+    return codes if 2 * pairs > rows else renumber(codes, 0, rows, np.int64)[0]

@@ -18,8 +18,8 @@ _MODERATE = 1e50
 class Sparse:
     """Columns held as one code for each row, or as compressed sparse rows if there are `pointers`.
 
-    `fastreg_kernels.sparse.entries` describes the layout. The arrays are copies, so they cannot
-    change. Values are finite, or NaN for a missing one. Within a row, codes rise.
+    `fastreg_kernels.sparse.entries` describes the layout. The arrays must be copies, so that they
+    cannot change. Values are finite, or NaN for a missing one. Within a row, codes rise.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class Sparse:
         """Take the arrays. `dtype` is the one whose rounding the values have."""
         self.width, self.dtype = width, np.dtype(dtype)
         self.codes = np.ascontiguousarray(codes, np.int32)
-        self.values = None if values is None else np.array(values, np.float64)
+        self.values = None if values is None else np.ascontiguousarray(values, np.float64)
         self.pointers = None if pointers is None else np.ascontiguousarray(pointers, np.int64)
         self.rows = len(codes) if pointers is None else len(pointers) - 1
         self._describe()
@@ -166,7 +166,7 @@ def _as_it_is(matrix: Any, dtype: Any) -> Sparse | None:
         return None
     if codes.dtype != np.int32 and not 0 <= codes.min(initial=0) <= codes.max(initial=0) < width:
         return None
-    block = Sparse(width, codes.astype(np.int32), matrix.data, pointers, dtype)
+    block = Sparse(width, codes.astype(np.int32), matrix.data.astype(np.float64), pointers, dtype)
     return block if is_ordered(rows, width, pointers, block.codes.ctypes.data) else None
 
 

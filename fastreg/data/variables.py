@@ -1,6 +1,5 @@
 """One column of any library, as numbers or as labels."""
 
-import math
 from typing import Any, Literal
 
 import narwhals as nw
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..support.frozen import once
-from ..support.jobs import map_runs
+from ..support.jobs import LONG_RUN, map_runs
 from .codes import Labels, find_labels
 from .columns import Array, as_table, real_array, series_numbers
 from .frames import row_labels, unlabelled
@@ -26,10 +25,6 @@ _OBJECTS: dict[str, Kind] = {
     **dict.fromkeys(["string", "bytes", "mixed", "mixed-integer", "interval"], "text"),
     **dict.fromkeys(TIME_OBJECTS, "time"),
 }
-#: Copying this many values takes less time than starting a reduction.
-_FEW = 1024
-#: The rows that a thread searches for NaN at a time.
-_LONG_RUN = 1 << 18
 _ARRAYS: dict[str, Kind] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}
 
 
@@ -174,7 +169,14 @@ class Variable:
         """A mask of the rows that have no value, or None if there are none."""
         if self.kind == "time":
             return absent if (absent := self.times.isna().to_numpy()).any() else None
-        return self.labels.missing() if self.kind == "text" else nan_rows(self.numbers)
+        if self.kind == "text":
+            return self.labels.missing()
+        return None if self.is_finite else nan_rows(self.numbers)
+
+    @once
+    def is_finite(self) -> bool:
+        """Whether the `numbers` are all finite."""
+        return is_finite(self.numbers)
 
     @once
     def dtype(self) -> Any:
@@ -219,19 +221,18 @@ class Variable:
         return pd.Series(values, copy=False) if values.ndim == 1 and not bare else values
 
 
+def is_finite(values: Array) -> bool:
+    """Return whether an array has no NaN and no infinity."""
+    if values.dtype.kind != "f" or values.size <= LONG_RUN:
+        return values.dtype.kind != "f" or np.count_nonzero(np.isfinite(values)) == values.size
+    return all(map_runs(len(values), lambda run: np.isfinite(values[run]).all(), LONG_RUN))
+
+
 def nan_rows(values: Array) -> Array | None:
     """Return a mask of the rows that have a NaN, or None if none has."""
-    if values.dtype.kind != "f" or not values.size:
+    if is_finite(values) or not (found := np.isnan(values)).any():
         return None
-    # Any NaN counts as the least value. argmin starts sooner, but may copy.
-    if values.size < _FEW:
-        least = values.item(values.argmin())
-    else:
-        least = np.min(map_runs(len(values), lambda run: values[run].min(), _LONG_RUN))
-    if not math.isnan(least):
-        return None
-    found: Any = np.isnan(values)
-    return found if values.ndim == 1 else found.any(axis=1)
+    return np.asarray(found if values.ndim == 1 else found.any(axis=1))
 
 
 def _from_pandas(native: Any) -> Any:

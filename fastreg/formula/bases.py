@@ -16,8 +16,9 @@ from fastreg_kernels.maths.splines import evaluate_splines
 
 from ..data.columns import Array, to_finite
 from ..data.times import TO_NUMBERS, is_time
-from ..data.variables import nan_rows
+from ..data.variables import is_finite, nan_rows
 from ..support.checks import to_count, to_number
+from ..support.jobs import LONG_RUN, map_items, map_runs
 from .limits import UNSEEN_ADVICE
 
 #: Rows that repay setting up cubic splines.
@@ -58,7 +59,8 @@ def present_rows(x: Any) -> tuple[Array, Array | None]:
     x = getattr(x, "__wrapped__", x)
     if is_time(x):
         raise TypeError(f"its input holds dates or durations; {TO_NUMBERS}")
-    x = np.asarray(x, np.float64)
+    if is_finite(x := np.asarray(x, np.float64)):
+        return x, None
     if np.isinf(x).any():
         row = np.argwhere(np.isinf(x))[0, 0]
         raise ValueError(f"its input has an infinite value at row {row}")
@@ -74,20 +76,24 @@ def _polynomials(x: Array, degree: Any = 1, raw: bool = False, *, _state: dict[s
         return poly(x, degree, raw, _state=_state)
     learning = not _state
     centres, squares = _state.setdefault("alpha", {}), _state.setdefault("norms2", {0: len(x)})
-    columns, work = np.empty((degree, len(x))), np.empty(len(x))
+    columns = np.empty((degree, len(x)))
     if learning:
         centres[0] = x.mean()
-    for k, column in enumerate(columns):
-        np.subtract(x, centres[k], out=column)
+
+    def advance(k: int, run: slice) -> tuple[float, float]:
+        column = np.subtract(x[run], centres[k], out=columns[k, run])
         if k:
-            column *= columns[k - 1]
-            ratio = squares[k] / squares[k - 1]
-            column -= np.multiply(columns[k - 2], ratio, out=work) if k > 1 else ratio
+            column *= columns[k - 1, run]
+            column -= squares[k] / squares[k - 1] * (columns[k - 2, run] if k > 1 else 1)
+        work = np.square(column)
+        return work.sum(), np.multiply(work, x[run], out=work).sum()
+
+    for k in range(degree):
+        square, moment = map(sum, zip(*map_runs(len(x), partial(advance, k)), strict=True))
         if learning:
-            squares[k + 1] = np.square(column, out=work).sum()
-            centres[k + 1] = np.multiply(work, x, out=work).sum() / squares[k + 1]
-    for k, column in enumerate(columns):
-        column *= 1 / np.sqrt(squares[k + 1])
+            squares[k + 1], centres[k + 1] = square, moment / square
+    units = 1 / np.sqrt([[squares[k + 1]] for k in range(degree)])
+    map_runs(len(x), lambda run: np.multiply(columns[:, run], units, out=columns[:, run]))
     return FactorValues(columns.T, column_names=tuple(str(k + 1) for k in range(degree)))
 
 
@@ -104,7 +110,7 @@ def _splines(x: Array, df: Any = None, *args: Any, _state: dict[str, Any], **opt
     ends = basis_spline(np.array([x.min(), x.max()]), df, _state=(state := dict(_state)), **options)
     if df and not _state:
         inner = state["knots"][degree + 1 : -degree - 1]
-        state["knots"][degree + 1 : -degree - 1] = _quantiles(np.sort(x), len(inner))
+        state["knots"][degree + 1 : -degree - 1] = _quantiles(x.copy(), len(inner))
     _state.update(state)
     knots = np.array(state["knots"], np.float64)
     if not (np.diff(knots[degree : len(knots) - degree]) > 1e-300).all():
@@ -157,7 +163,9 @@ def _cubics(function: Any, x: Array, *args: Any, _state: dict[str, Any], **optio
     if not _state:
         function(np.array([low, high]), *args, _state=_state, **options)
         if options.get("knots") is None:
-            _state["knots"][1:-1] = _quantiles(np.unique(x), len(_state["knots"]) - 2).tolist()
+            _state["knots"][1:-1] = _quantiles(
+                np.unique(x), len(_state["knots"]) - 2, True
+            ).tolist()
     knots = np.pad(np.array(_state["knots"], np.float64), 3, "edge")
     gaps = np.diff(knots[3:-3])
     if low < knots[0] or high > knots[-1] or not gaps.min() > 1e-6 * np.abs(knots).max():
@@ -165,7 +173,7 @@ def _cubics(function: Any, x: Array, *args: Any, _state: dict[str, Any], **optio
     points = np.clip((knots[1:-3] + knots[2:-2] + knots[3:-1]) / 3, knots[0], knots[-1])
     found = function(points, *args, _state=_state, **options)
     weights = np.linalg.solve(_evaluate(points, knots, 3).T, np.transpose([*found.values()]))
-    named = dict(zip(found, weights.T @ _evaluate(x, knots, 3), strict=True))
+    named = dict(zip(found, _mixed(weights.T, _evaluate(x, knots, 3)), strict=True))
     return FactorValues(named, metadata=found.__formulaic_metadata__)
 
 
@@ -192,7 +200,7 @@ def natural_spline(
         low = x.min() if lower_bound is None else lower_bound
         high = x.max() if upper_bound is None else upper_bound
         basis_spline(np.array([low, high]), **options, _state=_state)
-        if df and len(inside := np.sort(x[(x >= low) & (x <= high)])):
+        if df and len(inside := x[(x >= low) & (x <= high)]):
             _state["knots"][4:-4] = _quantiles(inside, df - 1).tolist()
     padded = _knots_inside(np.array(_state["knots"], np.float64), may_move=df is not None)
     ends, width = padded[[0, -1]], padded[-1] - padded[0]
@@ -200,7 +208,7 @@ def natural_spline(
     weights = np.linalg.qr(on_unit([0, 1], 2).T + 0.0, "complete").Q[:, 2:].T  # with no −0
     within = np.clip(x, *ends)
     splines = _splines(within, _state=_state | {"knots": padded.tolist()})
-    columns = weights @ np.array([*splines.values()])
+    columns = _mixed(weights, np.array([*splines.values()]))
     beyond = np.flatnonzero(within != x)
     steps = (x[beyond] - within[beyond]) / width
     columns[:, beyond] += (weights @ on_unit([0, 1], 1).T)[:, (steps > 0).astype(np.intp)] * steps
@@ -239,22 +247,48 @@ def _knots_inside(knots: Array, may_move: bool) -> Array:
     return knots
 
 
-def _quantiles(ordered: Array, count: int) -> Array:
-    """Return the quantiles that cut sorted values into count + 1 equal shares."""
-    places = np.linspace(0, 1, count + 2)[1:-1] * (len(ordered) - 1)
+def _quantiles(values: Array, count: int, is_sorted: bool = False) -> Array:
+    """Return the quantiles that cut some values into count + 1 equal shares. It reorders them."""
+    places = np.arange(1, count + 1) * (1 / (count + 1)) * (len(values) - 1)
     below = places.astype(np.intp)
-    low, high = ordered[below], ordered.take(below + 1, mode="clip")
-    return low + (high - low) * (places - below)
+    above = np.minimum(below + 1, len(values) - 1)
+    if not is_sorted:
+        _select(values, np.append(below, above))
+    return values[below] + (values[above] - values[below]) * (places - below)
+
+
+def _select(values: Array, ranks: Array) -> None:
+    """Put the values of some ranks in their sorted places. NumPy is only quick for one at a time."""
+    if len(values) < 8 * _MANY:
+        values.sort()
+    elif len(ranks):
+        values.partition(cut := ranks[np.abs(2 * ranks - len(values)).argmin()])
+        sides = (
+            (values[:cut], ranks[ranks < cut]),
+            (values[cut + 1 :], ranks[ranks > cut] - cut - 1),
+        )
+        map_items(lambda side: _select(*side), sides, len(values) > LONG_RUN)
 
 
 def _evaluate(x: Array, knots: Array, degree: int) -> Array:
     """Return the values at x of the B-splines on some knots, with a row for each spline."""
-    columns, work = (
-        np.empty((len(knots) - degree - 1, len(x))),
-        np.empty(len(knots) * (WIDTH + degree)),
-    )
-    evaluate_splines(len(x), np.ascontiguousarray(x), len(knots), knots, degree, work, columns)
+    columns = np.empty((len(knots) - degree - 1, len(x)))
+
+    def fill(run: slice) -> None:
+        own, work = np.ascontiguousarray(x[run]), np.empty(len(knots) * (WIDTH + degree))
+        to = columns.ravel()[run.start :]
+        evaluate_splines(len(own), own, len(knots), knots, degree, work, len(x), to)
+
+    map_runs(len(x), fill)
     return columns
+
+
+def _mixed(weights: Array, columns: Array) -> Array:
+    """Return weights @ columns, in runs that are too short for BLAS to wake its own threads."""
+    found = np.empty((len(weights), columns.shape[1]))
+    most = max((1 << 18) // weights.size, 256)
+    map_runs(found.shape[1], lambda run: np.matmul(weights, columns[:, run], found[:, run]), most)
+    return found
 
 
 _QUICKER: dict[Any, Callable[..., Any]] = {

@@ -67,6 +67,13 @@ class Call(NamedTuple):
         periods = self.args[0] if self.args else self.options.get("periods", 1)
         return self.name in _SHIFTS and type(periods) is int and periods >= 0
 
+    @property
+    def plain_shift(self) -> int | None:
+        """The steps, if this is such as `x.shift(2)` on a series of floats."""
+        x, args = self.owner, self.args
+        is_shift = self.name == "shift" and type(x) is pd.Series and x.dtype == np.float64
+        return args[0] if is_shift and list(map(type, args)) == [int] and not self.options else None
+
     def as_shift(self) -> "Call":
         """Return formulaic's `lag` of a vector as pandas's `shift`, which has a grouped form."""
         x, *others = self.args

@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from ..data.columns import Array, Block
 from ..data.sparse import from_codes
+from ..data.variables import is_finite
 from ..support.errors import BadValueError
+from ..support.jobs import map_runs
 from .coding import Indicators
 from .limits import check_size
 
@@ -82,8 +83,6 @@ def multiply(term: str, axes: list[Axis], rows: int, missing: Array | None) -> I
     numeric = [list(axis.values()) for axis in axes[::-1] if isinstance(axis, dict)]
     for i, factors in enumerate(itertools.product(*numeric)):
         multiplier = _times(term, factors) if factors else None
-        if multiplier is not None:
-            _refuse_infinity(term, multiplier)  # It would go unread in a row whose code is -1.
         yield Coded(names[i * width : (i + 1) * width], codes, multiplier)
 
 
@@ -98,12 +97,20 @@ def _numbers(axis: Axis, missing: Array | None) -> list[Array]:
 
 
 def _times(term: str, columns: Sequence[Array]) -> Array:
-    """Return the product of some columns, row by row."""
+    """Return the product of some columns as a new vector."""
+    product = np.empty(len(columns[0]))
+
+    def fill(run: slice) -> bool:
+        product[run] = columns[0][run]
+        for column in columns[1:]:
+            product[run] *= column[run]
+        return is_finite(product[run])
+
     with np.errstate(all="ignore"):
-        product = reduce(np.multiply, (c.astype(np.float64, copy=False) for c in columns))
-    if len(columns) > 1 and len(product) and np.isnan(product.min()):
-        for column in columns:  # Infinity times zero must not pass for a missing value.
-            _refuse_infinity(term, column)
+        if all(map_runs(len(product), fill)):
+            return product
+    for column in *columns, product:  # Infinity could give NaN, or go unread beside a code of −1.
+        _refuse_infinity(term, column)
     return product
 
 

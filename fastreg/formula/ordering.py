@@ -11,6 +11,7 @@ from ..data.groups import Groups, to_groups
 from ..data.order import check_order, date_ticks
 from ..data.table import Table
 from ..support.frozen import once
+from ..support.jobs import map_runs
 from .dependence import Compute, concatenate, take
 
 _TIES = (
@@ -106,11 +107,38 @@ class RowOrder:
         """Return the groups of the first rows alone."""
         part = copy.copy(self)
         vars(part)["codes"] = self.codes[:count]
+        if groups := self.groups:
+            kept = np.flatnonzero(groups.order < count)
+            starts = kept.searchsorted(groups.starts)
+            vars(part)["groups"] = groups._replace(order=groups.order[kept], starts=starts)
         return part
 
     def ungrouped(self) -> "RowOrder":
         """Return the order of the table as a whole."""
         return RowOrder(self.table, None, self.rolling, self.times)
+
+    def shifted(self, x: pd.Series, steps: int) -> pd.Series:
+        """Return the value from so many rows earlier in each row's group, or NaN."""
+        assert self.groups is not None
+        order, starts = self.groups.order, self.groups.starts
+        values, found = np.asarray(x), np.empty(len(x))
+        if len(order) < len(x):
+            found[:] = np.nan
+
+        def move(run: slice) -> None:
+            first, last = starts.searchsorted([run.start, run.stop]).tolist()
+            sizes, places = (
+                np.diff(starts[first : last + 1]),
+                np.arange(starts[first], starts[last]),
+            )
+            sources = places - steps
+            ends = starts[first + (steps < 0) :][: len(sizes)].repeat(sizes)
+            moved = values.take(order.take(sources, mode="clip"))
+            moved[sources >= ends if steps < 0 else sources < ends] = np.nan
+            found[order[starts[first] : starts[last]]] = moved
+
+        map_runs(len(order), move)
+        return pd.Series(found, name=x.name, copy=False)
 
     def within_groups(self, compute: Compute) -> Any:
         """Return the results of a calculation that is made on each group in turn."""

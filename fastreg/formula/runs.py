@@ -18,6 +18,7 @@ from pandas.api.typing import SeriesGroupBy
 
 from ..data.columns import Array
 from ..data.times import as_timestamp
+from ..support.jobs import LONG_RUN, map_runs
 from .bases import apply_transform, beyond_range, present_rows
 from .calls import ACCESSORS, Call
 from .dependence import Sample, agrees, take
@@ -93,10 +94,29 @@ class TermRun:
 
     def evaluate(self) -> Any:
         """Run the code, and return its result."""
-        assert self.expression.code is not None
-        helpers = SYNTAX | {"_widen": widen, "_call": self.call, "_kept": self.state.summaries}
         with np.errstate(all="ignore"):
-            return eval(self.expression.code, helpers | self.scope | self.columns)
+            if self.rows > LONG_RUN and all(c.dtype == np.float64 for c in self.columns.values()):
+                with suppress(Exception):  # Any error of the term's own comes again below.
+                    return self._on_threads()
+            return self._run(self.call, self.columns)
+
+    def _run(self, call: Callable[..., Any], columns: dict[str, Any]) -> Any:
+        assert self.expression.code is not None
+        helpers = SYNTAX | {"_widen": widen, "_call": call, "_kept": self.state.summaries}
+        return eval(self.expression.code, helpers | self.scope | columns)
+
+    def _on_threads(self) -> Array:
+        """Run code that has only arithmetic and universal functions, a run of rows at a time."""
+        columns = {key: np.asarray(column) for key, column in self.columns.items()}
+
+        def on(run: slice) -> Any:
+            return self._run(_call_universal, {key: own[run] for key, own in columns.items()})
+
+        if (none := on(slice(0))).shape != (0,):
+            raise TypeError("it has no single value for each row")
+        found = np.empty(self.rows, none.dtype)
+        map_runs(self.rows, lambda run: np.copyto(found[run], on(run)))
+        return found
 
     def afresh(self, rows: Array, order: RowOrder | None = None) -> "TermRun":
         """Return a run that learns from some of the rows, as if the table had no others."""
@@ -130,8 +150,8 @@ class TermRun:
         """Make one of the code's calls."""
         if number == self.stop_at:
             raise Reached(Call(number, function, args, options), self)
-        if isinstance(function, np.ufunc) and function.signature is None:
-            return function(*(args if function in _LOGICAL else map(widen, args)), **options)
+        if _is_universal(function):
+            return _call_universal(number, function, *args, **options)
         if id(function) in _WRAPPERS:
             return function(*args, **options)
         call = Call(number, function, args, options)
@@ -293,6 +313,8 @@ class TermRun:
             return result
         if call.uses_extract:  # Each group has its own length and its own first value.
             return order.within_groups(lambda rows: self.make(self.afresh(rows).up_to(call.number)))
+        if (steps := call.plain_shift) is not None:
+            return order.shifted(call.owner, steps)
         compute = partial(self.repeat_on, call)
         # Where pandas has a grouped method that does the same, it does all the groups at once.
         with suppress(AttributeError, TypeError, ValueError, NotImplementedError):
@@ -326,6 +348,18 @@ class Reached(BaseException):
 
     def __init__(self, call: Call, run: TermRun) -> None:
         self.call, self.run = call, run
+
+
+def _is_universal(function: Any) -> bool:
+    return isinstance(function, np.ufunc) and function.signature is None
+
+
+def _call_universal(_number: int, function: Any, /, *args: Any, **options: Any) -> Any:
+    """Call `I` or one of NumPy's universal functions, and raise TypeError for any other."""
+    if not (_is_universal(function) or function is RESERVED["I"]):
+        raise TypeError("it may read other rows")
+    keeps_type = function in _LOGICAL or function is RESERVED["I"]
+    return function(*(args if keeps_type else map(widen, args)), **options)
 
 
 def _largest_group(codes: Array) -> Array:

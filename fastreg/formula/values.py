@@ -116,9 +116,9 @@ def carry_missing(value: Value, source: Variable) -> Value:
 
     Raise if an infinite input gave NaN, which would pass for a missing value.
     """
-    for name, column in () if isinstance(value, Categories) else value.columns.items():
-        if source.kind == "number" and (lost := nan_rows(column)) is not None:
-            rows = np.flatnonzero(lost)
+    if isinstance(value, Numbers) and source.kind == "number" and not source.is_finite:
+        for name, column in value.columns.items():
+            rows = np.flatnonzero(np.isnan(column))
             if len(found := np.argwhere(np.isinf(source.numbers[rows]))):
                 place = f"row {rows[found[0, 0]]}"
                 raise BadValueError(f"{source.place} has an infinite value at {place}, in {name!r}")

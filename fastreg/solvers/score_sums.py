@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.grouping import PICKED, add_to_firsts
 from fastreg_kernels.irls import group_sums as kernels
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
-from ..data.codes import is_sorted
+from ..data.codes import is_sorted, value_range
 from ..data.columns import Array
 from ..data.labels import Grouping, intersection, labels_at
 from ..rows.base import Rows
 from ..rows.schedule import LEAST_VALUES, table_rows
 from ..rows.step import Step
 from ..support.frozen import lazy
-from ..support.jobs import even_cuts, map_runs, run_jobs
+from ..support.jobs import even_cuts, map_items, map_runs, run_jobs, thread_runs
 from .scores import Scores, sparse_form, stack_factors
 from .solution import Solution
 
@@ -113,9 +114,9 @@ def _crossed(codes: Sequence[Array]) -> Array:
 def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> list[GroupSums]:
     """Return the sums for several groupings in one pass. Each is one way, or several crossed."""
     codes = [np.ascontiguousarray(_crossed([way.codes for way in ways])) for ways in groupings]
-    counts = [max(int(own.max()), 0) + 1 for own in codes]
+    counts = [max(value_range(own)[1], 0) + 1 for own in codes]
     if len(codes[0]) * scores.p > _FEW_SCORES and scores.suits_one_pass:
-        solution, tables = scores.solution, _sum_in_tables(scores, codes, counts)
+        solution, tables = scores.solution, _sum_in_tables(scores, groupings, codes, counts)
         inverse = solution.inverse(shifted=True) * solution.factor.diagonal()[:, None]
         parts = zip(tables, groupings, strict=True)
         return [_ChunkSums(t[None, :, : scores.p], t[:, -1], ways, inverse) for t, ways in parts]
@@ -131,23 +132,35 @@ def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> lis
     return list(map(_ChunkSums, sums, examples, groupings))
 
 
-def _sum_in_tables(scores: Scores, codes: list[Array], counts: list[int]) -> list[Array]:
+def _sum_in_tables(
+    scores: Scores, groupings: Sequence[Sequence[Grouping]], codes: list[Array], counts: list[int]
+) -> list[Array]:
     """Return each grouping's table of sums, as `fastreg_kernels.irls.group_sums` describes it.
 
     Where the codes are sorted, each task's table starts one row after the last's. They overlap, but
-    no two tasks use the same row, so that many groups need not mean few tasks.
+    no two tasks use the same row, so that many groups need not mean few tasks. Unsorted cells that
+    are nearly as many as the rows share one table too, in which each row at first has its own sums.
     """
     rows, solution, width = scores.rows, scores.solution, kernels.table_width(scores.p)
     n, numbers = rows.x.rows, range(len(codes))
-    overlaps = [n > LEAST_VALUES and 512 * counts[g] > n and is_sorted(codes[g]) for g in numbers]
-    apart = sum(counts[g] for g in numbers if not overlaps[g])
+    is_large = n > LEAST_VALUES
+    overlaps = [is_large and 512 * counts[g] > n and is_sorted(codes[g]) for g in numbers]
+    by_row = [
+        is_large and len(groupings[g]) > 1 and 2 * counts[g] > n and not overlaps[g]
+        for g in numbers
+    ]
+    apart = sum(counts[g] for g in numbers if not (overlaps[g] or by_row[g]))
     task_rows = table_rows(n, width, size := apart * width)
     tasks, plan, places = -(-n // task_rows), [task_rows, len(codes)], []
-    ends = [0, tasks * apart]  # of the tables that lie apart, and of those that overlap
-    for own, count, overlap in zip(codes, counts, overlaps, strict=True):
-        plan += own.ctypes.data, own.itemsize, ends[overlap] * width, width if overlap else size
-        places.append(slice(ends[overlap], ends[overlap] + count + overlap * tasks))
-        ends[overlap] = places[-1].stop
+    ends = [0, tasks * apart]  # of the tables that lie apart, and of those that tasks share
+    row_numbers = np.arange(n * any(by_row))
+    for g in numbers:
+        own, count = (row_numbers, n) if by_row[g] else (codes[g], counts[g] + overlaps[g] * tasks)
+        shared = overlaps[g] or by_row[g]
+        stride = width * overlaps[g] if shared else size
+        plan += own.ctypes.data, own.itemsize, ends[shared] * width, stride
+        places.append(slice(ends[shared], ends[shared] + count))
+        ends[shared] = places[-1].stop
     described, state = np.array(plan, np.int64), solution.state.copy()
     tables = np.zeros(ends[True] * width)
     state.view(np.int64)[rows.layout.gradient] = described.ctypes.data
@@ -167,7 +180,15 @@ def _sum_in_tables(scores: Scores, codes: list[Array], counts: list[int]) -> lis
             if before == code:  # The group has a row in both tasks' tables.
                 kernels.merge_tables(2, width, width, 0, 1, table[code + task - 1 :])
                 table[code + task] = 0
+    for table, own in compress(zip(found, codes, strict=True), by_row):
+        parts = 1 << len(thread_runs(n)).bit_length() - 1
+        map_items(partial(_add_to_firsts, table, own, parts), range(parts))
     return found
+
+
+def _add_to_firsts(table: Array, firsts: Array, parts: int, part: int) -> None:
+    picked = np.empty(PICKED, np.int64)
+    add_to_firsts(len(table), firsts, part, parts - 1, table.shape[1], table, picked)
 
 
 def sparse_group_factors(

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
+import numpy as np
+
 from .pool import share, thread_count, threads
 from .progress import Progress
 
@@ -12,6 +14,8 @@ S = TypeVar("S")
 T = TypeVar("T")
 #: The most rows in one of `map_runs`' runs, whose temporaries then stay in cache.
 _RUN = 1 << 16
+#: The same for one of NumPy's quickest loops. In shorter runs, threads wait for the GIL.
+LONG_RUN = 1 << 18
 
 #: Does the items from a first to an end. It may say how many of them count as finished.
 Worker = Callable[[int, int], int | None]
@@ -22,8 +26,9 @@ def even_cuts(total: int, size: int) -> list[int]:
     return [*range(0, total, size), total]
 
 
-def thread_runs(rows: int, least: int = _RUN) -> list[slice]:
+def thread_runs(rows: int, least: int = 0) -> list[slice]:
     """Return a run of at least so many rows for each thread, for work that no split can change."""
+    least = max(least, _RUN)
     count = min(rows // least, thread_count()) if rows >= 2 * least else 1
     return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
 
@@ -66,13 +71,16 @@ def run_jobs(
 
 
 def map_items(function: Callable[[S], T], items: Sequence[S], shared: bool = True) -> list[T]:
-    """Return a function of each item, on the pool's threads if `shared`. It may use them too."""
+    """Return a function of each item, on the pool's threads if `shared`. It may use them too.
+
+    They treat floating-point errors as the caller does.
+    """
     if not shared or len(items) < 2:
         return [function(item) for item in items]
-    results, count = dict[int, T](), thread_count()
+    results, count, errors = dict[int, T](), thread_count(), np.geterr()
 
     def work(first: int, _end: int) -> None:
-        with threads(count):
+        with threads(count), np.errstate(**errors):
             results[first] = function(items[first])
 
     run_jobs(range(len(items) + 1), lambda: work, None)

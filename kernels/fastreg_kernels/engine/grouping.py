@@ -7,8 +7,21 @@ from itertools import product
 
 from llvmlite import ir
 
-from ..jit import Int, Ints, Strided, kernel, traced
-from ..jit.simd import I8, I32, I64, Variables, intrinsic, lift, loop, read, when, where, write
+from ..jit import Floats, Int, Ints, Strided, kernel, traced
+from ..jit.simd import (
+    I8,
+    I32,
+    I64,
+    Variables,
+    intrinsic,
+    lift,
+    loop,
+    prefetch,
+    read,
+    when,
+    where,
+    write,
+)
 
 #: How a column holds its strings of bytes: at a stride, in one of Arrow's three layouts, or as the
 #: keys of another table.
@@ -16,6 +29,7 @@ FIXED, OFFSETS, LONG_OFFSETS, VIEWS, KEYS = range(5)
 #: What is kept of each distinct string. HEAD and TAIL cover all of one with up to 16 bytes.
 HASH, HEAD, TAIL, LENGTH, START, ROW = range(6)
 KEY = 6
+PICKED = 2048
 _INLINE = 12  # bytes that a view holds itself
 
 
@@ -160,46 +174,68 @@ def look_up(codes: Strided, low: int, table: Ints, last: int, out: Strided) -> I
 
 
 @kernel
-def count_by_code(codes: Strided, low: int, places: Ints, counts: Ints) -> None:
-    """Count the rows of each group, which is places[code − low]. Lower codes are left out."""
+def count_by_code(codes: Strided, low: int, counts: Ints) -> None:
+    """Count the rows of each group, which is code − low. Lower codes are left out."""
     for i in range(codes.rows):
-        code = _item(codes, i)
-        if code >= low:
-            counts[places[code - low]] += 1
+        group = _item(codes, i) - low
+        if group >= 0:
+            counts[group] += 1
 
 
 @kernel
-def place_by_code(
-    codes: Strided, low: int, places: Ints, first: int, ends: Ints, order: Ints
-) -> None:
+def place_by_code(codes: Strided, low: int, first: int, ends: Ints, order: Ints) -> None:
     """Put the numbers of the rows, from `first`, at the `ends` of their groups in `order`."""
     for i in range(codes.rows):
-        code = _item(codes, i)
-        if code >= low:
-            end = ends + places[code - low]
-            order[end[0]] = first + i
-            end[0] += 1
+        group = _item(codes, i) - low
+        if group >= 0:
+            order[ends[group]] = first + i
+            ends[group] += 1
 
 
 @kernel
 def code_pairs(
     groups: int, starts: Ints, order: Ints, second: Strided, seen: Ints, codes: Ints
-) -> None:
-    """Code the pairs of two groupings in the order of their first rows, with no hashing.
+) -> int:
+    """Code each pair of two groupings by the number of its first row, and count the pairs.
 
-    `starts` and `order` have the rows in the order of the first grouping. `seen` has two entries
-    of −1 for each of the second's codes, from −1 up. A row that is not in `order` must have the
-    code −1 already.
+    `starts` and `order` have the rows in the order of the first grouping. `seen` has an entry of −1
+    for each of the second's codes, from −1 up, and gets that code's first place in the last group.
     """
+    count = 0
     for g in range(groups):
         for at in range(starts[g], starts[g + 1]):
-            own = seen + 2 * (_item(second, order[at]) + 1)
-            if own[0] != g:
-                own[0], own[1] = g, order[at]
-            codes[order[at]] = own[1]
-    count = 0
-    for i in range(second.rows):  # Each row now has its pair's first row.
-        if codes[i] == i:
-            codes[i], count = count, count + 1
-        elif codes[i] >= 0:
-            codes[i] = codes[codes[i]]
+            own = seen + (_item(second, order[at]) + 1)
+            is_new = own[0] < starts[g]
+            own[0] += is_new * (at - own[0])
+            codes[order[at]], count = order[own[0]], count + is_new
+    return count
+
+
+@traced
+def _fetch(row: Floats, width: int) -> None:
+    for j in loop(0, width + 7, 8):
+        prefetch((row + j).address)
+
+
+@kernel
+def add_to_firsts(
+    rows: int, firsts: Ints, part: int, mask: int, width: int, table: Floats, picked: Ints
+) -> None:
+    """Move each row of a table into its group's first, which takes the greater last entry.
+
+    It does one `part` of the groups, of mask + 1, and picks `PICKED` rows at a time.
+    """
+    for start in range(0, rows, PICKED):
+        count = 0
+        for i in range(start, min(start + PICKED, rows)):
+            picked[count] = i
+            count += (firsts[i] >= 0) & (firsts[i] < i) & (firsts[i] >> 6 & mask == part)
+        for k in range(count):
+            ahead = picked[min(k + 8, count - 1)]
+            _fetch(table + ahead * width, width)
+            _fetch(table + firsts[ahead] * width, width)
+            own, first = table + picked[k] * width, table + firsts[picked[k]] * width
+            last = max(first[width - 1], own[width - 1])
+            for j in range(width):
+                first[j], own[j] = first[j] + own[j], 0.0
+            first[width - 1] = last

@@ -8,11 +8,12 @@ from ..jit.target import WIDTH
 @kernel
 @traced
 def evaluate_splines(
-    rows: int, x: Floats, count: int, knots: Floats, degree: int, work: Floats, out: Floats
-) -> None:
+    rows: int, x: Floats, count: int, knots: Floats, degree: int, work: Floats, stride: int,
+    out: Floats,
+) -> None:  # fmt: skip
     """Write count − degree − 1 columns. Each end knot is there degree + 1 times, and x is between.
 
-    `work` has a vector and `degree` floats for each knot.
+    `work` has a vector and `degree` floats for each knot. The columns start `stride` floats apart.
     """
     last = count - degree - 2  # the interval that includes its upper end
     inverses = work + count * WIDTH
@@ -32,6 +33,6 @@ def evaluate_splines(
                 work.store(k * WIDTH, fma((at - knots[k]) * rising, work.load(k * WIDTH), right))
         for k in loop(0, last + 1):
             with when(i + WIDTH <= rows):  # Masked stores are slow before AVX-512.
-                out.store(k * rows + i, work.load(k * WIDTH))
+                out.store(k * stride + i, work.load(k * WIDTH))
             with when(i + WIDTH > rows):
-                out.store(k * rows + i, work.load(k * WIDTH), rows - i)
+                out.store(k * stride + i, work.load(k * WIDTH), rows - i)
