@@ -10,6 +10,7 @@ from fastreg_kernels.engine.grouping import KEY, ROW
 
 from ..support.jobs import LONG_RUN, map_items, map_runs, thread_runs
 from .columns import Array
+from .frames import library_of
 
 #: Rows that a kernel codes at a time.
 _BLOCK = 1 << 15
@@ -43,7 +44,7 @@ def find_labels(column: Any, declared: bool = False) -> Labels | None:
 
     `declared` says that the order of an Arrow dictionary is that of pandas categories.
     """
-    library = type(column).__module__.partition(".")[0]
+    library = library_of(column)
     if type(column) is np.ndarray:
         return _from_array(column)
     if library == "pandas" and hasattr(column, "array"):

@@ -127,7 +127,7 @@ def _to_index(labels: Any) -> Any:
 
 
 def combine(keys: Sequence[Key]) -> tuple[Array, Levels]:
-    """Return the codes of the combinations of some keys, in their order, and what they stand for."""
+    """Return the codes of the combinations of some keys, in order, and what they stand for."""
     codes, cells = keys[0].codes, np.arange(len(keys[0].labels) + 1)[None]
     for key in keys[1:]:
         width, size = len(key.labels) + 1, cells.shape[1] * (len(key.labels) + 1)

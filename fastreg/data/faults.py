@@ -1,13 +1,43 @@
-"""Finding the value that spoiled a pass. Kernels only show that there is one."""
+"""Finding missing values, and the one that spoiled a pass. Kernels only show that there is one."""
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from ..support.errors import BadValueError
+from ..support.jobs import LONG_RUN, map_runs
 from .columns import Array, Columns
 
 _CELLS = 1 << 18
+
+
+def is_finite(values: Array) -> bool:
+    """Return whether an array has no NaN and no infinity."""
+    if values.dtype.kind != "f" or values.size <= LONG_RUN:
+        return values.dtype.kind != "f" or np.count_nonzero(np.isfinite(values)) == values.size
+    return all(map_runs(len(values), lambda run: np.isfinite(values[run]).all(), LONG_RUN))
+
+
+def nan_rows(values: Array) -> Array | None:
+    """Return a mask of the rows that have a NaN, or None if none has."""
+    if is_finite(values) or not (found := np.isnan(values)).any():
+        return None
+    return np.asarray(found if values.ndim == 1 else found.any(axis=1))
+
+
+def union(masks: Iterable[Array | None]) -> Array | None:
+    """Return the union of masks, of which None stands for an empty one."""
+    total = None
+    for mask in masks:
+        if mask is not None:
+            total = mask if total is None else total | mask
+    return total
+
+
+def incomplete_rows(arguments: Iterable[Columns | None]) -> Array | None:
+    """Return a mask of the rows with NaN in any of some arguments, or None if there are none."""
+    parts = (part.dense_part() if part.sparse else part for part in arguments if part)
+    return union(nan_rows(block) for part in parts for block, _ in part.blocks)
 
 
 def raise_first_fault(arguments: Iterable[Columns | None], nan_allowed: bool) -> None:

@@ -3,7 +3,7 @@
 Narwhals takes any table, but spends 50 µs and more on each column: several small fits' worth.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -28,8 +28,30 @@ class Arrays(NamedTuple):
     flat: bool = False
 
 
+@lru_cache(maxsize=256)
+def class_name(kind: type) -> tuple[str, str]:
+    """Return a class's library and its own name, which identify it without an import."""
+    return kind.__module__.partition(".")[0], kind.__name__
+
+
+def library_of(value: Any) -> str:
+    """Return the name of the package that a value's class comes from."""
+    return class_name(type(value))[0]
+
+
 def _is_real(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def pandas_array(frame: Any, place: int) -> Any:
+    """Return the array that holds a column. Making a series of it would take 20 times as long."""
+    quick = getattr(frame, "_get_column_array", None)
+    return quick(place) if quick else frame.iloc[:, place].values
+
+
+def column_type(column: Any, library: str) -> str:
+    """Return the name of a Polars or Arrow column's dtype."""
+    return type(column.dtype).__name__ if library == "polars" else str(column.type)
 
 
 def _pandas_frame(frame: Any) -> Arrays | None:
@@ -40,60 +62,29 @@ def _pandas_frame(frame: Any) -> Arrays | None:
     labels, index = frame.columns.tolist(), frame.index
     if len(dtypes) == 1 < len(labels) and len(index) * len(labels) <= _FEW:
         return Arrays([frame.to_numpy()], labels, "pandas", index)
-    return Arrays([column.values for _, column in frame.items()], labels, "pandas", index)
-
-
-def _pandas_series(series: Any) -> Arrays | None:
-    if not _is_real(series.dtype):
-        return None
-    return Arrays([series.values], [series.name], "pandas", series.index, True)
-
-
-def _polars_frame(frame: Any) -> Arrays | None:
-    if not NATIVE_NUMBERS.issuperset([type(dtype).__name__ for dtype in frame.dtypes]):
-        return None
-    return Arrays([column.to_numpy() for column in frame.get_columns()], frame.columns, "polars")
-
-
-def _polars_series(series: Any) -> Arrays | None:
-    if type(series.dtype).__name__ not in NATIVE_NUMBERS:
-        return None
-    return Arrays([series.to_numpy()], [series.name], "polars", None, True)
-
-
-def _arrow_table(table: Any) -> Arrays | None:
-    columns = table.columns
-    if not NATIVE_NUMBERS.issuperset([str(column.type) for column in columns]):
-        return None
-    return Arrays([column.to_numpy() for column in columns], table.schema.names, "pyarrow")
-
-
-def _arrow_column(column: Any) -> Arrays | None:
-    if str(column.type) not in NATIVE_NUMBERS:
-        return None
-    return Arrays([column.to_numpy()], [None], "pyarrow", None, True)
-
-
-_READERS = {
-    ("pandas", "DataFrame"): _pandas_frame,
-    ("pandas", "Series"): _pandas_series,
-    ("polars", "DataFrame"): _polars_frame,
-    ("polars", "Series"): _polars_series,
-    ("pyarrow", "Table"): _arrow_table,
-    ("pyarrow", "ChunkedArray"): _arrow_column,
-}
-
-
-@lru_cache(maxsize=256)
-def _reader(kind: Any) -> Callable[[Any], Arrays | None] | None:
-    return _READERS.get((kind.__module__.partition(".")[0], kind.__name__))
+    return Arrays([pandas_array(frame, j) for j in range(len(labels))], labels, "pandas", index)
 
 
 def plain_numbers(value: Any) -> Arrays | None:
     """Return the arrays of a table or a series, or None unless NumPy has all its dtypes."""
-    kind: Any = type(value)
-    read = _reader(kind)
-    return read and read(value)
+    library, kind = class_name(type(value))
+    match library, kind:
+        case "pandas", "DataFrame":
+            return _pandas_frame(value)
+        case "pandas", "Series" if _is_real(value.dtype):
+            return Arrays([value.values], [value.name], library, value.index, True)
+        case "polars", "DataFrame":
+            columns, labels = value.get_columns(), value.columns
+        case "pyarrow", "Table":
+            columns, labels = value.columns, value.schema.names
+        case ("polars", "Series") | ("pyarrow", "ChunkedArray"):
+            columns, labels = [value], [getattr(value, "name", None)]
+        case _:
+            return None
+    if not NATIVE_NUMBERS.issuperset([column_type(column, library) for column in columns]):
+        return None
+    is_flat = kind in ("Series", "ChunkedArray")
+    return Arrays([column.to_numpy() for column in columns], labels, library, None, is_flat)
 
 
 def axis_labels(value: Any) -> list[tuple[Any, Any]]:

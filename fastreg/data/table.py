@@ -10,7 +10,15 @@ import pandas as pd
 
 from ..support.frozen import once
 from .columns import Extent, as_table, check_aligned, distinct_names, series_as_frame
-from .frames import NATIVE_NUMBERS, is_structured, unlabelled
+from .frames import (
+    NATIVE_FLOATS,
+    NATIVE_NUMBERS,
+    class_name,
+    column_type,
+    is_structured,
+    pandas_array,
+    unlabelled,
+)
 from .units import repeat_quantity, units_of
 from .variables import Variable
 
@@ -32,8 +40,7 @@ class Table:
         self.has_units = False
         self._variables: dict[str, Variable] = {}
         # narwhals takes longer to wrap a table or a column than a small fit does to run.
-        library = type(native).__module__.partition(".")[0]
-        known = library, type(native).__name__
+        library, _ = known = class_name(type(native))
         if library == "pandas" and isinstance(native, pd.DataFrame):
             keys, self.index = np.asarray(native.columns).tolist(), native.index
             self.rows, self.library = len(self.index), library
@@ -54,8 +61,6 @@ class Table:
                 f"with a formula, {argument} must be a pandas, Polars or Arrow table, a structured "
                 f"array or a dict of columns, not {type(native).__name__}"
             )
-        #: A caller may set `library` for a dict, to say where its columns came from.
-        self._holder = self.library
         self.keys: dict[str, Any] = dict(zip(distinct_names(argument, keys), keys, strict=True))
 
     def __contains__(self, name: str) -> bool:
@@ -74,25 +79,26 @@ class Table:
     def _own_column(self, key: Any) -> Any:
         """Return a column that needs neither wrapping nor aligning, or None.
 
-        It is any column of a pandas frame, or the array of a Polars or Arrow column of complete
-        numbers.
+        It is any column of a pandas frame, or the array of a Polars or Arrow column of numbers.
+        Whole numbers with a null would become floats, and so give a factor's levels other names.
         """
-        if self._holder == "pandas":
+        if self.library == "pandas":
+            array = pandas_array(self.native, self.native.columns.get_loc(key))
+            if type(array) is np.ndarray:
+                return array
+            is_nullable = array.dtype.kind in "iuf" and hasattr(array.dtype, "numpy_dtype")
+            if is_nullable and not array.isna().any():
+                return array.to_numpy(array.dtype.numpy_dtype)
             column = self.native[key]
-            if isinstance(dtype := column.dtype, np.dtype):
-                return column.values
-            nullable = dtype.kind in "iuf" and hasattr(dtype, "numpy_dtype")
-            complete = nullable and not column.array.isna().any()
-            return column.to_numpy(dtype.numpy_dtype) if complete else column
-        if self._holder == "polars":
-            column = self.native.get_column(key)
-            dtype, nulls = type(column.dtype).__name__, column.null_count()
-        elif self._holder == "pyarrow":
-            column = self.native.column(key)
-            dtype, nulls = str(column.type), column.null_count
+            return column.values if isinstance(column.dtype, np.dtype) else column
+        if self.library == "polars":
+            nulls = (column := self.native.get_column(key)).null_count()
+        elif self.library == "pyarrow":
+            nulls = (column := self.native.column(key)).null_count
         else:
             return None
-        return column.to_numpy() if not nulls and dtype in NATIVE_NUMBERS else None
+        native = NATIVE_FLOATS if nulls else NATIVE_NUMBERS
+        return column.to_numpy() if column_type(column, self.library) in native else None
 
     def column(self, name: str, user: str) -> Any:
         """Return a column or a level of the index, as its own library holds it."""
@@ -100,9 +106,9 @@ class Table:
             raise self.unknown(name, user)
         if name not in self.keys:
             return self._index.get_level_values(self._levels[name]).to_series(self._index, name)
-        if self._holder == "pandas":
+        if self.library == "pandas":
             return self.native[self.keys[name]]
-        if self._holder:
+        if self.library:
             return self._frame.get_column(self.keys[name])
         column = self.native[self.keys[name]]
         if is_structured(self.native) and np.asarray(column).dtype.kind == "S":
@@ -137,7 +143,7 @@ class Table:
     @property
     def _index(self) -> Any:
         """The frame's own index. `index` may instead come from a column that was added."""
-        return self.native.index if self._holder == "pandas" else None
+        return self.native.index if self.library == "pandas" else None
 
     @once
     def _levels(self) -> dict[str, int]:
@@ -152,7 +158,7 @@ class Table:
     @once
     def _categoricals(self) -> set[str]:
         """The columns of an Arrow table that were pandas categoricals."""
-        if self._holder != "pyarrow":
+        if self.library != "pyarrow":
             return set()
         notes = (self.native.schema.pandas_metadata or {}).get("columns", [])
         return {note["name"] for note in notes if note["pandas_type"] == "categorical"}

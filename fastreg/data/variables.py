@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ..support.frozen import once
-from ..support.jobs import LONG_RUN, map_runs
 from .codes import Labels, find_labels
 from .columns import Array, as_table, real_array, series_numbers
+from .faults import is_finite, nan_rows
 from .frames import row_labels, unlabelled
 from .text import describe_text
 from .times import TIME_OBJECTS, TO_NUMBERS, as_in_fit, is_time, to_times
@@ -219,20 +219,6 @@ class Variable:
             values = self.numbers.astype(np.float64, copy=False).view()
             values.setflags(write=False)
         return pd.Series(values, copy=False) if values.ndim == 1 and not bare else values
-
-
-def is_finite(values: Array) -> bool:
-    """Return whether an array has no NaN and no infinity."""
-    if values.dtype.kind != "f" or values.size <= LONG_RUN:
-        return values.dtype.kind != "f" or np.count_nonzero(np.isfinite(values)) == values.size
-    return all(map_runs(len(values), lambda run: np.isfinite(values[run]).all(), LONG_RUN))
-
-
-def nan_rows(values: Array) -> Array | None:
-    """Return a mask of the rows that have a NaN, or None if none has."""
-    if is_finite(values) or not (found := np.isnan(values)).any():
-        return None
-    return np.asarray(found if values.ndim == 1 else found.any(axis=1))
 
 
 def _from_pandas(native: Any) -> Any:

@@ -1,13 +1,10 @@
 """The part of a formula after "|": factors, their combinations, and slopes that vary with them."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .expressions import Expression
-from .grammar import parse
-
-_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""")
+from .grammar import QUOTED, outline, parse
 
 
 class AbsorbedTerm(NamedTuple):
@@ -30,18 +27,14 @@ class AbsorbedTerm(NamedTuple):
 
 def _split(text: str, mark: str) -> list[str]:
     """Return the pieces of some text between the marks that are outside brackets and quotes."""
-    depth, cuts = 0, [-1]
-    for place, character in enumerate(_QUOTED.sub(lambda found: "_" * len(found[0]), text)):
-        if character == mark and not depth:
-            cuts.append(place)
-        depth += (character in "([{") - (character in ")]}")
+    cuts = [-1, *(place for place, shown in enumerate(outline(text)) if shown == mark)]
     return [text[a + 1 : b].strip() for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True)]
 
 
 def split_effects(formula: str) -> tuple[str, str | None]:
     """Return a formula without its absorbed effects, and the text of those or None."""
     model, *effects = _split(formula, "|")
-    if len(effects) > 1 or (effects and "~" in _QUOTED.sub("", effects[0])):
+    if len(effects) > 1 or (effects and "~" in QUOTED.sub("", effects[0])):
         raise ValueError(
             f"the formula {formula!r} may have one '|', which the absorbed effects follow; "
             'instruments go in brackets, as in fr.iv("y ~ w + [x ~ z] | firm", data)'

@@ -15,8 +15,8 @@ from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.maths.splines import evaluate_splines
 
 from ..data.columns import Array, to_finite
+from ..data.faults import is_finite, nan_rows
 from ..data.times import TO_NUMBERS, is_time
-from ..data.variables import is_finite, nan_rows
 from ..support.checks import to_count, to_number
 from ..support.jobs import LONG_RUN, map_items, map_runs
 from .limits import UNSEEN_ADVICE
@@ -258,7 +258,7 @@ def _quantiles(values: Array, count: int, is_sorted: bool = False) -> Array:
 
 
 def _select(values: Array, ranks: Array) -> None:
-    """Put the values of some ranks in their sorted places. NumPy is only quick for one at a time."""
+    """Put the values of some ranks in their sorted places. NumPy is quick for one at a time."""
     if len(values) < 8 * _MANY:
         values.sort()
     elif len(ranks):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.columns import Array, Block
+from ..data.faults import is_finite
 from ..data.sparse import from_codes
-from ..data.variables import is_finite
 from ..support.errors import BadValueError
 from ..support.jobs import map_runs
 from .coding import Indicators

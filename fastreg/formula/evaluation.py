@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.columns import Array, as_table
+from ..data.faults import union
 from ..data.frames import unlabelled
 from ..data.lazy import NeedsMemoryError
 from ..data.table import Table
@@ -40,7 +41,6 @@ from .values import (
     carry_missing,
     from_result,
     from_variable,
-    union,
     with_missing,
     with_whole_levels,
 )

@@ -17,6 +17,7 @@ from .expressions import Expression, compile_expression, lookup
 
 _STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _WORD = re.compile(rf"{_STRING}|`(?P<quoted>[^`]+)`|(?P<bare>[\w.]+)")
+QUOTED = re.compile(rf"{_STRING}|`[^`]*`")
 _STAND_IN = re.compile(r"_quoted(\d+)_")
 _DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
@@ -108,6 +109,16 @@ def _parse(text: str, others: tuple[str, ...] | None) -> ParsedFormula:
         if response in factors and (factors[response],) in terms:
             raise ValueError(f"{response.label!r} is on both sides of the formula {text!r}")
     return ParsedFormula(responses, tuple(factors), tuple(terms), tuple(offsets), intercept)
+
+
+def outline(text: str) -> str:
+    """Return some text with "_" for each character that is quoted or inside brackets."""
+    depth, shown = 0, []
+    for character in QUOTED.sub(lambda found: "_" * len(found[0]), text):
+        depth -= character in ")]}"
+        shown.append("_" if depth else character)
+        depth += character in "([{"
+    return "".join(shown)
 
 
 def _spell(name: str) -> str:

@@ -8,9 +8,8 @@ import re
 from collections.abc import Sequence
 
 from .expressions import Expression
-from .grammar import _STRING, ParsedFormula, parse
+from .grammar import ParsedFormula, outline, parse
 
-_TOKEN = re.compile(rf"{_STRING}|`[^`]*`|[][(){{}}~]")
 #: Stands for the bracket while the rest is parsed.
 _STAND_IN = "_instrumented_"
 
@@ -22,8 +21,7 @@ def parse_instrumented(text: str, columns: Sequence[str]) -> ParsedFormula:
 
     A dot among the instruments or the exogenous terms leaves out what the bracket names before it.
     """
-    start, tilde, end = _find_bracket(text)
-    response = text[: _tildes(text)[0][1]]
+    response, start, tilde, end = _find_bracket(text)
 
     def part(own: str, *others: ParsedFormula) -> ParsedFormula:
         taken = {name for other in others for factor in other.factors for name in factor.names}
@@ -71,30 +69,16 @@ def _name(term: _Term) -> str:
     return ":".join(factor.label for factor in term)
 
 
-def _tildes(text: str) -> list[tuple[int, int, int]]:
-    """Return the places of [, ~ and ] for each ~ in a square bracket, with zeros for a bare one."""
-    found, opened, inside = [], list[int](), list[int]()
-    for token in _TOKEN.finditer(text):
-        if token[0] in "[({":
-            opened.append(token.start())
-        elif token[0] == "~" and not opened:
-            found.append((0, token.start(), 0))
-        elif token[0] == "~" and len(opened) == 1 and text[opened[0]] == "[":
-            inside.append(token.start())
-        elif token[0] in "])}" and opened:
-            start = opened.pop()
-            if not opened:
-                found += [(start, place, token.start()) for place in inside]
-                inside.clear()
-    return found
-
-
-def _find_bracket(text: str) -> tuple[int, int, int]:
-    """Return the places of the bracket's [, ~ and ]."""
-    found = _tildes(text)
-    if len(found) != 2 or found[0][2] or not found[1][2]:
+def _find_bracket(text: str) -> tuple[str, int, int, int]:
+    """Return the text of the response, and the places of the bracket's [, ~ and ]."""
+    outer, found = outline(text), []
+    for bracket in re.finditer(r"\[_*\]", outer):
+        start, end = bracket.start(), bracket.end() - 1
+        tildes = re.finditer("~", outline(text[start + 1 : end]))
+        found += [(start, start + 1 + tilde.start(), end) for tilde in tildes]
+    if outer.count("~") != 1 or len(found) != 1 or found[0][0] < outer.index("~"):
         raise ValueError(
             f"the formula {text!r} needs a response, and one bracket with all the endogenous terms "
             'and their instruments, as in "y ~ w + [x1 + x2 ~ z1 + z2]"'
         )
-    return found[1]
+    return text[: outer.index("~")], *found[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.codes import Labels
 from ..data.columns import Array, Columns, check_aligned, to_vector
-from ..data.faults import missing_message, raise_first_fault
+from ..data.faults import missing_message, raise_first_fault, union
 from ..data.frequencies import FREQUENCIES
 from ..data.labels import Roles, way_names
 from ..data.table import Table
@@ -21,7 +21,7 @@ from .instruments import parse_instrumented
 from .ordering import RowOrder
 from .responses import numeric_response, proportions
 from .spec import ModelSpec
-from .values import Categories, Numbers, Value, missing_rows, union
+from .values import Categories, Numbers, Value, missing_rows
 
 
 def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> ParsedFormula:

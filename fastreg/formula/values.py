@@ -1,6 +1,5 @@
 """The value of a term on a table: columns of numbers, or the labels of a factor."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,8 @@ import pandas as pd
 
 from ..data.codes import Labels
 from ..data.columns import Array
-from ..data.variables import Variable, nan_rows
+from ..data.faults import nan_rows, union
+from ..data.variables import Variable
 from ..support.errors import BadValueError
 from .functions import Categorical
 
@@ -142,12 +142,3 @@ def missing_rows(value: Value) -> Array | None:
     if isinstance(value, Numbers):
         return union(map(nan_rows, value.columns.values()))
     return value.labels.missing()
-
-
-def union(masks: Iterable[Array | None]) -> Array | None:
-    """Return the union of masks, of which None stands for an empty one."""
-    total = None
-    for mask in masks:
-        if mask is not None:
-            total = mask if total is None else total | mask
-    return total

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array
+from ..data.faults import nan_rows
 from ..data.labels import to_classes, to_roles
 from ..data.outcomes import check_two_levels
 from ..data.table import Table
-from ..data.variables import nan_rows
 from ..formula.evaluation import Evaluator
 from ..formula.intake import evaluate, parse_for, to_design, uncoded_rows
 from ..formula.ordering import RowOrder

@@ -9,25 +9,25 @@ import numpy as np
 
 from ..data.columns import Array, Columns, Extent, check_aligned
 from ..data.factors import MOST_ROWS, Key, Levels, by_hashing, by_offset, combine
-from ..data.faults import missing_message, raise_first_fault
+from ..data.faults import incomplete_rows, missing_message, nan_rows, raise_first_fault, union
 from ..data.frequencies import FREQUENCIES
 from ..data.labels import Grouping, Roles, is_vector, to_groupings, to_ways
 from ..data.table import Table
-from ..data.variables import Variable, nan_rows
+from ..data.variables import Variable
 from ..formula.absorbed import AbsorbedTerm, parse_effects
 from ..formula.evaluation import Evaluator
 from ..formula.expressions import Expression
-from ..formula.values import union
 from ..rows.absorbed.effects import Panel
+from ..rows.absorbed.iterations import showing_iterations
 from ..rows.absorbed.rows import AbsorbedRows, absorb, project
 from ..rows.absorbed.separation import drop_uninformative
-from ..rows.absorbed.tasks import each, showing_iterations
 from ..rows.absorbed.terms import Term
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..rows.repeated import count_present
+from ..rows.schedule import repays_threads
 from ..support.errors import BadValueError
-from ..support.jobs import map_runs
+from ..support.jobs import map_items
 from .inputs import Inputs
 
 #: With a greater share of codes that have no rows, a factor's codes are made consecutive.
@@ -79,7 +79,7 @@ def array_keys(
         raise ValueError("absorb must give a label for each row, or several such vectors")
     variables = [Variable("absorb", way) for way in ways]
     check_aligned(extent, [*others, *(Extent("absorb", len(v.held), v.index) for v in variables)])
-    return ways, each(len(ways), lambda f: key_of(variables[f]), extent.rows)
+    return ways, map_items(key_of, variables, repays_threads(extent.rows))
 
 
 def formula_factors(terms: Sequence[AbsorbedTerm], evaluator: Evaluator) -> list[Factor]:
@@ -87,9 +87,7 @@ def formula_factors(terms: Sequence[AbsorbedTerm], evaluator: Evaluator) -> list
     table, keys = evaluator.table, list(dict.fromkeys(key for term in terms for key in term.keys))
     plain = [key for key in keys if not key.code and key.label in table]
     variables = [table.variable(key.label, "the formula") for key in plain]
-    coded = dict(
-        zip(plain, each(len(plain), lambda f: key_of(variables[f]), table.rows), strict=True)
-    )
+    coded = dict(zip(plain, map_items(key_of, variables, repays_threads(table.rows)), strict=True))
     for key in keys:
         if key not in coded:
             coded[key] = Key.of(evaluator.value(key, True).labels)  # type: ignore[union-attr]
@@ -196,31 +194,14 @@ def from_formula(inputs: Inputs, model: str, effects: str, read: Callable[..., R
     return Given(rows, factors, dict(roles), inputs.drops_missing, recode if spec.codings else None)
 
 
-def incomplete_rows(rows: Rows) -> Array | None:
-    """Return a mask of the rows with NaN in X, y, the weights or the offset, or None."""
-    parts = [part.dense_part() if part.sparse else part for part in rows.parts if part]
-    blocks = [block for part in parts for block, _ in part.blocks]
-
-    def search(run: slice) -> Array | None:
-        return union(nan_rows(block[run]) for block in blocks)
-
-    is_complete = all(found is None for found in map_runs(rows.x.rows, search))
-    return None if is_complete else search(slice(None))
-
-
 def _find_missing(given: Given, terms: list[Term]) -> Array | None:
     """Return a mask of the incomplete rows or None, or raise if they may not be dropped."""
     rows, masks = given.rows, dict[str, Array | None]()
-    missing = incomplete_rows(rows)
+    missing = incomplete_rows(rows.parts)
     if missing is not None and not (given.drops_missing or rows.drop):
         rows.raise_fault(nan_allowed=False)
-    if (
-        rows.weights
-        and not 0
-        <= np.fmin.reduce(weights := rows.weights.blocks[0][0], None)
-        <= np.fmax.reduce(weights, None)
-        < np.inf
-    ):
+    weights = rows.weights.blocks[0][0] if rows.weights else np.ones(1)
+    if not 0 <= np.fmin.reduce(weights, None) <= np.fmax.reduce(weights, None) < np.inf:
         raise_first_fault([rows.weights], nan_allowed=True)
     for factor, term in zip(given.factors, terms, strict=True):
         name = f"the term {factor.names[0]!r}" if rows.x.spec else "absorb"
@@ -255,9 +236,7 @@ def to_term(factor: Factor) -> tuple[Term, Levels]:
 def to_panel_rows(given: Given, panel: Panel, family: Any) -> AbsorbedRows:
     """Drop the rows that cannot be fitted or say nothing, and find the effects in the rest."""
     rows, factors = given.rows, given.factors
-    terms, levels = zip(
-        *each(len(factors), lambda f: to_term(factors[f]), rows.x.rows), strict=True
-    )
+    terms, levels = zip(*map_items(to_term, factors, repays_threads(rows.x.rows)), strict=True)
     panel = panel._replace(names=tuple(own.names for own in factors), levels=levels, terms=terms)
     if (missing := _find_missing(given, list(terms))) is not None:
         rows.raise_fault(nan_allowed=True)

@@ -93,6 +93,17 @@ def split_groups(starts: Array, products: float, table: int) -> list[int]:
     return [0, *inner, groups]
 
 
+def level_runs(rows: int, levels: int = 0) -> list[slice]:
+    """Return the runs of rows for tasks that each have their own sums for so many levels."""
+    size = _rows_each(rows, count_tasks(2 * rows, levels, 64))
+    return [slice(start, min(start + size, rows)) for start in range(0, rows or 1, size)]
+
+
+def repays_threads(values: int) -> bool:
+    """Return whether a few pieces of work, on so many values each, should be done side by side."""
+    return 2 * values >= LEAST_VALUES
+
+
 def split_responses(layout: Layout, rows: int) -> int:
     """Return the responses in each of several fits, or 0 if threads should share the rows."""
     size = max(_BLOCK_RESPONSES, 4 * layout.p)  # Each fit must factorise the design again.

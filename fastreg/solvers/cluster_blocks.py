@@ -20,7 +20,8 @@ from ..data.columns import Array
 from ..data.groups import to_groups
 from ..data.labels import Grouping, factorise, labels_at
 from ..rows.base import Rows
-from ..support.jobs import run_jobs
+from ..rows.schedule import LEAST_VALUES
+from ..support.jobs import map_items
 from ..support.resources import memory_limit
 from .bounded import least_squares_like
 from .deletion import leverage_rounding
@@ -29,8 +30,8 @@ from .scores import Scores
 from .solution import Solution
 
 T = TypeVar("T")
-#: The floats in the clusters of one job, and the most that are left waiting to be cut down.
-_JOB, _WAITING = 1 << 16, 1 << 22
+#: The most floats that are left waiting to be cut down.
+_WAITING = 1 << 22
 #: On a cluster of more floats, LAPACK would wake its own threads.
 _TALL = 1 << 12
 #: An eigenvalue of I − H that is under this is zero, however well conditioned the design.
@@ -184,13 +185,10 @@ def _by_size(values: Array, codes: Array, function: Callable[[Array], T]) -> lis
     sizes = np.diff(groups.starts)
     order = np.argsort(sizes, kind="stable")
     for alike in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
-        step = max(_JOB // ((size := sizes.item(alike[0])) * values.shape[1]), 1)
+        step = max(LEAST_VALUES // ((size := sizes.item(alike[0])) * values.shape[1]), 1)
         jobs += [(groups.starts[alike[i : i + step]], size) for i in range(0, len(alike), step)]
-    results = dict[int, T]()
 
-    def work(job: int, _: int) -> None:
-        starts, size = jobs[job]
-        results[job] = function(groups.order[starts[:, None] + np.arange(size)])
+    def work(job: tuple[Array, int]) -> T:
+        return function(groups.order[job[0][:, None] + np.arange(job[1])])
 
-    run_jobs(range(len(jobs) + 1), lambda: work, None, values.size > _JOB)
-    return [results[job] for job in range(len(jobs))]
+    return map_items(work, jobs, values.size > LEAST_VALUES)

@@ -19,7 +19,7 @@ from ..rows.base import Rows
 from ..rows.schedule import LEAST_VALUES, table_rows
 from ..rows.step import Step
 from ..support.frozen import lazy
-from ..support.jobs import even_cuts, map_items, map_runs, run_jobs, thread_runs
+from ..support.jobs import map_items, map_runs, thread_runs
 from .scores import Scores, sparse_form, stack_factors
 from .solution import Solution
 
@@ -171,8 +171,8 @@ def _sum_in_tables(
     rows.map(step, state, 0, tables)
     if tasks > 1 and apart:
         merge = partial(kernels.merge_tables, tasks, size, width)
-        cuts = even_cuts(apart, 1 + 4 * LEAST_VALUES // (tasks * width))
-        run_jobs(cuts, lambda: lambda first, end: merge(first, end, tables), None)
+        most = 1 + 4 * LEAST_VALUES // (tasks * width)
+        map_runs(apart, lambda run: merge(run.start, run.stop, tables), most)
     found = [tables.reshape(-1, width)[place] for place in places]
     for table, own in compress(zip(found, codes, strict=True), overlaps):
         for task in range(tasks - 1, 0, -1):

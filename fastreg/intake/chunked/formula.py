@@ -1,6 +1,5 @@
 """A formula over a table in chunks. Levels and transforms are learnt from all of them."""
 
-import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,13 +21,13 @@ from ...formula.spec import ModelSpec
 from ...formula.values import Categories, Value
 from ...rows.base import Rows
 from ...rows.chunked.batches import column_names
-from ...rows.chunked.parts import length, numeric_columns, without_index
+from ...rows.chunked.parts import without_index
 from ...rows.chunked.reader import HEAD, Chunk, ChunkReader, Job, Parts, Place, follow, naming
 from ...rows.chunked.runner import Build
 from ...rows.memory import MemoryRows
 from ..inputs import Inputs
 from .feeds import roles_of, to_feed, with_chunk_roles
-from .learning import ChunkRun, learn, table_of, to_table
+from .learning import ChunkRun, learn, table_of
 from .levels import Levels
 
 
@@ -47,12 +46,10 @@ class _Reader(NamedTuple):
     #: The names of the further columns of labels: see `Inputs.roles`.
     roles: tuple[str, ...]
 
-    def read(
-        self, parts: Parts, search: bool, first: Table | None = None
-    ) -> tuple[Table, Evaluated, Array | None]:
-        """Evaluate the formula on one chunk. `first` is the head, if the chunk is that."""
-        table = first or to_table(parts["data"])
-        for name, text in () if first else self.text.items():
+    def read(self, parts: Parts, search: bool) -> tuple[Table, Evaluated, Array | None]:
+        """Evaluate the formula on one chunk, and `search` it for missing values."""
+        table = Table("data", parts["data"])
+        for name, text in self.text.items():
             if _holds_text(table, name) == (not text):
                 kinds = ("numbers", "text")
                 raise TypeError(
@@ -80,8 +77,8 @@ def _holds_text(table: Table, name: str) -> bool | None:
         return True
     if variable.kind == "time":
         return False
-    first = variable.numbers[:1]
-    return None if np.isnan(first).all() and np.isnan(variable.numbers).all() else False
+    values = variable.numbers
+    return None if not len(values) or (values[0] != values[0] and np.isnan(values).all()) else False
 
 
 #: The rows read, and the levels of each factor by its position, or of the response.
@@ -120,9 +117,9 @@ def _with_levels(value: Any, found: Levels) -> Categories:
     return Categories(found.labels(), *value[1:])
 
 
-def _build(reader: _Reader, spec: ModelSpec, parts: Parts, first: Table | None = None) -> Rows:
+def _build(reader: _Reader, spec: ModelSpec, parts: Parts) -> Rows:
     """Return a chunk's rows. Missing numbers need no search, since a pass sees them."""
-    table, found, missing = reader.read(parts, bool(spec.codings) or not reader.drop, first)
+    table, found, missing = reader.read(parts, bool(spec.codings) or not reader.drop)
     x = to_design(spec, found.values, table, found.blank(spec, missing))
     y, outcomes = found.y, reader.state.outcomes
     if isinstance(y, Categories):
@@ -130,41 +127,6 @@ def _build(reader: _Reader, spec: ModelSpec, parts: Parts, first: Table | None =
     drop = reader.drop or FREQUENCIES in found.roles  # A row with no copies may have no level.
     rows = MemoryRows(x, y, found.weights, found.offset, spec.parsed.intercept, drop)
     return with_chunk_roles(rows, found.roles)
-
-
-class _Direct:
-    """A maker of a chunk's rows for a formula whose terms are just the table's columns.
-
-    It skips evaluating the formula, which takes half as long as a QR pass.
-    """
-
-    def __init__(self, general: Build, head: Rows, names: list[list[str]]) -> None:
-        self._general, self._head, self._names = general, head, names
-
-    def __call__(self, parts: Parts) -> Rows:
-        """Return a chunk's rows, with the names and the `spec` of the head's."""
-        if (arrays := numeric_columns(parts["data"])) is None:
-            return self._general(parts)
-        filled: list[Any] = [part and copy.copy(part) for part in self._head.parts]
-        for part, names in zip(filter(None, filled), self._names, strict=True):
-            part.rows, part.blocks = length(parts["data"]), tuple((arrays[k], 1) for k in names)
-        x, y, weights, offset = filled
-        x.table = arrays
-        return MemoryRows(x, y, weights, offset, self._head.intercept, True)
-
-
-def _to_build(reader: _Reader, spec: ModelSpec, head: Parts, first: Table) -> Build:
-    """Return the function that makes a chunk's rows, which is a `_Direct` if it can be."""
-    general, parsed = partial(_build, reader, spec), reader.parsed
-    computed = any(part.code for part in (*parsed.responses, *parsed.factors, *parsed.offsets))
-    plain = reader.drop and len(head) == 1 and isinstance(first.native, dict)
-    if computed or spec.codings or reader.state.outcomes or reader.roles or not plain:
-        return general
-    rows, names = general(head, first), {id(array): k for k, array in first.native.items()}
-    blocks = [[id(block) for block, _ in part.blocks] for part in rows.parts if part]
-    if len(names) < len(first.native) or any(one not in names for own in blocks for one in own):
-        return general
-    return _Direct(general, rows, [[names[one] for one in own] for own in blocks])
 
 
 def feed_for(
@@ -202,19 +164,18 @@ def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, 
         table.column(name, argument)
 
     state, start = FormulaState(), Place(0, 0, None, HEAD)
-    first = to_table(table.native)
-    plain = {part for part in expressions if not part.code and part.label in first}
+    plain = {part for part in expressions if not part.code and part.label in table}
     state.origins.update((part.inputs[0], "rows") for part in plain)  # all there is to learn
     plans = [learn(part, table, state) for part in expressions if part not in plain]
     follow(plans, partial(feed.run, prepare=table_of))
     if FREQUENCIES in arguments and any(t.transforms or t.summaries for t in state.terms.values()):
         raise NeedsMemoryError.of("a term that learns from rows with frequencies")
-    kinds = {name: _holds_text(first, name) for name in names if name in table}
+    kinds = {name: _holds_text(table, name) for name in names if name in table}
     text = {name: kind for name, kind in kinds.items() if kind is not None}
     roles = tuple(inputs.given_roles())
     reader = _Reader(parsed, state, named, inputs.drops_missing, text, None, roles)
     with naming(start):
-        found = reader.read(head, False, first)[1]
+        found = reader.read(head, False)[1]
     values, rows = found.values, 0
     reader = reader._replace(labelled=[isinstance(value, Categories) for value in values])
     if any(reader.labelled or ()) or isinstance(found.y, Categories):
@@ -228,4 +189,4 @@ def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, 
     offset = named.get("offset", others.get("offset") is not None)
     spec = ModelSpec(formula, parsed, state, values, None, offset, rows)
     spec.weights = named.get("weights")
-    return feed, _to_build(reader, spec, head, first), head
+    return feed, partial(_build, reader, spec), head

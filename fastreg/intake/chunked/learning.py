@@ -19,7 +19,6 @@ from ...formula.dependence import Sample
 from ...formula.evaluation import Evaluator, FormulaState
 from ...formula.expressions import Expression
 from ...formula.runs import ARRAYS, Reached, TermRun
-from ...rows.chunked.parts import numeric_columns
 from ...rows.chunked.reader import Chunk, Plan
 from .summaries import learn_state, learn_summary, learn_time_limit
 
@@ -78,18 +77,9 @@ def _split(reached: Reached) -> tuple[Any, tuple[Any, ...]]:
     return args[0] if args and isinstance(args[0], (*ARRAYS, list)) else None, args[1:]
 
 
-def to_table(data: Any) -> Table:
-    """Return a chunk's table, which is a dict of arrays if all its columns are numbers."""
-    arrays = numeric_columns(data)
-    table = Table("data", arrays or data)
-    if arrays:
-        table.library = type(data).__module__.partition(".")[0]
-    return table
-
-
 def table_of(chunk: Chunk) -> Table:
-    """Return `to_table` of a chunk's data."""
-    return to_table(chunk.parts["data"])
+    """Return a chunk's data as a table."""
+    return Table("data", chunk.parts["data"])
 
 
 def _input(expression: Expression, state: FormulaState, number: int, table: Table) -> Any:

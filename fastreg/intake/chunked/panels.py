@@ -16,6 +16,7 @@ import pandas as pd
 
 from ...data.columns import Array
 from ...data.factors import Key, combine
+from ...data.faults import incomplete_rows
 from ...data.labels import labels_at
 from ...data.lazy import NeedsMemoryError
 from ...data.variables import Variable
@@ -43,7 +44,7 @@ def _own_term(chunk: Rows) -> tuple[Term, pd.Index, int]:
     """Return a chunk's term, the level of each code from 1, and the number of incomplete rows."""
     keys = [panels.key_of(Variable("absorb", way.labels)) for way in chunk.roles["absorb"]]
     term, levels = panels.to_term(panels.Factor((), keys))
-    if (missing := panels.incomplete_rows(chunk)) is not None:
+    if (missing := incomplete_rows(chunk.parts)) is not None:
         term.codes[missing] = 0
         term = Term.of(term.codes, term.size)
     return term, levels.to_index(), count_present(chunk, term.codes == 0)
@@ -134,12 +135,8 @@ class _AllMeans(Absorbed):
         columns = (index.get_level_values(j).factorize() for j in range(index.nlevels))
         codes, levels = combine([Key((a + 1).astype(np.int32), b, False) for a, b in columns])
         self._index, self._codes = index, np.append(np.where(lost, 0, codes), 0)
-        codes, size, width, scale = (
-            codes[~lost],
-            levels.cells.shape[1],
-            len(found.left),
-            moderate_scale(weights),
-        )
+        codes, size = codes[~lost], levels.cells.shape[1]
+        width, scale = len(found.left), moderate_scale(weights)
         term, mass = Term(codes[:0], np.zeros(size, np.int64)), np.zeros(size)
         term.counts[codes], mass[codes] = counts[~lost], weights * scale
         panel = panel._replace(
@@ -165,10 +162,8 @@ class _AllMeans(Absorbed):
 
     def recoded(self, values: Array, other: "_AllMeans") -> Array:
         """Return a value for each code, given one for each of another's, or 0 if it has none."""
-        found, theirs = (
-            np.zeros(self.projection.structure.columns),
-            other._index.get_indexer(self._index),
-        )
+        found = np.zeros(self.projection.structure.columns)
+        theirs = other._index.get_indexer(self._index)
         found[self._codes[:-1]] = np.append(0, values[1:])[other._codes[theirs]]
         found[0] = 0
         return found
@@ -186,12 +181,8 @@ class _AllMeans(Absorbed):
         scale, weights = self.projection.scale, chunk.row_weights() if chunk.weights else None
         projection = Projection(Structure([term]), weights, scale, self.projection.mass[places])
         own = Absorbed(self.panel._replace(terms=[term]), projection)
-        own.table, own.sizes, own.rounding, own.places = (
-            self.table[places],
-            self.sizes,
-            self.rounding,
-            places,
-        )
+        own.table, own.places = self.table[places], places
+        own.sizes, own.rounding = self.sizes, self.rounding
         return AbsorbedRows(chunk, own)
 
 

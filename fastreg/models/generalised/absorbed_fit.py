@@ -48,7 +48,7 @@ class AbsorbedGeneralisedFit(AbsorbedFit, GeneralisedFit):
         guess: Array | None = None,
         bounds: Box | None = None,
     ) -> GlmEstimate:
-        from ...rows.absorbed.tasks import showing_iterations
+        from ...rows.absorbed.iterations import showing_iterations
         from ...solvers.irls.absorbed import maximise_with_effects
 
         if bounds:

@@ -16,9 +16,10 @@ from fastreg_kernels.absorbed.groups import Groups, add_entries
 
 from ...data.columns import Array
 from ...support.frozen import once
+from ...support.jobs import map_items
 from ..factor import eliminate_all
 from .gradients import NULL, Goal, Solved, conjugate_gradients, dots, reciprocal, scaled
-from .tasks import each, tick
+from .iterations import tick
 
 #: A graph with this many edges takes about 1 GB.
 MOST_EDGES = 1 << 24
@@ -73,10 +74,8 @@ def form(
     tasks = len(cuts) - 1
     runs = [runs_of_groups(groups, *cuts[t : t + 2]) for t in range(tasks)]
     guess = min((2 + side) * (nodes - side), groups.rows // 4, most) // tasks
-    graphs, borders = (
-        [new_graph(nodes, guess) for _ in runs],
-        np.zeros((tasks, side + _APART, side)),
-    )
+    graphs = [new_graph(nodes, guess) for _ in runs]
+    borders = np.zeros((tasks, side + _APART, side))
     scratches = [new_scratch(groups, nodes) for _ in runs]
 
     def advance(t: int) -> bool:
@@ -90,7 +89,7 @@ def form(
 
     while any(runs):
         tick()
-        if not all(each(tasks, advance)) or _count_edges(*graphs) > most:
+        if not all(map_items(advance, range(tasks))) or _count_edges(*graphs) > most:
             return None
     graph = new_graph(nodes, min(3 * _count_edges(*graphs) // 2, most) + side * side, *graphs)
     border, (a, b) = borders.sum(axis=0), np.triu_indices(side, 1)

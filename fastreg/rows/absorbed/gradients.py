@@ -13,7 +13,7 @@ import numpy as np
 from fastreg_kernels.absorbed.groups import combine, inner_products, scale_rows
 
 from ...data.columns import Array
-from .tasks import tick
+from .iterations import tick
 
 #: A direction with less curvature than this, beside the preconditioner's, is in the null space.
 NULL = 1e-13
@@ -63,9 +63,8 @@ def cross_products(x: Array, y: Array) -> Array:
     lanes = x.shape[1]
     found, flat = np.zeros((lanes, lanes)), np.append(y, np.zeros(lanes))
     for shift in range(lanes):
-        found.flat[shift : lanes * (lanes - shift) : lanes + 1] = dots(x, flat[shift:])[
-            : lanes - shift
-        ]
+        diagonal = dots(x, flat[shift:])[: lanes - shift]
+        np.fill_diagonal(found[:, shift:], diagonal)
     return found
 
 

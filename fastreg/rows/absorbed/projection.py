@@ -17,12 +17,11 @@ from fastreg_kernels.absorbed.groups import FINISH, PRODUCT, PROJECTORS, START, 
 
 from ...data.columns import Array
 from ...support.frozen import once
-from ...support.jobs import map_runs
+from ...support.jobs import map_items, map_runs
 from . import elimination
 from .elimination import MOST_STEPS, Elimination
 from .gradients import Goal, Solved, conjugate_gradients, dots, reciprocal, scaled
 from .structure import Structure
-from .tasks import each
 from .terms import Term, components, describe
 
 #: With at most so many columns outside the largest term, the rank is always exact.
@@ -146,9 +145,8 @@ class Projection:
     def by_term(self, table: Array) -> list[Array]:
         """Return a table as each term's intercepts and slopes, of shape (parts, codes, lanes)."""
         found = []
-        for f, (term, first) in enumerate(
-            zip(self.structure.terms, self.structure.firsts, strict=True)
-        ):
+        for f, term in enumerate(self.structure.terms):
+            first = self.structure.firsts[f]
             own = table[first : first + term.depth * term.size].reshape(term.depth, term.size, -1)
             found.append(np.einsum("abl,alk->blk", self._changes[f], own) if term.slopes else own)
         return found
@@ -163,10 +161,8 @@ class Projection:
             weights = s.in_order(self.weights)
         if s.has_slopes:
             values = np.empty((len(self.parts), s.n_obs))
-            for row, (_, own, _) in zip(
-                values, sorted(self.parts, key=lambda p: p[2]), strict=True
-            ):
-                s.in_order(own, row)
+            for f, (_, own, _) in enumerate(sorted(self.parts, key=lambda part: part[2])):
+                s.in_order(own, values[f])
         return Groups(
             s.starts, len(s.starts) - 1, s.n_obs, s.entries.ctypes.data, s.width,
             s.terms[s.largest].depth, self._inverse_mass[s.unknowns :], weights, values,
@@ -188,7 +184,7 @@ class Projection:
             kernel(groups, cuts[t], cuts[t + 1], task, x.shape[1], x, means, out, spare)
             return out
 
-        total, *others = each(len(cuts) - 1, work)
+        total, *others = map_items(work, range(len(cuts) - 1))
         for other in others:
             total += other
         return total
@@ -381,5 +377,5 @@ class Projection:
             spare = np.empty(groups.depth * s.unknowns + s.width)
             graph.leverage(groups, *runs[t], inverse, scratch, spare, out)
 
-        each(len(runs), work)
+        map_items(work, range(len(runs)))
         return out

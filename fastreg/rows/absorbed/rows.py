@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastreg_kernels.absorbed import tiles
-from fastreg_kernels.engine.layout import OFFSET, ROW_BLOCK, round_up
+from fastreg_kernels.engine.layout import OFFSET
 from fastreg_kernels.engine.readers import ADDRESS, BLOCK, COUNT, DIGITS, FIRST, READER
 from fastreg_kernels.linear.rows import FITTED
 
@@ -17,11 +17,11 @@ from ...support.errors import NoRowsError
 from ...support.jobs import map_runs
 from ..base import Rows
 from ..memory import MemoryRows
+from ..schedule import level_runs
 from ..step import RowValues, Step
-from .effects import Absorbed, Panel, add_effects
+from .effects import Absorbed, Panel
 from .projection import Projection
 from .structure import Structure
-from .tasks import count_tasks
 from .terms import Term, without
 
 T = TypeVar("T")
@@ -60,9 +60,9 @@ def task_totals(rows: MemoryRows, step: Step, state: Array, levels: int, head: i
 
     All but their `head` floats are added to the first task's.
     """
-    totals = np.empty((tasks := count_tasks(count := rows.x.rows, levels), step.size))
-    task_rows = round_up(count // tasks + 1, ROW_BLOCK)
-    rows.verify(rows._sweep(step, state, 0, count, task_rows, totals))
+    runs = level_runs(rows.x.rows, levels)
+    totals = np.empty((len(runs), step.size))
+    rows.verify(rows._sweep(step, state, 0, rows.x.rows, runs[0].stop, totals))
 
     def merge(run: slice) -> None:
         with np.errstate(all="ignore"):
@@ -112,16 +112,14 @@ class AbsorbedRows(MemoryRows):
 
     def with_effects_as_offset(self, absorbed: Absorbed) -> "AbsorbedRows":
         """Return the rows with the effects of X and of a working response. y is left as it is."""
-        absorbed.takes_responses, terms = False, absorbed.projection.structure.terms
-        tables, offset = absorbed.by_term(np.eye(self.layout.filled)[:, -1:]), np.empty(self.x.rows)
-
-        def add(run: slice) -> None:
-            offset[run] = add_effects(tables, [term.at(run) for term in terms])[:, 0]
-            offset[run] += self.offset.take(run)[:, 0] if self.offset else 0
-
-        for table in tables:
-            table[:, 0] = 0
-        map_runs(len(offset), add)
+        assert absorbed.table is not None
+        absorbed.takes_responses, lane = False, self.layout.filled - 1
+        effects, offset = np.nan_to_num(absorbed.table[:, lane]), np.empty(self.x.rows)
+        structure = absorbed.projection.structure
+        effects[structure.firsts[0] :][1 : structure.terms[0].size] += absorbed.sizes.shift[lane]
+        absorbed.projection.sum_effects(effects, offset)
+        if self.offset:
+            offset += self.offset.vector()
         return AbsorbedRows(self, absorbed, Columns("offset", offset))
 
     def places(self) -> list[tuple[Columns, int]]:
@@ -157,11 +155,8 @@ class AbsorbedRows(MemoryRows):
 
     def level_sums(self, state: Array) -> Array:
         """Return the columns' weighted sums of squares and, under them, a table of their sums."""
-        levels, lanes, description = (
-            self.projection.structure.columns,
-            self.layout.columns,
-            self._description(),
-        )
+        levels, lanes = self.projection.structure.columns, self.layout.columns
+        description = self._description()
         cost, option = lanes * len(self.projection.parts), description.ctypes.data
         step = Step(tiles.sum_step, cost, None, (1 + levels) * lanes, True, option)
         return task_totals(self, step, state, levels)[0].reshape(-1, lanes)

@@ -8,9 +8,9 @@ from fastreg_kernels.absorbed import levels
 
 from ...data.columns import Array
 from ...support.frozen import once
-from ...support.jobs import map_runs
+from ...support.jobs import map_items, map_runs
 from ...support.pool import thread_count
-from .tasks import count_tasks, each
+from ..schedule import level_runs
 from .terms import Term, components, describe
 
 #: Under this share of rows that change their level, the levels form a sparse graph.
@@ -77,7 +77,7 @@ class Structure:
         own = [(self.terms[f].codes, None, at) for f in self.others for at in self.part_firsts(f)]
         entries, order = np.empty((rows, width), np.int32), np.empty(rows * with_order, np.int32)
         # The result does not depend on these cuts, and each task reads every code.
-        places, tasks = self.starts.copy(), min(count_tasks(rows), thread_count(), 8)
+        places, tasks = self.starts.copy(), min(len(level_runs(rows)), thread_count(), 8)
         cuts = [1, *self._cuts(tasks)[1:]]
         to = describe(own), width, entries.ctypes.data, order.ctypes.data * with_order
 
@@ -85,7 +85,7 @@ class Structure:
             picked = np.empty(levels.RUN, np.int64)
             levels.sort_rows(codes.ctypes.data, len(codes), *cuts[t : t + 2], places, *to, picked)
 
-        each(tasks, work)
+        map_items(work, range(tasks))
         vars(self).update({"entries": entries} if with_entries else {})
         vars(self).update({"order": order} if with_order else {})
 
@@ -111,7 +111,7 @@ class Structure:
     @once
     def group_cuts(self) -> list[int]:
         """The first group of each task in a pass over the sorted rows, and the last one's end."""
-        return self._cuts(count_tasks(self.n_obs, self.unknowns))
+        return self._cuts(len(level_runs(self.n_obs, self.unknowns)))
 
     def _cuts(self, tasks: int) -> list[int]:
         inner = self.starts.searchsorted(self.n_obs * np.arange(1, tasks) // tasks)

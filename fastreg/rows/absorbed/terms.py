@@ -1,6 +1,8 @@
 """Absorbed terms as codes, and the dropping of their singletons (Correia, 2015)."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,8 @@ import numpy as np
 from fastreg_kernels.absorbed import levels
 
 from ...data.columns import Array
-from .tasks import each, row_cuts
+from ...support.jobs import map_items
+from ..schedule import level_runs, repays_threads
 
 
 class Term(NamedTuple):
@@ -25,14 +28,13 @@ class Term(NamedTuple):
     @classmethod
     def of(cls, codes: Array, size: int, slopes: tuple[Array, ...] = ()) -> "Term":
         """Return the term with codes under `size`, which are counted."""
-        cuts, address = row_cuts(len(codes), size), codes.ctypes.data
-        tallies = np.zeros((len(cuts) - 1, size), np.int32)
-        each(
-            len(tallies),
-            lambda t: levels.count_levels(address, cuts[t], cuts[t + 1], tallies[t].ctypes.data),
-        )
-        tallies[:, 0] = 0
-        return cls(codes, tallies.sum(axis=0, dtype=np.int32), slopes)
+
+        def count(run: slice) -> Array:
+            own = np.zeros(size, np.int32)
+            levels.count_levels(codes.ctypes.data, run.start, run.stop, own.ctypes.data)
+            return own
+
+        return cls(codes, _add_up(map_items(count, level_runs(len(codes), size))), slopes)
 
     @property
     def size(self) -> int:
@@ -55,17 +57,15 @@ class Term(NamedTuple):
 
     def sums(self, values: Array, *factors: Array) -> Array:
         """Return each level's sum of a float64 vector, times up to two more. The code 0 has 0."""
-        cuts, address = row_cuts(len(values), self.size), self.codes.ctypes.data
-        sums, (a, b, *_) = (
-            np.zeros((len(cuts) - 1, self.size)),
-            [*(f.ctypes.data for f in factors), 0, 0],
-        )
-        each(
-            len(sums),
-            lambda t: levels.add_by_level(address, *cuts[t : t + 2], values, a, b, sums[t]),
-        )
-        sums[:, 0] = 0
-        return sums.sum(axis=0)
+        codes, a, b, *_ = *(own.ctypes.data for own in (self.codes, *factors)), 0, 0
+
+        def add(run: slice) -> Array:
+            levels.add_by_level(
+                codes, run.start, run.stop, values, a, b, own := np.zeros(self.size)
+            )
+            return own
+
+        return _add_up(map_items(add, level_runs(len(values), self.size)))
 
     def is_nested_in(self, groups: Array) -> bool:
         """Return whether all the rows of each level have the same one of these codes."""
@@ -78,6 +78,13 @@ class Term(NamedTuple):
             if ((seen[codes] != own) & (codes > 0)).any():
                 return False
         return True
+
+
+def _add_up(tables: list[Array]) -> Array:
+    """Return the sum of the tasks' tables by level, with 0 for the code 0."""
+    total = reduce(operator.iadd, tables)
+    total[0] = 0
+    return total
 
 
 def describe(parts: Sequence[tuple[Array, Array | None, int]]) -> Array:
@@ -109,11 +116,11 @@ def without_singletons(terms: Sequence[Term], repeats: Array | None = None) -> l
     firsts = np.cumsum([0, *(term.size for term in terms)]).tolist()
     sums, stack, rows = np.zeros_like(counts), np.empty_like(counts), len(terms[0].codes)
     stack[: len(alone)] = alone
-    each(
-        len(terms),
-        lambda f: levels.add_row_numbers(terms[f].codes.ctypes.data, rows, sums[firsts[f] :]),
-        rows,
-    )
+
+    def add_numbers(f: int) -> None:
+        levels.add_row_numbers(terms[f].codes.ctypes.data, rows, sums[firsts[f] :])
+
+    map_items(add_numbers, range(len(terms)), repays_threads(rows))
     parts = describe([(term.codes, None, at) for term, at in zip(terms, firsts, strict=False)])
     levels.peel(parts, len(terms), counts, sums, stack, len(alone))
     return [Term.of(term.codes, term.size, term.slopes) for term in terms]

@@ -5,12 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...data.frames import NATIVE_FLOATS, NATIVE_NUMBERS
+from ...data.frames import library_of
 from ...support.checks import check_length
-
-
-def _library(part: Any) -> str:
-    return type(part).__module__.partition(".")[0]
 
 
 def length(part: Any) -> int:
@@ -30,7 +26,7 @@ def join(parts: Sequence[Any]) -> Any:
     parts = [part for part in parts if length(part)] or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    match _library(parts[0]):
+    match library_of(parts[0]):
         case "pandas":
             import pandas as pd
 
@@ -60,35 +56,12 @@ def without_index(part: Any) -> Any:
     return part.reset_index(drop=True) if hasattr(part, "iloc") else part
 
 
-def _is_native(dtype: str, nulls: int) -> bool:
-    return dtype in (NATIVE_FLOATS if nulls else NATIVE_NUMBERS)
-
-
-def numeric_columns(table: Any) -> dict[str, Any] | None:
-    """Return the arrays of a Polars or Arrow table of plain numbers, or None for any other.
-
-    Whole numbers with a null would become floats, and then give a factor's levels other names.
-    """
-    match _library(table):
-        case "polars":
-            columns = table.get_columns()
-            if not all(_is_native(type(one.dtype).__name__, one.null_count()) for one in columns):
-                return None
-            return {column.name: column.to_numpy() for column in columns}
-        case "pyarrow":
-            columns = table.columns
-            if not all(_is_native(str(one.type), one.null_count) for one in columns):
-                return None
-            return dict(zip(table.column_names, (one.to_numpy() for one in columns), strict=True))
-    return None
-
-
 def sliceable(argument: str, value: Any) -> Any:
     """Return an argument that is in memory in a form that can be cut beside chunked ones."""
-    if _library(value) == "scipy":
+    if library_of(value) == "scipy":
         return value.tocsr() if value.ndim == 2 else value.toarray()
     check_length(argument, value)
-    if not hasattr(value, "shape") and _library(value) != "pyarrow":
+    if not hasattr(value, "shape") and library_of(value) != "pyarrow":
         try:
             listed = np.asarray(value)
         except ValueError as error:

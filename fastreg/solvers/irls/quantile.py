@@ -12,6 +12,7 @@ from fastreg_kernels.quantile.simplex import whiten_gradient
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...rows.schedule import repays_threads
 from ...support.jobs import map_items, map_runs
 from ..refits import converged
 from ..simplex import Vertex, Vertices
@@ -27,8 +28,6 @@ _MOST_SAVING, _TAIL_ROWS_EACH = 32, 100
 _LEAST_SAVING = 4
 #: Smoothed fits crawl where a few rows of vast leverage act as constraints. They stop after this.
 _MOST_STEPS = 12
-#: From this many values in the design, the two neighbouring quantiles are solved side by side.
-_SIDE_BY_SIDE = 200_000
 
 
 class NormEstimate(NamedTuple):
@@ -86,7 +85,7 @@ class _QuantileSearch:
                 return vertices.solve(q, optimum.coef_dd, optimum.residuals).residuals
             return vertices.solve(q, self._neighbour(optimum.coef_dd, change)).residuals
 
-        is_large = len(vertices.roots) * self.plain.layout.p > _SIDE_BY_SIDE
+        is_large = repays_threads(len(vertices.roots) * self.plain.layout.p // 6)  # Much is Python.
         lower, upper = map_items(solve, (-width, width), is_large)
         return np.subtract(lower, upper, out=lower)
 

@@ -25,10 +25,10 @@ from fastreg_kernels.linear.rows import RESIDUALS
 from ...data.columns import Array, Columns
 from ...rows.absorbed.effects import FLOOR
 from ...rows.absorbed.gradients import Goal, cross_products, reciprocal
+from ...rows.absorbed.iterations import tick
 from ...rows.absorbed.projection import Projection
 from ...rows.absorbed.rows import AbsorbedRows, absorb, moderate_scale, task_totals
 from ...rows.absorbed.separation import drop_uninformative, ends_of
-from ...rows.absorbed.tasks import tick
 from ...rows.absorbed.terms import describe
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
