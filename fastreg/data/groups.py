@@ -76,7 +76,11 @@ def _sorted_key(labels: Any) -> tuple[Key, Any]:
         if series.dtype.is_integer() and not (is_text or series.null_count()):
             return _sorted_key(series.to_numpy())[0], index
     if is_text and (found := find_labels(labels if series is None else series.to_native())):
-        places, distinct, _ = factorise("by", np.fromiter(found.levels, object), "", True)
+        if set(map(type, levels := found.levels)) == {str}:  # Python sorts these the quickest.
+            order = sorted(range(len(levels)), key=levels.__getitem__)
+            places, distinct = np.argsort(order), np.array(levels)[order]
+        else:
+            places, distinct, _ = factorise("by", np.fromiter(levels, object), "", True)
         look_up(np.append(places + 1, 0), found.codes, codes := np.empty(len(labels), np.int32))
         return Key(codes, distinct, True), index
     codes, distinct, index = factorise("by", labels, "one key", True)

@@ -124,8 +124,11 @@ class Sparse:
 
 def from_codes(width: int, codes: Array, values: Array | None, missing: Array | None) -> Sparse:
     """Return a block with at most one entry in each row, in which some rows may be `missing`."""
+    rows = np.flatnonzero(() if missing is None else missing)
     codes = codes if missing is None else np.where(missing, np.int32(MISSING), codes)
-    return Sparse(width, codes, values)
+    block = Sparse(width, codes, values)
+    vars(block)["missing"] = rows, np.zeros_like(rows)  # which then needs no search
+    return block
 
 
 def from_entries(shape: tuple[int, ...], rows: Array, codes: Array, values: Array) -> Sparse:

@@ -106,6 +106,10 @@ class SparseGram(SparseDesign):
         return small
 
     @once
+    def _intercept_has_squares(self) -> bool:
+        return bool(self.layout.intercept) and all(block.values is None for block in self.blocks)
+
+    @once
     def _is_incomplete(self) -> bool:
         return any(len(block.missing[0]) for block in self.blocks)
 
@@ -149,7 +153,8 @@ class SparseGram(SparseDesign):
             return False
         parts = (0, steps.GRADIENT, steps.GRADIENT | steps.GRAM)[step.option]
         precise = bool(irls.controls_in(whole, state).double_double)
-        sums = self._pass(step, self._state(state, 0, precise), parts)
+        squares = steps.NO_SQUARES if self._intercept_has_squares else 0
+        sums = self._pass(step, self._state(state, 0, precise), parts | squares)
         total[: irls.SUMS] = sums[steps.SUMS_AT :][: irls.SUMS]
         if parts:
             gradient = total[irls.SUMS : irls.gradient_end(whole)]
@@ -212,6 +217,8 @@ class SparseGram(SparseDesign):
         cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
         u = sums[int(sums[0]) + side * pitch :]
         pivots = u[:: stride + 1][:count]
+        if step.rule and self._intercept_has_squares:
+            pivots[:] = cross[:count, 0]
         squares = pivots.copy()
         if not (np.isfinite(cross[:count]).all() and np.isfinite(squares).all()):
             total[:] = np.nan  # The driver finds the bad value or sets the scales.

@@ -83,7 +83,8 @@ def map_items(function: Callable[[S], T], items: Sequence[S], shared: bool = Tru
         with threads(count), np.errstate(**errors):
             results[first] = function(items[first])
 
-    run_jobs(range(len(items) + 1), lambda: work, None)
+    with threads(count):
+        run_jobs(range(len(items) + 1), lambda: work, None)
     return [results[i] for i in range(len(items))]
 
 

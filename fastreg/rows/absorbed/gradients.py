@@ -6,6 +6,7 @@ matrix of the same iterations estimates (Meurant and Tichý, 2019).
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from fastreg_kernels.absorbed.groups import combine, inner_products, scale_rows
 
 from ...data.columns import Array
+from ...support.jobs import map_runs
 from .iterations import tick
 
 #: A direction with less curvature than this, beside the preconditioner's, is in the null space.
@@ -53,9 +55,14 @@ class Solved(NamedTuple):
 
 def dots(x: Array, y: Array) -> Array:
     """Return the inner product of two tables in each lane."""
-    out = np.empty(x.shape[1])
-    inner_products(*x.shape, x, y, out)
-    return out
+
+    def part(run: slice) -> Array:
+        inner_products(
+            run.stop - run.start, x.shape[1], x[run], y[run], out := np.empty(x.shape[1])
+        )
+        return out
+
+    return reduce(np.add, map_runs(len(x), part))
 
 
 def cross_products(x: Array, y: Array) -> Array:
@@ -63,7 +70,7 @@ def cross_products(x: Array, y: Array) -> Array:
     lanes = x.shape[1]
     found, flat = np.zeros((lanes, lanes)), np.append(y, np.zeros(lanes))
     for shift in range(lanes):
-        diagonal = dots(x, flat[shift:])[: lanes - shift]
+        diagonal = dots(x, flat[shift:][: y.size].reshape(y.shape))[: lanes - shift]
         np.fill_diagonal(found[:, shift:], diagonal)
     return found
 
@@ -71,13 +78,13 @@ def cross_products(x: Array, y: Array) -> Array:
 def scaled(factors: Array, x: Array) -> Array:
     """Return each row of a table times its factor. Rows whose factor is 0 may hold anything."""
     out = np.empty_like(x)
-    scale_rows(*x.shape, factors, x, out)
+    map_runs(len(x), lambda run: scale_rows(*x[run].shape, factors[run], x[run], out[run]))
     return out
 
 
 def reciprocal(values: Array, least: Array | float = 0.0) -> Array:
     """Return one over each value that exceeds `least`, and 0 for the others."""
-    return np.divide(1.0, values, out=np.zeros_like(values), where=values > least)
+    return 1.0 / np.where(values > least, values, np.inf)
 
 
 def conjugate_gradients(

@@ -14,7 +14,7 @@ level.
 """
 
 from functools import reduce
-from itertools import combinations_with_replacement
+from itertools import combinations
 from operator import add
 
 from ..engine.householder import merge_factors, qr_update
@@ -41,6 +41,8 @@ HEADER = 8
 GRADIENT, GRAM, PROJECT = 1, 2, 4
 #: With GRAM, where no row has two entries: SᵀWS is then kept as its diagonal alone.
 DIAGONAL = 8
+#: With GRAM: indicators' squares may be left out, since they are their products with the intercept.
+NO_SQUARES = 16
 SUMS_AT = 2
 
 
@@ -171,13 +173,18 @@ def _scatter_gradient(
 
 @routine
 @traced
-def _add_gram(layout: Layout, tile: Tile, entries: Entries, side: int, gram: Floats) -> None:
+def _add_gram(
+    layout: Layout, tile: Tile, entries: Entries, side: int, gram: Floats, option: int
+) -> None:
     """Add a tile to the upper triangle of SᵀWS. A row's places rise, but for those of no entry."""
     roots, places, values = extra(layout, tile, ROOT), entries.places, entries.values
     for i, own in indicator_rows(tile, entries):
         weight = roots[i] * roots[i]
-        for first, second in combinations_with_replacement(own, 2):
+        for first, second in combinations(own, 2):
             gram[first * side + second] += weight
+    for b in loop(0, where(entries.are_indicators & (option & NO_SQUARES == 0), entries.blocks, 0)):
+        for i in loop(0, tile.filled):
+            gram[places[b * entries.stride + i] * (side + 1)] += roots[i] * roots[i]
     end = where(entries.are_indicators, 0, entries.blocks * entries.stride)
     for block in loop(0, end, entries.stride):
         for other in loop(block, end, entries.stride):
@@ -285,7 +292,7 @@ def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass)
         at += side * pitch
     if job.option & GRAM:
         stride = 0 if job.option & DIAGONAL else side
-        _add_gram(layout, tile, entries, stride, total + at)
+        _add_gram(layout, tile, entries, stride, total + at, job.option)
         at += (side - 1) * stride + side
     total[1] = -at if job.option & (GRAM | PROJECT) else at
     if job.option & PROJECT:
