@@ -69,7 +69,7 @@ def solve_equations(
     """
     n, p = rows.x.rows, rows.layout.p
     kept = np.ix_(start.kept, start.kept) if start.rank < p else ...
-    if (needed := 8 * n * (p + 6)) > 1 << 26 and needed > memory_limit():
+    if (needed := 8 * n * (p + 8)) > 1 << 26 and needed > memory_limit():
         raise ValueError(f"gee needs {needed / 2**30:,.1f} GiB for X, which is over the limit")
     used = start.sqrt_weights(rows) > 0 if start.n_obs < n else np.ones(n, bool)
     working = WorkingCorrelation(rows, used, options.correlation)
@@ -80,17 +80,22 @@ def solve_equations(
     fit, inverse = IRLS(rows, family.rule(), start.state), start.inverse()
     moving = ReweightedSolution(fit.layout, fit.state, math.nan, family.rule)
     first = fit.sums()
-    noise, buffer, last = _ROUNDING * first.size, np.empty(n * (p + 1)), math.inf
+    noise, buffer, last = _ROUNDING * first.size, np.empty(2 * n), math.inf
+    wanted = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS
+    values = moving.rows(rows, wanted | outputs.WHITENED)
+    # Only the weights change from one step to the next, so the rows are whitened once.
+    x, reciprocals = values.vectors, 1 / np.maximum(values.sqrt_weights, 1e-300)
     for steps in range(options.max_iter + 1):
-        values = moving.rows(rows, outputs.WEIGHTED_RESIDUALS | outputs.WHITENED, buffer)
-        residuals = values.responses[0]
+        values = moving.rows(rows, wanted, buffer) if steps else values
+        residuals, gains = values.responses[0], values.sqrt_weights
+        gains *= reciprocals
         if start.n_obs < n:
             residuals[~used] = 0
         if (squares := float(np.einsum("i,i", residuals, residuals))) <= noise:
             residuals[:] = squares = 0.0
         products = working.pair_sums(residuals) * (total / (squares or 1))
         estimate = working.estimate(products, pairs)
-        derivative, score, scores = working.equations(estimate, values.vectors, residuals)
+        derivative, score, scores = working.equations(estimate, x, gains, residuals)
         bread = np.zeros((p, p))
         bread[kept] = _invert(derivative[kept], working)
         step = bread @ score

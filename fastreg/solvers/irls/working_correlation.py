@@ -118,10 +118,12 @@ class WorkingCorrelation:
         least = -1 if self.name == "ar1" else -1 / max(self.largest - 1, 1)
         return bool(least < estimate.item() < 1)
 
-    def equations(self, estimate: Array, x: Array, residuals: Array) -> tuple[Array, Array, Array]:
+    def equations(
+        self, estimate: Array, x: Array, gains: Array, residuals: Array
+    ) -> tuple[Array, Array, Array]:
         """Return Σ XᵀC⁻¹X and Σ XᵀC⁻¹r over the groups, and each group's term of the second.
 
-        Only the upper triangle of the first is filled.
+        X is `x` with each row times its gain. Only the upper triangle of the first is filled.
         """
         p, largest = x.shape[1], self.largest
         width, side = round_up(p + 1, PANEL), largest if self.name == "unstructured" else 1
@@ -130,7 +132,7 @@ class WorkingCorrelation:
 
         def new_job() -> Callable[..., None]:
             buffers = np.empty((2, (kernels.BUFFERED_ROWS + largest) * width))
-            fixed = parameters, p, width, x, residuals, *buffers, np.empty(side * side)
+            fixed = parameters, p, width, x, gains, residuals, *buffers, np.empty(side * side)
             return lambda groups, sums: kernels.add_equations(*groups, *fixed, sums, scores)
 
         sums = self._sum(width * width, (width + side) ** 2 / 2, new_job).reshape(width, width)

@@ -51,11 +51,11 @@ def add_pairs(
 
 
 @traced
-def _gather(p: int, width: int, x: Floats, residual: float, out: Floats) -> None:
-    """Copy a row of p values, and put its residual and then zeros after them."""
+def _gather(p: int, width: int, x: Floats, gain: float, residual: float, out: Floats) -> None:
+    """Copy a row of p values times a gain, and put its residual and then zeros after them."""
     for j in loop(0, width, PANEL):
         is_residual = vector(range(PANEL)) == p - j
-        out.store(j, where(is_residual, residual, x.load(j, PANEL, p - j)))
+        out.store(j, where(is_residual, residual, x.load(j, PANEL, p - j) * gain))
 
 
 @traced
@@ -135,13 +135,14 @@ def _divide_autoregressive(z: _Rows, powers: Floats, times: Ints, v: Floats) -> 
 @kernel
 def add_equations(
     structure: int, periods: int, first: int, end: int, starts: Ints, order: Ints, times: Ints,
-    parameters: Floats, p: int, width: int, x: Floats, residuals: Floats,
+    parameters: Floats, p: int, width: int, x: Floats, gains: Floats, residuals: Floats,
     rows: Floats, divided: Floats, inverse: Floats, sums: Floats, scores: Floats,
 ) -> None:  # fmt: skip
     """Add each group's ZᵀC⁻¹Z to `sums`, and write its ZᵀC⁻¹r in a row of `scores`.
 
-    A row of Z is p values of x and then the residual r, padded to `width`. `rows` and `divided`
-    have room for `BUFFERED_ROWS` and the largest group, and `inverse` for its unstructured C.
+    A row of Z is p values of x times its gain and then the residual r, padded to `width`. `rows`
+    and `divided` have room for `BUFFERED_ROWS` and the largest group, and `inverse` for its
+    unstructured C.
     """
     filled = inverted = inverted_size = 0
     for g in range(first, end):
@@ -149,7 +150,7 @@ def add_equations(
         z, v = _Rows(rows + filled * width, size, width), divided + filled * width
         for i in range(size):
             row = order[start + i]
-            _gather(p, width, x + row * p, residuals[row], z.values + i * width)
+            _gather(p, width, x + row * p, gains[row], residuals[row], z.values + i * width)
         if structure == EXCHANGEABLE:
             inverse[0] = 1.0
             _divide_exchangeable(z, parameters[0], inverse, v)
