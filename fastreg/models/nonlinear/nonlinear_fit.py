@@ -197,7 +197,8 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
     def robust_weights(self) -> Array:
         """The weights of a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
         self._options.require_robust("robust_weights")
-        return self._weighted.robust_weights(self._rows())
+        rows = self._rows()  # A loaded fit has no `_weighted` either, and this says why.
+        return self._weighted.robust_weights(rows)
 
     @lazy
     def loglik(self) -> float:

@@ -82,7 +82,7 @@ def _pitch(q: Quadratic) -> int:
 
 @routine
 @traced
-def _rotate(count: int, x: Floats, y: Floats, cos: float, sin: float) -> None:
+def rotate(count: int, x: Floats, y: Floats, cos: float, sin: float) -> None:
     """Apply a Givens rotation to two vectors."""
     for i in loop(0, count & -WIDTH, WIDTH):
         a, b = x.load(i), y.load(i)
@@ -105,10 +105,10 @@ def _remove(q: Quadratic, w: _Work, place: int) -> None:
         row = w.t + (a * pitch + a)
         length = math.sqrt(row[0] * row[0] + row[pitch] * row[pitch])
         cos, sin = row[0] / length, row[pitch] / length
-        _rotate(last - a, row, row + pitch, cos, sin)
-        _rotate(1, w.effects + a, w.effects + (a + 1), cos, sin)
+        rotate(last - a, row, row + pitch, cos, sin)
+        rotate(1, w.effects + a, w.effects + (a + 1), cos, sin)
         if q.rows:
-            _rotate(width, q.matrix + a * width, q.matrix + (a + 1) * width, cos, sin)
+            rotate(width, q.matrix + a * width, q.matrix + (a + 1) * width, cos, sin)
 
 
 @routine
@@ -142,7 +142,7 @@ def _free(q: Quadratic, w: _Work, j: int, side: float, may_depend: bool) -> bool
             row = q.matrix + i * width
             if row[j]:
                 length = math.hypot(top[j], row[j])
-                _rotate(width, top, row, top[j] / length, row[j] / length)
+                rotate(width, top, row, top[j] / length, row[j] / length)
                 row[j] = 0.0
         if count == q.rows or not abs(top[j]) > 10 * _DEPENDENT * w.lengths[j]:
             return False

@@ -9,23 +9,9 @@ import math
 
 from ..engine.sweep import clear
 from ..engine.vectors import add_multiple
-from ..jit import Floats, Ints, kernel, routine, traced
-from ..jit.simd import fma, loop
-from ..jit.target import WIDTH
+from ..jit import Floats, Ints, kernel, routine
+from ..shrinkage.active_set import rotate
 from ..shrinkage.columns import multiply
-
-
-@routine
-@traced
-def _rotate(size: int, upper: Floats, cos: float, sin: float) -> None:
-    """Apply a Givens rotation to a row and the one after it."""
-    lower, whole = upper + size, size & -WIDTH
-    for first, end, masked in (0, whole, False), (whole, size, True):
-        for i in loop(first, end, WIDTH):
-            count = size - i if masked else None
-            a, b = upper.load(i, count=count), lower.load(i, count=count)
-            upper.store(i, fma(cos, a, sin * b), count)
-            lower.store(i, fma(cos, b, -sin * a), count)
 
 
 @routine
@@ -35,10 +21,10 @@ def _lift(p: int, factor: Floats, inverse: Floats, row: int, column: int, inside
     a, b = upper[column], upper[column + p + 1]
     if b != 0:
         length = math.hypot(a, b)
-        _rotate(p + 1, upper, a / length, b / length)
+        rotate(p + 1, upper, upper + (p + 1), a / length, b / length)
         upper[column + p + 1] = 0.0
         if inside:
-            _rotate(p, inverse + row * p, a / length, b / length)
+            rotate(p, inverse + row * p, inverse + (row + 1) * p, a / length, b / length)
 
 
 @kernel
