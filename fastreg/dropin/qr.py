@@ -25,7 +25,8 @@ def qr(a: ArrayLike, mode: Literal["reduced", "complete", "r", "raw"] = "reduced
     """Factor a = Q R, as `numpy.linalg.qr` does, up to the signs of R's rows.
 
     The kernels serve the modes "reduced" and "r" for one tall real matrix. Anything else goes to
-    NumPy, and so does a matrix that is tiny, nearly square or of deficient rank.
+    NumPy, and so does a large matrix that is nearly square or of deficient rank. A tiny one goes
+    straight to LAPACK.
 
     >>> import fastreg as fr
     >>> abs(fr.qr([[3.0], [4.0]], mode="r"))

@@ -41,7 +41,7 @@ def with_roles(rows: Rows, roles: Roles) -> Rows:
         return rows
     ways = [way for own in roles.values() for way in own]
     check_aligned(rows.x, (rows.y, rows.weights, rows.offset, *ways))
-    if gapped := [way for way in ways if way.codes.min() < 0]:
+    if gapped := [way for way in ways if way.codes.item(way.codes.argmin()) < 0]:
         unlabelled = np.any([way.codes < 0 for way in gapped], axis=0)
         if not rows.drop:
             raise BadValueError(missing_message(gapped[0].argument, f"row {unlabelled.argmax()}"))

@@ -28,20 +28,17 @@ def errors_and_limits(
 ) -> list[Array]:
     """Return the `se`, `lower` and `upper` of `fill_limits`, with a row for each response.
 
-    `squares` has such rows too, or one for all. It may be overwritten.
+    Each array has an entry for each response, or one for all. `squares` may be overwritten.
     """
-    shape = mean.shape
-    parts = [
-        squares if squares.shape == shape else np.empty(shape),
-        np.empty(shape),
-        np.empty(shape),
-    ]
+    se = squares if squares.shape == mean.shape else np.empty(mean.shape)
+    parts = [se, np.empty(mean.shape), np.empty(mean.shape)]
     for k in range(len(mean)):
-        numbers = variances.item(k), scales.item(k % len(scales)), multiple, sigmas.item(k)
-        rows = [part[k % len(part)] for part in (mean, squares, *parts)]
-        map_runs(shape[1], partial(_fill_run, numbers, rows))
+        own = [
+            array[k % len(array)] for array in (variances, scales, sigmas, mean, squares, *parts)
+        ]
+        map_runs(mean.shape[1], partial(_fill_run, multiple, own[:3], own[3:]))
     return parts
 
 
-def _fill_run(numbers: tuple[float, ...], rows: list[Array], run: slice) -> None:
-    fill_limits(run.stop - run.start, *numbers, *[row[run] for row in rows])
+def _fill_run(multiple: float, numbers: list[float], rows: list[Array], run: slice) -> None:
+    fill_limits(run.stop - run.start, multiple, *numbers, *[row[run] for row in rows])

@@ -6,6 +6,8 @@ to rounding: Q = Q₁ R₂⁻¹ and R = R₂ R₁. This is the second round of C
 Nakatsukasa, Yanagisawa and Fukaya, 2015), with each R from Householder reflections.
 """
 
+from functools import cache
+
 import numpy as np
 
 from ..data.columns import Array, Columns
@@ -33,10 +35,28 @@ def factor_matrix(matrix: Array) -> tuple[Rows, Solution, bool]:
     return rows, Solution(rows.layout, state), full_rank
 
 
+@cache
+def _upper_triangle(n: int) -> Array:
+    return ~np.tri(n, k=-1, dtype=bool)
+
+
+def _by_lapack(a: Array, with_q: bool) -> list[Array]:
+    """Return what NumPy does for a small matrix, on which its wrapper takes most of the time."""
+    import scipy.linalg.lapack as lapack
+
+    reflectors, scalars, *_ = lapack.dgeqrf(a)
+    r = np.where(_upper_triangle(len(scalars)), reflectors[: len(scalars)], 0.0)
+    if not with_q:
+        return [r]
+    return [np.ascontiguousarray(lapack.dorgqr(reflectors, scalars, overwrite_a=True)[0]), r]
+
+
 def tall_qr(a: Array, with_q: bool) -> list[Array] | None:
     """Return [Q, R] or [R], or None if NumPy should factorise this matrix."""
     m, n = a.shape
-    if m < _ROWS_PER_COLUMN * n or a.size < _SMALL * (1 + with_q):
+    if a.size < _SMALL * (1 + with_q):
+        return _by_lapack(a, with_q) if m >= n > 0 else None
+    if m < _ROWS_PER_COLUMN * n:
         return None
     rows, first, full_rank = factor_matrix(a)
     if not full_rank:

@@ -16,7 +16,6 @@ import numpy as np
 from fastreg_kernels.engine.householder import merge_factors
 from fastreg_kernels.engine.layout import COUNTS, DROPPED, WEIGHT, Layout
 from fastreg_kernels.irls import scores as reweighted
-from fastreg_kernels.irls.state import controls_in
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import QR_PASS
@@ -74,7 +73,12 @@ def condensed(meat: Meat) -> Meat:
     """
     if len(meat) > 2 and not math.isnan(meat[0][0]):
         meat = [
-            (sign, np.vstack([math.sqrt(sign * w) * factor for w, factor in meat if sign * w > 0]))
+            (
+                sign,
+                np.concatenate(
+                    [math.sqrt(sign * w) * factor for w, factor in meat if sign * w > 0]
+                ),
+            )
             for sign in (1.0, -1.0)
         ]
     return [(w, copy_of_factor(f) if len(f) > f.shape[1] > 0 else f) for w, f in meat]
@@ -242,13 +246,6 @@ def squared_lengths(rows: Rows, solution: Solution, factors: Sequence[Array]) ->
     return found
 
 
-def ridge_penalty(solution: Solution) -> float:
-    """Return the multiple of the slopes' squared length that is part of R, which is usually 0."""
-    if not isinstance(solution, ReweightedSolution):
-        return 0.0
-    return float(controls_in(solution.layout, solution.state).ridge)
-
-
 def exceeds_share_of_classic(factor: Array, solution: Solution, share: float) -> bool:
     """Return whether the first response's meat FᵀF exceeds a share of σ² in every direction."""
     (rows, p), least = factor.shape, share * solution.first_variance
@@ -297,7 +294,7 @@ def whitening_correction(rows: Rows, solution: Solution) -> Array:
     Rounding in R⁻¹ cannot move the covariance that is made from the rows of Z (ZᵀZ)⁻¹.
     """
     gram = rows.map_reduce(partial(_precise_gram, solution), operator.add) + np.diag(~solution.kept)
-    if penalty := ridge_penalty(solution):
+    if penalty := solution.ridge_penalty:
         slopes = (solution.column_scales[:, None] * solution.inverse())[solution.layout.intercept :]
         gram += penalty * slopes.T @ slopes
     return np.linalg.inv(gram)

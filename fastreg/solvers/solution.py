@@ -100,6 +100,11 @@ class Solution(LinearPredictor):
         return self.state.item(parts.EQUILIBRATED) != 0
 
     @property
+    def ridge_penalty(self) -> float:
+        """The multiple of the slopes' squared length that is part of R."""
+        return 0.0
+
+    @property
     def kept(self) -> Array:
         """Whether each design column has a pivot in R."""
         return self.inverse_pivots.astype(bool)

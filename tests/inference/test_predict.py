@@ -166,3 +166,25 @@ def test_labels_that_hold_numbers_match_in_any_order(labels):
     fit = fr.ols(frame, y)
     assert_close(fit.predict(frame.iloc[:, ::-1]), fit.fitted)
     assert fr.ols(frame.astype("Float64"), y).names == fit.names
+
+
+def test_several_quantiles_have_the_limits_of_each():
+    together = fr.quantile(X, y, [0.3, 0.7]).predict(NEW, interval="confidence")
+    for column, q in enumerate([0.3, 0.7]):
+        alone = fr.quantile(X, y, q).predict(NEW, interval="confidence")
+        assert_close([part[:, column] for part in together], list(alone), 1e-9)
+
+
+@pytest.mark.parametrize("cov", ["classic", "HC1"])
+def test_limits_of_many_rows_and_responses_are_those_of_a_few(cov):
+    fit, new = fr.ols(X, np.column_stack([y, -3 * y]), cov=cov), np.tile(NEW, (8_001, 1))
+    new[-1] = np.nan
+    many, few = (fit.predict(rows, interval="prediction") for rows in (new, new[-9:]))
+    np.testing.assert_array_equal([part[-9:] for part in many], few)
+
+
+def test_an_infinity_among_very_many_new_rows_is_refused():
+    new = np.zeros(600_001)
+    new[-2] = np.inf
+    with pytest.raises(ValueError, match="row 599999"):
+        fr.ols(X[:, 0], y).predict(new)

@@ -21,7 +21,7 @@ from ...solvers.bounded import least_squares_like
 from ...solvers.deletion import rows_of_leverage_one
 from ...solvers.halves import null_vectors_of_halves
 from ...solvers.score_sums import factors_by_group
-from ...solvers.scores import Meat, exceeds_share_of_classic, ridge_penalty
+from ...solvers.scores import Meat, exceeds_share_of_classic
 from ...solvers.solution import Solution
 from ...support.frozen import lazy
 
@@ -106,7 +106,7 @@ def find(
     `meat` is the first response's, and begins with a part for each way of grouping the rows. The
     fit `is_linear` if it is by least squares.
     """
-    spans, penalised = [], ridge_penalty(solution) > 0  # Then the scores do not sum to zero.
+    spans, penalised = [], solution.ridge_penalty > 0  # Then the scores do not sum to zero.
     for way, (weight, factor) in enumerate(meat[: len(rows.roles[role]) if role else 1]):
         if weight > 0 and (penalised or not exceeds_share_of_classic(factor, solution, _SUSPECT)):
             if role:

@@ -11,9 +11,9 @@ from ..jit.target import WIDTH
 @traced
 def fill_limits(
     count: int,
+    multiple: float,
     variance: float,
     scale: float,
-    multiple: float,
     sigma: float,
     mean: Floats,
     squares: Floats,
