@@ -100,6 +100,8 @@ def look_up(table: Array, codes: Array, out: Array, low: int = 0) -> int:
 
 def value_range(values: Array) -> tuple[int, int]:
     """Return the least and the greatest of some whole numbers."""
+    if len(values) <= 1024:  # Starting a reduction takes longer than these searches do.
+        return values.item(values.argmin()), values.item(values.argmax())
     ends = map_runs(len(values), lambda run: (values[run].min(), values[run].max()), LONG_RUN)
     return int(min(end[0] for end in ends)), int(max(end[1] for end in ends))
 

@@ -74,6 +74,9 @@ def plain_numbers(value: Any) -> Arrays | None:
         case "pandas", "Series" if _is_real(value.dtype):
             return Arrays([value.values], [value.name], library, value.index, True)
         case "polars", "DataFrame":
+            kinds = {type(dtype).__name__ for dtype in value.dtypes}
+            if kinds == {"Float64"} and value.height * value.width <= _FEW // 32:
+                return Arrays([value.to_numpy()], value.columns, library)
             columns, labels = value.get_columns(), value.columns
         case "pyarrow", "Table":
             columns, labels = value.columns, value.schema.names

@@ -18,6 +18,8 @@ from .keys import key_list, to_key
 
 #: From so many rows on, it pays not to number groups in the order of their first rows.
 _MANY_ROWS = 1 << 16
+#: So many cells of crossed groupings cost less to keep, if empty, than the rows do to sort.
+_FEW_CELLS = 1024
 _ORDINALS = "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"
 #: The most vectors of labels in one role. So many clusterings make 1,023 sandwiches.
 MOST_WAYS = 1 + len(_ORDINALS)
@@ -255,8 +257,8 @@ def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arra
 def intersection(first: Array, second: Array) -> Array:
     """Return codes for the pairs of two groupings' codes. A missing code gives any.
 
-    If some code exceeds half the number of rows, then either the codes are sorted, or each is the
-    number of its pair's first row.
+    If some code exceeds both half the number of rows and `_FEW_CELLS`, then either the codes are
+    sorted, or each is the number of its pair's first row.
     """
     rows, codes = len(first), np.empty(len(first), np.int64)
     groups, others = value_range(first)[1] + 1, value_range(second)[1] + 2
@@ -266,7 +268,7 @@ def intersection(first: Array, second: Array) -> Array:
         own += second[run]
         own += 1
 
-    are_few = 2 * groups * others <= rows
+    are_few = groups * others <= max(rows // 2, _FEW_CELLS)
     if are_few or (groups * others <= 2 * rows and is_sorted(first)):
         map_runs(rows, cross)
         if are_few or is_sorted(codes):

@@ -86,7 +86,7 @@ class _ChunkSums(GroupSums):
     @lazy
     def sums(self) -> Array:
         is_whole = np.count_nonzero(self._examples) == len(self._examples)
-        return self._all if is_whole else self._all[:, self._examples > 0]
+        return self._all if is_whole else self._all.compress(self._examples > 0, axis=1)
 
     @lazy
     def labels(self) -> list[Array]:
@@ -94,6 +94,8 @@ class _ChunkSums(GroupSums):
         return [labels_at(way, rows) for way in self._ways]
 
     def factors(self) -> GroupFactors:
+        if self._all.size < LEAST_VALUES:
+            return super().factors()
         examples = self._examples
         groups = sum(map_runs(len(examples), lambda run: int(np.count_nonzero(examples[run] > 0))))
         if groups * self._all.shape[2] < LEAST_VALUES:

@@ -11,6 +11,7 @@ from fastreg_kernels.irls import steps
 from fastreg_kernels.irls.families import RESIDUALS
 from fastreg_kernels.irls.losses import PLAIN_RESIDUALS, ROBUST_WEIGHTS
 from fastreg_kernels.irls.rules import WHITE_SCORE
+from fastreg_kernels.irls.state import controls_in
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 
@@ -59,6 +60,11 @@ class ReweightedSolution(Solution):
     def rss(self) -> Array:
         """The residual sum of squares that would give this variance."""
         return np.array([self._variance * self.df_resid])
+
+    @property
+    def ridge_penalty(self) -> float:
+        """The multiple of the slopes' squared length that is part of R, which is usually 0."""
+        return float(controls_in(self.layout, self.state).ridge)
 
     @property
     def df_test(self) -> float:
