@@ -1,13 +1,18 @@
-"""Progress bars for long calls."""
+"""Progress bars for long calls, and a notice for a first call that compiles."""
 
+import math
 import sys
 import time
+from contextlib import suppress
 from typing import Any, Self
+
+from fastreg_kernels.jit.compiler import OBSERVERS
 
 from .checks import to_flag
 
 #: Seconds before a bar appears by default.
 _DELAY = 2.0
+_NOTICE = "fastreg is compiling for this CPU. The code is cached, so later runs start at once."
 
 
 class Progress:
@@ -46,3 +51,25 @@ class Progress:
 def _is_watched() -> bool:
     """Return whether a person is likely to see a bar: in a notebook or on a terminal."""
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+class _Notice:
+    """One line on stderr about compiling, when and where a progress bar would appear by default."""
+
+    def __init__(self) -> None:
+        self._began = self._ended = -math.inf  # of the latest spell of compiling
+        self._shown = False
+
+    def __call__(self, began: float) -> None:
+        """Take note that a kernel has been compiled between `began` and now."""
+        if began - self._ended > _DELAY / 4:
+            self._began = began
+        self._ended = time.monotonic()
+        if self._ended - self._began >= _DELAY and not self._shown:
+            with suppress(OSError, ValueError):  # A closed stream is no reason to stop a fit.
+                if _is_watched():
+                    self._shown = True
+                    print(_NOTICE, file=sys.stderr, flush=True)
+
+
+OBSERVERS.append(_Notice())

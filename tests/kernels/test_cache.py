@@ -163,9 +163,8 @@ def test_damaged_and_missing_files_are_replaced(install):
 def test_twenty_processes_on_an_empty_cache_compile_each_kernel_once(tmp_path):
     """They are forked after the import, which would take most of the time."""
     code = """
-        import multiprocessing, fastreg as fr, scipy.linalg
-        from fastreg_kernels.jit import cache
-        from numba.core.registry import cpu_target
+        import multiprocessing, fastreg as fr, fastreg.models.linear.ols
+        from fastreg_kernels.jit import cache, translation
 
         def fit(slope):
             written, write = [], cache.write
@@ -175,7 +174,6 @@ def test_twenty_processes_on_an_empty_cache_compile_each_kernel_once(tmp_path):
             assert abs(coef - [1, slope]).max() < 1e-13, coef
             return len(written)
 
-        cpu_target.target_context.refresh()
         context = multiprocessing.get_context("fork")
         barrier = context.Barrier(20)
         with context.Pool(20) as pool:

@@ -13,9 +13,8 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and signa
 TRIALS = """
 import os, signal, sys, threading, time, traceback
 import numpy as np, fastreg as fr
-from numba.core.registry import cpu_target
+import fastreg_kernels.jit.translation
 
-cpu_target.target_context.refresh()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 x, y = np.random.default_rng(0).normal(size=(2, 50))
 
@@ -45,7 +44,7 @@ def check():
 """
 
 
-def test_a_signal_in_any_of_llvms_callbacks_is_heard():
+def test_a_signal_anywhere_in_llvmlite_is_heard():
     code = """
 def interrupt(name, skipped, number):
     signal.signal(number, signal.default_int_handler)
@@ -60,7 +59,7 @@ def interrupt(name, skipped, number):
         raise AssertionError("not heard")
 
 in_child(check)
-for name in ("_raw_object_cache_getbuffer", "_find_module_ptr", "__exit__", "__del__"):
+for name in ("add_object_file", "get_function_address", "__exit__", "__del__"):
     in_child(interrupt, name, 0, signal.SIGINT)
     in_child(interrupt, name, 2, signal.SIGTERM)
 """
@@ -78,20 +77,19 @@ def total(values: Floats, count: int) -> float:
         result += max(values[i], 0.0)
     return result
 
-def interrupt(name, skipped):
+def interrupt(name):
     cache.FOLDERS = []
-    at_call(name, lambda: signal.raise_signal(signal.SIGINT), skipped)
+    at_call(name, lambda: signal.raise_signal(signal.SIGINT))
     try:
         total(x, 50)
     except KeyboardInterrupt:
-        assert total._loaded is None or name != "run_pass"
+        assert not total._address or name != "translate"
         assert np.isclose(total(x, 50), x[x > 0].sum())
     else:
         raise AssertionError("not heard")
 
-for skipped in (0, 12):
-    in_child(interrupt, "run_pass", skipped)
-in_child(interrupt, "_raw_object_cache_notify", 0)
+for name in ("translate", "propagate", "lower_block", "emit_object"):
+    in_child(interrupt, name)
 """
     run(TRIALS + code)
 
@@ -113,7 +111,7 @@ def fork_at(name, file):
 in_child(fork_at, "<module>", "pandas")
 import formulaic
 in_child(fork_at, "<module>", "fastreg")
-in_child(fork_at, "_restore", "fastreg")
+in_child(fork_at, "link", "fastreg")
 in_child(fork_at, "address", "fastreg")
 in_child(fork_at, "se", "fastreg")
 """

@@ -3,11 +3,13 @@
 import ast
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import fastreg as fr
-from fastreg_kernels.jit.compiler import REGISTRY
+from fastreg.support import progress
+from fastreg_kernels.jit.compiler import OBSERVERS, REGISTRY
 
 from ..helpers import calls, spoiling
 from ..helpers.comparisons import (
@@ -51,21 +53,39 @@ def test_nothing_is_compiled_after_precompile():
     if fr.precompile().cache is None:
         pytest.skip("no cache folder can be written")
     code = """
-        import numpy as np, fastreg as fr
-        from numba.core.event import install_recorder
+        import sys, numpy as np, fastreg as fr
         X = np.random.default_rng(0).normal(size=(30_000, 4))
-        with install_recorder("numba:compile") as recorder:
-            for dtype, options in [
-                (">f4", {"cov": "HC3", "weights": X[:, 0] ** 2 * 1e200}),
-                ("i2", {"cov": "HAC"}),
-                ("f8", {"cov": "cluster", "clusters": X[:, 0] > 0}),
-            ]:
-                fit = fr.ols(X[:, 1:].astype(dtype), X[:, 0], **options)
-                fit.summary(), fit.press, fit.influence().top(), fit.influence().dfbetas
-            fr.qr(X), fr.lstsq(X, X)
-        print(len(recorder.buffer))
+        for dtype, options in [
+            (">f4", {"cov": "HC3", "weights": X[:, 0] ** 2 * 1e200}),
+            ("i2", {"cov": "HAC"}),
+            ("f8", {"cov": "cluster", "clusters": X[:, 0] > 0}),
+        ]:
+            fit = fr.ols(X[:, 1:].astype(dtype), X[:, 0], **options)
+            fit.summary(), fit.press, fit.influence().top(), fit.influence().dfbetas
+        fr.qr(X), fr.lstsq(X, X)
+        print("fastreg_kernels.jit.translation" in sys.modules)
     """
-    assert run(code) == "0"
+    assert run(code) == "False"
+
+
+@pytest.mark.parametrize(
+    ("watched", "spells", "lines"),
+    [
+        (True, [(0, 1), (1.1, 1.9)], 0),
+        (True, [(0, 1), (1.1, 2.1), (2.1, 3), (60, 70)], 1),
+        (True, [(0, 1.5), (60, 61.5)], 0),
+        (False, [(0, 10)], 0),
+    ],
+    ids=["short", "long", "far apart", "unwatched"],
+)
+def test_long_compiling_is_announced_once(watched, spells, lines, monkeypatch, capsys):
+    assert [type(observer) for observer in OBSERVERS] == [progress._Notice]
+    notice, ends = progress._Notice(), (end for _, end in spells)
+    monkeypatch.setattr(progress, "_is_watched", lambda: watched)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=ends.__next__))
+    for began, _ in spells:
+        notice(began)
+    assert capsys.readouterr().err.splitlines() == [progress._NOTICE] * lines
 
 
 def test_precompile_knows_every_kernel_that_a_call_uses():

@@ -1,6 +1,7 @@
 """How kernels are written, compiled and cached. Nothing in here knows about regression."""
 
-from .compiler import Compiled, indirect, kernel, routine, traced
+from .calls import indirect, traced
+from .compiler import Compiled, kernel, routine
 from .fields import Count, Fields, Flag, Real
 from .memory import Record, Strided
 from .simd import Bool, Float, Floats, Int, Ints

@@ -92,8 +92,8 @@ def _make(folder: Path) -> None:
 def turn(name: str) -> Iterator[None]:
     """Wait while another process compiles this kernel, and have others wait in the block.
 
-    That only saves work, so without a lock the block runs anyway. Turns nest from caller to callee,
-    which cannot form a cycle, and the system ends the turn of a process that dies.
+    That only saves work, so without a lock the block runs anyway. The system ends the turn of a
+    process that dies.
     """
     with ExitStack() as stack:
         for folder in FOLDERS:

@@ -76,24 +76,37 @@ unbox(FieldsType)(memory.unbox_span)
 
 @infer_getattr
 class _Attributes(AttributeTemplate):
-    key = FieldsType
+    key: type = FieldsType
 
-    def generic_resolve(self, kind: FieldsType, name: str) -> Any:
-        if name == "values":
-            return memory.SpanType(types.float64)
-        return types.float64 if name in kind.positions else None
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        if name in kind.positions:
+            return kind.dtype
+        return memory.SpanType(kind.dtype) if (name, self.key) == ("values", FieldsType) else None
 
 
-def _pointer(context: Any, builder: Any, kind: FieldsType, view: Any, name: str) -> Any:
-    return memory.locate(context, builder, view, memory.I64(kind.positions[name]), memory.I64(1))
+@infer_getattr
+class _RecordAttributes(_Attributes):
+    key = memory.RecordType
+
+
+def _pointer(context: Any, builder: Any, kind: Any, view: Any, name: str) -> Any:
+    position = memory.I64(kind.positions[name])
+    if isinstance(kind, memory.RecordType):
+        return builder.gep(view, [position], inbounds=True)
+    return memory.locate(context, builder, view, position, memory.I64(1))
 
 
 @lower_getattr_generic(FieldsType)
-def _get(context: Any, builder: Any, kind: FieldsType, view: Any, name: str) -> Any:
-    return view if name == "values" else builder.load(_pointer(context, builder, kind, view, name))
+@lower_getattr_generic(memory.RecordType)
+def _get(context: Any, builder: Any, kind: Any, view: Any, name: str) -> Any:
+    if name not in kind.positions:
+        return view
+    return builder.load(_pointer(context, builder, kind, view, name))
 
 
 @lower_setattr_generic(FieldsType)
+@lower_setattr_generic(memory.RecordType)
 def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
-    value = context.cast(builder, args[1], signature.args[1], types.float64)
-    builder.store(value, _pointer(context, builder, signature.args[0], args[0], name))
+    kind, given = signature.args
+    value = context.cast(builder, args[1], given, kind.dtype)
+    builder.store(value, _pointer(context, builder, kind, args[0], name))

@@ -1,8 +1,7 @@
 """Putting off Ctrl-C, and other signals that Python handles, until the compiler can survive them.
 
-A handler raises its exception in whatever Python code the main thread is running. In one of LLVM's
-callbacks, ctypes discards the exception and LLVM goes on without a result, which ends in a
-segmentation fault. Elsewhere in Numba it can leave a lock held or a registry half filled.
+A handler raises its exception in whatever Python code the main thread is running. In Numba or
+llvmlite that can leave a lock held or a registry half filled, and in a finaliser it is discarded.
 """
 
 import ctypes
@@ -14,8 +13,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from inspect import currentframe
 from types import FrameType
 from typing import Any
-
-from numba.core import event
 
 Handler = Callable[[int, FrameType | None], Any]
 
@@ -59,19 +56,9 @@ def deliver() -> None:
             handler(number, currentframe())
 
 
-class _BetweenPasses(event.Listener):
-    """A listener that handles waiting signals before each of the compiler's passes."""
-
-    def on_start(self, _: Any) -> None:
-        deliver()
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
 @contextmanager
 def deferred() -> Iterator[None]:
-    """Handle signals only before each of the compiler's passes, in `deliver`, and at the end."""
+    """Handle signals only in `deliver` and at the end of the block."""
     if _handlers or not _in_main_thread():
         yield
         return
@@ -84,5 +71,4 @@ def deferred() -> Iterator[None]:
                     _install(number, _note)
                     _handlers[number] = handler
                     stack.callback(_restore, number)
-        stack.enter_context(event.install_listener("numba:run_pass", _BetweenPasses()))
         yield

@@ -200,20 +200,20 @@ class Record(ctypes.Structure, metaclass=_RecordMeta):
     __hash__ = object.__hash__
 
 
-class RecordType(types.Record):
-    """Numba's type for a subclass of `Record`."""
+class RecordType(types.Type):
+    """Numba's type for a subclass of `Record`. It is held as a pointer to the first field."""
+
+    dtype = types.int64
 
     def __init__(self, record: Any) -> None:
-        fields = [(name, {"type": types.int64, "offset": getattr(record, name).offset})
-                  for name in record.__annotations__]  # fmt: skip
-        super().__init__(fields, ctypes.sizeof(record), aligned=True)
+        self.positions = {name: i for i, name in enumerate(record.__annotations__)}
+        super().__init__(name=f"{record.__module__}.{record.__qualname__}")
 
 
-register_model(RecordType)(models.RecordModel)
+register_model(RecordType)(models.PointerModel)
 
 
 @unbox(RecordType)
-def _unbox_record(kind: RecordType, obj: Any, c: Any) -> Any:
+def _unbox_record(_: RecordType, obj: Any, c: Any) -> Any:
     span = _unbox_untyped(SpanType(types.int64), obj, c)
-    pointer = c.builder.extract_value(span.value, 0)
-    return NativeValue(c.builder.bitcast(pointer, c.context.get_value_type(kind)), span.is_error)
+    return NativeValue(c.builder.extract_value(span.value, 0), span.is_error)
