@@ -359,9 +359,15 @@ class Floats(Span):
         pointer = builder.bitcast(self.pointer(index, size), kind.as_pointer())
         if count is None:
             builder.store(value.code, pointer, align=8)
-        else:
-            name, mask = f"llvm.masked.store.{_suffix(kind)}.p0", _first(count, value.lanes)
-            declare(name, ir.VoidType(), value.code, pointer, I32(8), mask)
+            return
+        # Without AVX-512, a masked store costs over a cycle for each lane even if all are stored.
+        is_plain = lift(count) >= value.lanes if WIDTH < 8 else Value(cgutils.false_bit)
+        with builder.if_else(is_plain.code, likely=True) as (plain, masked):
+            with plain:
+                builder.store(value.code, pointer, align=8)
+            with masked:
+                name, mask = f"llvm.masked.store.{_suffix(kind)}.p0", _first(count, value.lanes)
+                declare(name, ir.VoidType(), value.code, pointer, I32(8), mask)
 
     @property
     def address(self) -> Value:
