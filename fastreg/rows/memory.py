@@ -314,10 +314,11 @@ class MemoryRows(Rows):
         return places
 
     def block_descriptors(self) -> Array:
-        x, y, rows = self.x, self.y, self.x.rows
-        # There is room for the weights, the offset, and the counters of a small pass.
-        descriptors = np.zeros(BLOCK * (3 + len(x.blocks) + len(y.blocks if y else ())), np.int64)
-        for columns, first in self.places():
+        places, rows, size = self.places(), self.x.rows, 1
+        for columns, _ in places:  # A curve's tape may read any number of further arrays.
+            size += len(columns.blocks)
+        descriptors = np.zeros(BLOCK * size, np.int64)  # with room for the counters of a small pass
+        for columns, first in places:
             for array, count in columns.blocks:
                 address, digits = reader_of(array.dtype)
                 if type(array) is Sparse:
