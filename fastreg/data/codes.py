@@ -1,6 +1,7 @@
 """A column of labels as whole-number codes, found in the library's own buffers."""
 
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -231,7 +232,7 @@ def _by_bytes(values: Array) -> tuple[Array, Array]:
 
 
 def _from_array(values: Array) -> Labels | None:
-    """Return the labels of a NumPy vector, or None if they are neither text nor small integers."""
+    """Return the labels of a NumPy vector, or None if they are not text, objects or small integers."""
     if values.ndim != 1 or not len(values):
         return None
     if is_signed(values):
@@ -242,19 +243,29 @@ def _from_array(values: Array) -> Labels | None:
     if values.dtype.kind in "US":
         codes, firsts = _by_bytes(values)
         return Labels(codes, values[firsts].tolist(), False)
-    if values.dtype != object or 4 * len(_by_bytes(values[:_BLOCK])[1]) > min(len(values), _BLOCK):
-        return None
+    if values.dtype == object:
+        with suppress(TypeError):
+            codes, found = hash_values(values)
+            return Labels(codes, found.tolist(), False)
+    return None
+
+
+def hash_values(values: Any, sort: bool = False) -> tuple[Array, Any]:
+    """Return `pandas.factorize` of a vector or a series.
+
+    If many rows repeat a few values or objects, threads first find the rows whose bytes differ, and
+    pandas need only compare those.
+    """
     import pandas as pd
 
-    # Rows mostly share a few objects, so only those with distinct addresses need be compared.
-    codes, firsts = _by_bytes(values)
-    try:
-        places, found = pd.factorize(values[firsts])
-    except TypeError:
-        return None
-    if len(found) < len(firsts):
-        look_up(np.append(places, -1), codes, codes)
-    return Labels(codes, found.tolist(), False)
+    if len(values) < _BLOCK or not isinstance(values.dtype, np.dtype) or values.dtype.kind == "T":
+        return pd.factorize(values, sort=sort)
+    if 4 * len(_by_bytes(np.asarray(values)[:_BLOCK])[1]) > _BLOCK:
+        return pd.factorize(values, sort=sort)
+    repeats, firsts = _by_bytes(np.asarray(values))
+    places, found = pd.factorize(values.take(firsts), sort=sort)
+    look_up(places, repeats, codes := np.empty(len(values), np.intp))
+    return codes, found
 
 
 def _from_polars(series: Any) -> Labels | None:

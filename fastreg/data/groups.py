@@ -69,7 +69,7 @@ def _sorted_key(labels: Any) -> tuple[Key, Any]:
     )
     if key := by_offset(values):
         return key._replace(labels=np.asarray(key.labels, values.dtype.newbyteorder("="))), index
-    is_text = type(labels) is np.ndarray and labels.dtype.kind in "USO"
+    is_text = type(labels) is np.ndarray and labels.dtype.kind in "US"
     if isinstance(series := as_table("by", labels), nw.Series) and len(series):
         is_text = series.dtype in (nw.String, nw.Categorical, nw.Enum, nw.Int128, nw.UInt128)
         index = nw.maybe_get_index(series)

@@ -9,7 +9,15 @@ from fastreg_kernels.engine.grouping import code_pairs
 
 from ..support.checks import check_length
 from ..support.jobs import map_items, map_runs, thread_runs
-from .codes import find_labels, group_codes, is_sorted, renumber, sort_by_code, value_range
+from .codes import (
+    find_labels,
+    group_codes,
+    hash_values,
+    is_sorted,
+    renumber,
+    sort_by_code,
+    value_range,
+)
 from .columns import Array, Columns, as_table
 from .factors import by_offset
 from .frames import is_structured, plain_numbers, row_labels, unlabelled
@@ -239,7 +247,7 @@ def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arra
     if values.dtype.kind in "iuf":
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
     try:
-        codes, found = pd.factorize(values, sort=sort)
+        codes, found = hash_values(values, sort)
     except TypeError as error:
         raise TypeError(f"{argument} must hold labels that can be compared: {error}") from None
     if sort and found.dtype == object and len({type(label) for label in found}) == 1:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..support.frozen import once
-from .codes import Labels, find_labels
+from .codes import Labels, find_labels, hash_values
 from .columns import Array, as_table, real_array, series_numbers
 from .faults import is_finite, nan_rows
 from .frames import row_labels, unlabelled
@@ -156,7 +156,7 @@ class Variable:
     def _factorise(self, values: Any) -> Labels:
         """Return the labels that pandas finds by hashing."""
         try:
-            codes, levels = pd.factorize(values)
+            codes, levels = hash_values(values)
         except TypeError as error:
             raise TypeError(f"{self.place} must hold real numbers or labels: {error}") from None
         if levels.dtype.kind == "f" and np.isinf(np.asarray(levels)).any():

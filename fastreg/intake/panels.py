@@ -56,18 +56,7 @@ class Given(NamedTuple):
 
 def key_of(variable: Variable) -> Key:
     """Return the key of a column of any type."""
-    held = variable.held
-    if (
-        type(held) is np.ndarray
-        and held.dtype.kind in "mM"
-        and (key := by_hashing(held.view(np.int64)))
-    ):
-        dates = Key.of(Variable(variable.place, np.asarray(key.labels).view(held.dtype)).labels)
-        is_complete = dates.codes.all()  # Both have the order of first appearance.
-        return dates._replace(
-            codes=key.codes if is_complete else np.append(np.int32(0), dates.codes)[key.codes]
-        )
-    return by_offset(held) or by_hashing(held) or Key.of(variable.labels)
+    return by_offset(variable.held) or by_hashing(variable.held) or Key.of(variable.labels)
 
 
 def array_keys(

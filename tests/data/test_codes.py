@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import fastreg as fr
-from fastreg.data.codes import find_labels, group_codes
+from fastreg.data.codes import find_labels, group_codes, hash_values
 from fastreg.data.groups import to_groups
 
 from ..helpers.optional import pl
@@ -117,3 +117,21 @@ def test_threads_share_chunks_of_strings_with_gaps(kind, rng):
     codes, levels = pd.factorize(np.where(numbers % 7, numbers, np.nan))
     np.testing.assert_array_equal(found.codes, codes)
     assert found.levels == levels.astype(int).astype(str).tolist()
+
+
+@pytest.mark.parametrize("sort", [False, True])
+@pytest.mark.parametrize(
+    "levels",
+    [
+        np.array([0.0, -0.0, np.nan, -np.nan, 2.5, -1e300]),
+        np.array(["2024-03-01", "NaT", "1999-01-01"], "M8[D]").astype("M8[s]"),
+        np.array([2**62, -5, 7]),
+        np.array(["ab", "".join("ab"), None, "a"], object),
+    ],
+)
+def test_repeated_values_are_coded_as_pandas_codes_them(levels, sort, rng):
+    values = rng.choice(levels, 140_001)
+    for column in values, pd.Series(values, dtype=values.dtype):
+        found, expected = hash_values(column, sort), pd.factorize(column, sort=sort)
+        np.testing.assert_array_equal(found[0], expected[0])
+        assert found[1].tolist() == expected[1].tolist()
