@@ -232,7 +232,7 @@ def _by_bytes(values: Array) -> tuple[Array, Array]:
 
 
 def _from_array(values: Array) -> Labels | None:
-    """Return the labels of a NumPy vector, or None if they are not text, objects or small integers."""
+    """Return the labels of a NumPy vector of text, objects or small integers, or else None."""
     if values.ndim != 1 or not len(values):
         return None
     if is_signed(values):
