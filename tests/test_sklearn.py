@@ -55,6 +55,14 @@ def test_search_over_a_pipeline_with_frames(rng):
     assert search.best_estimator_[1].result_.names == ("Intercept", *"abcd")
 
 
+def test_a_subclass_may_add_parameters():
+    class Labelled(ours.LinearRegression):
+        def __init__(self, label="", fit_intercept=True):
+            self.label, self.fit_intercept = label, fit_intercept
+
+    assert_allclose(Labelled("a").fit([[1], [2]], [3, 5]).coef_, [2])
+
+
 def test_missing_values_name_their_place(rng):
     X, y = rng.normal(size=(9, 2)), rng.normal(size=9)
     model = ours.LinearRegression().fit(X, y)

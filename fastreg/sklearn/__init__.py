@@ -8,7 +8,7 @@ Each keeps the whole fit, without its rows, as `result_`. In `coef_`, an aliased
 (array([2.]), array([9.]))
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 try:
@@ -30,7 +30,7 @@ from ..models.shrinkage.components import pcr, pls
 from ..models.shrinkage.elastic_net import PenalisedFamily, elastic_net, lasso
 from ..support.types import ArrayLike
 from .classifiers import ElasticNetClassifier, LogisticRegression
-from .estimator import Estimator, own_options
+from .estimator import Estimator
 
 __all__ = [
     "ElasticNet",
@@ -49,14 +49,13 @@ __all__ = [
 class _Regressor(base.RegressorMixin, Estimator):
     """The base of the estimators that predict a number."""
 
-    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        """Return the fastreg fit that the estimator wraps."""
-        raise NotImplementedError
+    #: The fastreg function that it wraps, whose keywords are its own parameters.
+    _model: Callable[..., Any]
 
     def _fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any) -> Self:
         x = self._check_rows(X, reset=True)
         y = self._check_targets(y, "numeric")
-        fit = self._call(self._model, x, y, **self._shared(sample_weight, x.rows))
+        fit = self._call(self._model, x, y, **self._options(sample_weight, x.rows))
         return self._keep(fit, fit.coef)
 
     def fit(
@@ -97,13 +96,11 @@ class LinearRegression(_Regressor):
     array([3.])
     """
 
+    _model = staticmethod(ols)
     _many_responses = True
 
     def __init__(self, *, fit_intercept: bool = True) -> None:
         self.fit_intercept = fit_intercept
-
-    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return ols(X, y, **shared)
 
 
 class GLMRegressor(_Regressor):
@@ -112,6 +109,8 @@ class GLMRegressor(_Regressor):
     >>> GLMRegressor("poisson").fit([[0], [0], [1], [1]], [2, 4, 5, 7]).predict([[1]])
     array([6.])
     """
+
+    _model = staticmethod(glm)
 
     def __init__(
         self,
@@ -127,14 +126,6 @@ class GLMRegressor(_Regressor):
     ) -> None:
         self.family, self.link, self.theta, self.power = family, link, theta, power
         self.l2, self.fit_intercept, self.max_iter, self.tol = l2, fit_intercept, max_iter, tol
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = str(self.family) != "gaussian"
-        return tags
-
-    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return glm(X, y, **shared, **own_options(self))
 
     def predict(self, X: ArrayLike) -> Array:
         """Return the inverse link of X @ `coef_` + `intercept_`, even if it is no valid mean.
@@ -154,6 +145,8 @@ class RobustRegressor(_Unweighted):
     array([2.])
     """
 
+    _model = staticmethod(robust)
+
     def __init__(
         self,
         loss: str | None = None,
@@ -167,9 +160,6 @@ class RobustRegressor(_Unweighted):
         self.loss, self.tuning, self.method = loss, tuning, method
         self.fit_intercept, self.max_iter, self.tol = fit_intercept, max_iter, tol
 
-    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return robust(X, y, **shared, **own_options(self))
-
 
 class QuantileRegressor(_Regressor):
     """Quantile regression by `fastreg.quantile`. Unlike scikit-learn's, it has no penalty.
@@ -181,8 +171,9 @@ class QuantileRegressor(_Regressor):
     def __init__(self, quantile: float = 0.5, *, fit_intercept: bool = True) -> None:
         self.quantile, self.fit_intercept = quantile, fit_intercept
 
-    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return quantile(X, y, to_quantile("q", self.quantile), **shared)
+    @staticmethod
+    def _model(X: Any, y: Array, **options: Any) -> Any:
+        return quantile(X, y, to_quantile("q", options.pop("quantile")), **options)
 
 
 class _OnComponents(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, _Unweighted):
@@ -228,8 +219,7 @@ class PCRegression(_OnComponents):
     array([9.])
     """
 
-    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return pcr(X, y, **shared, **own_options(self))
+    _model = staticmethod(pcr)
 
 
 class PLSRegression(_OnComponents):
@@ -239,8 +229,7 @@ class PLSRegression(_OnComponents):
     array([9.])
     """
 
-    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return pls(X, y, **shared, **own_options(self))
+    _model = staticmethod(pls)
 
 
 class ElasticNet(_Regressor):
@@ -251,6 +240,8 @@ class ElasticNet(_Regressor):
     >>> ElasticNet(1.5).fit([[1], [2], [3], [4]], [3, 5, 7, 9]).coef_.round(9)
     array([0.875])
     """
+
+    _model = staticmethod(elastic_net)
 
     def __init__(
         self,
@@ -268,14 +259,6 @@ class ElasticNet(_Regressor):
         self.scale, self.penalty_weights, self.bounds = scale, penalty_weights, bounds
         self.fit_intercept = fit_intercept
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = str(self.family) != "gaussian"
-        return tags
-
-    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return elastic_net(X, y, **shared, **own_options(self))
-
 
 class Lasso(ElasticNet):
     """The same by `fastreg.lasso`.
@@ -283,6 +266,8 @@ class Lasso(ElasticNet):
     >>> Lasso(1.25).fit([[1], [2], [3], [4]], [3, 5, 7, 9]).coef_.round(9)
     array([1.])
     """
+
+    _model = staticmethod(lasso)
 
     def __init__(
         self,
@@ -298,6 +283,3 @@ class Lasso(ElasticNet):
         self.alpha, self.family, self.folds, self.scale = alpha, family, folds, scale
         self.penalty_weights, self.bounds = penalty_weights, bounds
         self.fit_intercept = fit_intercept
-
-    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return lasso(X, y, **shared, **own_options(self))

@@ -14,7 +14,7 @@ from ..models.generalised.multinomial import multinomial
 from ..models.per_coefficient import Bounds, PerCoefficient
 from ..models.shrinkage.elastic_net import elastic_net
 from ..support.types import ArrayLike
-from .estimator import Estimator, own_options
+from .estimator import Estimator
 
 
 class _Classifier(base.ClassifierMixin, Estimator):
@@ -37,8 +37,7 @@ class _Classifier(base.ClassifierMixin, Estimator):
         """
         x = self._check_rows(X, reset=True)
         classes, codes = self._call(_encode, self._check_targets(y, None))
-        options = self._shared(sample_weight, x.rows) | own_options(self)
-        return self._fit_classes(x, classes, codes, **options)
+        return self._fit_classes(x, classes, codes, **self._options(sample_weight, x.rows))
 
     def decision_function(self, X: ArrayLike) -> Array:
         """Return the log odds against the first class: of the second or, with more, of each.

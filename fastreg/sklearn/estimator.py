@@ -42,6 +42,7 @@ class Estimator(base.BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.target_tags.multi_output = self._many_responses
+        tags.target_tags.positive_only = str(getattr(self, "family", "gaussian")) != "gaussian"
         return tags
 
     def _check_rows(self, X: Any, reset: bool) -> Columns:
@@ -77,14 +78,16 @@ class Estimator(base.BaseEstimator):
         y = validation.check_array(y, ensure_2d=False, input_name="y", **options)
         return y if y.ndim == 1 or self._many_responses else validation.column_or_1d(y, warn=True)
 
-    def _shared(self, sample_weight: Any, rows: int) -> dict[str, Any]:
-        """Return the arguments that all models take."""
+    def _options(self, sample_weight: Any, rows: int) -> dict[str, Any]:
+        """Return the model's keywords: the weights, and the estimator's own parameters."""
         if sample_weight is not None:
             check_in_memory(type(self).__name__, sample_weight)
             sample_weight = real_array("sample_weight", sample_weight)
             if not sample_weight.ndim:
                 sample_weight = np.broadcast_to(sample_weight, rows)
-        return {"intercept": to_flag("fit_intercept", self.fit_intercept), "weights": sample_weight}
+        options = {name: getattr(self, name) for name in _parameter_names(type(self))}
+        intercept = to_flag("fit_intercept", options.pop("fit_intercept"))
+        return {"intercept": intercept, "weights": sample_weight, **options}
 
     def _keep(self, fit: Any, coef: Array) -> Self:
         """Store a fit, and the attributes that scikit-learn expects of it."""
@@ -131,11 +134,7 @@ def _labels(frame: Any) -> list[Any]:
 
 
 @cache
-def _option_names(kind: Any) -> list[str]:
-    return [name for name in kind._get_param_names() if name != "fit_intercept"]
-
-
-def own_options(estimator: Any) -> dict[str, Any]:
-    """Return an estimator's parameters that are its model's keywords of the same name."""
-    kind: Any = type(estimator)
-    return {name: getattr(estimator, name) for name in _option_names(kind)}
+def _parameter_names(kind: Any) -> list[str]:
+    """Return the names of an estimator's parameters, without any that a user's subclass adds."""
+    ours = next(own for own in kind.__mro__ if own.__module__.startswith("fastreg."))
+    return list(ours._get_param_names())

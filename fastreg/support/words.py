@@ -1,6 +1,7 @@
 """Counts and names as they appear in messages and summaries."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 _MOST_NAMES = 20
 
@@ -20,3 +21,10 @@ def name_list(names: Sequence[str], chosen: Iterable[bool]) -> str:
     labels = [label(name) for name, wanted in zip(names, chosen, strict=True) if wanted]
     more = len(labels) - _MOST_NAMES
     return ", ".join(labels[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def first_few(
+    items: Sequence[Any], show: Callable[[Any], str] = str, most: int = _MOST_NAMES
+) -> str:
+    """Return the first items, with commas between them, and dots if there are more."""
+    return ", ".join(map(show, items[:most])) + ", ..." * (len(items) > most)

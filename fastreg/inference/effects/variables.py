@@ -13,6 +13,7 @@ from ...data.units import in_units, units_of
 from ...formula.coding import Coding
 from ...rows.base import Rows
 from ...solvers.predictor import LinearPredictor
+from ...support.words import first_few
 from .blocks import FormulaBlock, Setting, blocks_of, expressions_of, table_of
 
 #: A number is compared across at most this many steps.
@@ -88,7 +89,7 @@ class Predictors:
         if not isinstance(name, str):
             raise TypeError(f"{argument} must give a variable's name as a string, not {name!r}")
         if name not in self._kinds:
-            listed = ", ".join(list(self._kinds)[:20]) + ", ..." * (len(self._kinds) > 20)
+            listed = first_few(list(self._kinds))
             raise ValueError(
                 f"{argument} has {name!r}, which is not a variable of the fit ({listed or 'none'})"
             )
@@ -173,7 +174,7 @@ class Predictors:
         if self.is_factor(name):
             levels = self.levels(name)[0]
             if (level := like(levels[0], value)) not in levels:
-                listed = ", ".join(map(repr, levels[:12])) + ", ..." * (len(levels) > 12)
+                listed = first_few(levels, repr, 12)
                 raise ValueError(f"{place} is {value!r}, which is not among its levels: {listed}")
             return levels[levels.index(level)]
         if self._kinds[name] == "time":

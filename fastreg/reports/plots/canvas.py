@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from ...inference.hypotheses import positions_of
 from ...support.checks import check_length, to_whole
-from ...support.words import label
+from ...support.words import first_few, label
 from ..protocols import ReportedWithRows
 
 POINTS, CURVE, GUIDE = "C0", "C3", "0.55"
@@ -78,7 +78,7 @@ def choose(argument: str, value: Any, names: Sequence[str]) -> int:
         return found[0]
     if isinstance(value, int | np.integer) and 0 <= to_whole(argument, value) < len(names):
         return int(value)
-    listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
+    listed = first_few(names, repr)
     raise ValueError(f"{argument} must be one of {listed}, or its position, not {value!r}")
 
 

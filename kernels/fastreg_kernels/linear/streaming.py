@@ -91,11 +91,9 @@ def streamed_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: P
     unit = where(fitted, -1.0, 1.0) / state[layout.scale + layout.p]
 
     def write(subtract: Callable[[Value, Value], Value]) -> None:
-        whole = tile.filled & -WIDTH  # Masked stores are slow on some CPUs.
-        for start, stop, count in (0, whole, None), (whole, tile.filled, tile.filled - whole):
-            for i in loop(start, stop, WIDTH):
-                left = subtract(where(fitted, 0.0, y.load(i)), i)
-                out.store(tile.first + i, left * unit + 0.0, count)
+        for i in loop(0, tile.filled, WIDTH):
+            left = subtract(where(fitted, 0.0, y.load(i)), i)
+            out.store(tile.first + i, left * unit + 0.0, tile.filled - i)
 
     def in_pairs(response: Value, i: Value) -> Value:
         first, second = exact.add((high.load(i), low.load(i)), (response, splat(0.0)))
