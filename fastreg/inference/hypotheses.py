@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..data.terms import Term
+from ..support.words import first_few
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 #: Matches a name that could be read as arithmetic, such as "a-b" but not "I(a-b)".
@@ -181,8 +182,7 @@ def position_of(word: str, names: Sequence[str], argument: str) -> int:
     """Return the position of the one coefficient that an argument calls `word`."""
     if len(found := positions_of(word, names)) != 1:
         problem = "names several coefficients" if found else "is not a coefficient"
-        known = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
-        raise ValueError(f"{word!r} in {argument} {problem}; the names are {known}")
+        raise ValueError(f"{word!r} in {argument} {problem}; the names are {first_few(names)}")
     return found[0]
 
 
