@@ -73,15 +73,10 @@ def curve_fit(
         trust_region = method in ("trf", "dogbox") or curve.bounds is not None
         if not kwargs or _are_served(kwargs, trust_region, len(start)):
             calls: Any = kwargs.get("maxfev") or kwargs.get("max_nfev")
-            solve = partial(
-                estimate,
-                curve,
-                minimise=minimise,
-                absolute_sigma=absolute_sigma,
-                max_steps=int(calls) // (len(start) + 1) if calls else MAX_STEPS,
-                # A full covariance for sigma should give the answer that its diagonal form would.
-                precise=curve.model.function is not points.f,
-            )
+            max_steps = int(calls) // (len(start) + 1) if calls else MAX_STEPS
+            # A full covariance for sigma should give the answer that its diagonal form would.
+            precise = curve.model.function is not points.f
+            solve = partial(estimate, curve, minimise, absolute_sigma, max_steps, precise)
             result = solve(start)
     if result is not None and not full_output:
         return result
@@ -159,10 +154,9 @@ def _to_problem(
     """Return the curve and its start, or None for a call that is left to SciPy."""
     f, jac, xdata, ydata, sigma = points
     y = _as_floats(ydata)
-    first = None if p0 is None else np.asarray(p0, np.float64)
-    if first is not None and first.ndim > 1:
+    if p0 is not None and (first := np.asarray(p0, np.float64)).ndim > 1:
         return None
-    start = None if first is None else first.ravel().tolist()
+    start = None if p0 is None else first.tolist() if first.ndim else [first.item()]
     p = len(signature_of(f).names if start is None else start)
     limits = None if bounds is UNBOUNDED else to_bounds(bounds, p)
     if start is None:

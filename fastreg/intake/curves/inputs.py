@@ -1,6 +1,6 @@
 """The way in for a curve's data: arrays, a formula's table, or either of them in chunks."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,21 +11,6 @@ from ...support.checks import check_choice, to_flag
 from ...support.types import Missing
 from ...tape.model import Predictors
 from .predictors import join_columns, to_predictors
-
-
-class CurveInputs(NamedTuple):
-    """The arguments of `nls` that say what is fitted to what, as the caller gave them."""
-
-    #: A function, or a formula whose table is `x`.
-    model: Any
-    x: Any
-    y: Any
-    weights: Any
-    #: These tell a formula's parameters from its columns.
-    start: Any
-    fixed: Any
-    missing: Missing
-    progress: bool | None
 
 
 def find_start(model: Any, y: Any, start: Any) -> Any:
@@ -39,13 +24,22 @@ def find_start(model: Any, y: Any, start: Any) -> Any:
     return y if start is None else start
 
 
-def read_curve(inputs: CurveInputs) -> tuple[Any, Predictors, Rows]:
+def read_curve(
+    model: Any,
+    x: Any,
+    y: Any,
+    weights: Any,
+    start: Any,
+    fixed: Any,
+    missing: Missing,
+    progress: Any,
+) -> tuple[Any, Predictors, Rows]:
     """Return the model as a function, its x, and rows whose X holds x's columns of numbers.
 
+    The arguments are those of `nls`. `start` and `fixed` tell a formula's parameters from columns.
     Unlike a linear model's, a mapped file is read in chunks only if it is larger than memory,
     since a model that cannot be traced needs all its rows at once.
     """
-    model, x, y, weights, start, fixed, missing, progress = inputs
     if missing is not None:
         check_choice("missing", missing, ("raise", "drop"))
     if progress is not None:

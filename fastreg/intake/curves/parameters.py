@@ -304,7 +304,9 @@ def _spread(count: int, start: Array, lower: Array, upper: Array) -> Array:
     strata = rng.random(shape).argsort(axis=0)
     shares = (strata + rng.random(shape)) / max(count, 1)
     with np.errstate(all="ignore"):
-        linear, geometric = lower + shares * (upper - lower), lower * (upper / lower) ** shares
-        between = np.where((lower > 0) & (upper > 100 * lower), geometric, linear)
-        near = np.where(start == 0, 2 * shares - 1, start * 10 ** (2 * shares - 1))
-        return np.where(np.isfinite(upper - lower), between, near).clip(lower, upper)
+        points = np.where(start == 0, centred := 2 * shares - 1, start * 10**centred)
+        for j in np.flatnonzero(np.isfinite(upper - lower)):
+            low, high, own = lower[j], upper[j], shares[:, j]
+            is_geometric = low > 0 and high > 100 * low
+            points[:, j] = low * (high / low) ** own if is_geometric else low + own * (high - low)
+    return np.minimum(np.maximum(points, lower), upper)

@@ -38,6 +38,8 @@ def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, 
     Arrays reach the model as float64, and anything else as it is. A matrix is taken as (k, n)
     if it can be, or if `rows` is unknown.
     """
+    if type(x) is np.ndarray and x.ndim == 1 and x.dtype is _FLOAT:
+        return Predictors([x], pack_one), Columns(argument, x)
     if is_structured(x):
         return _from_table(argument, np.atleast_1d(x))
     if type(x) is not np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ...intake.curves import parameters
-from ...intake.curves.inputs import CurveInputs, find_start, read_curve
+from ...intake.curves.inputs import find_start, read_curve
 from ...intake.curves.parameters import BoundsLike, FixedLike, StartLike, StartsLike
 from ...intake.keywords import takes_formula
 from ...reports.summary import name_list
@@ -83,8 +83,7 @@ def nls(
     """
     options = to_options(loss, tuning, absolute_sigma, tol, max_iter)
     start = find_start(model, y, start)
-    inputs = CurveInputs(model, x, y, weights, start, fixed, missing, progress)
-    function, predictors, rows = read_curve(inputs)
+    function, predictors, rows = read_curve(model, x, y, weights, start, fixed, missing, progress)
     free, point, all_names = parameters.to_model(function, start, fixed, jac)
     found = fit_curve(Curve(free, predictors, rows), point, all_names, bounds, starts, options)
     return NonlinearFit.of(found, options, all_names, model, weights)

@@ -11,7 +11,7 @@ from ...data.columns import Array, Columns, check_aligned, real_array, to_vector
 from ...inference.influence.definitions import ONE_STEP
 from ...inference.influence.measures import Influence
 from ...intake.curves import parameters
-from ...intake.curves.inputs import CurveInputs, find_start, read_curve
+from ...intake.curves.inputs import find_start, read_curve
 from ...intake.curves.parameters import BoundsLike, FixedLike, StartLike, StartsLike
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
@@ -130,8 +130,8 @@ def odr(
     common = weights is None or isinstance(weights, int | float | np.number)
     if common and weights is not None:
         weights = to_number("weights", weights, "positive and finite", lambda w: w > 0)
-    inputs = CurveInputs(model, x, y, None if common else weights, start, fixed, missing, None)
-    function, predictors, rows = read_curve(inputs)
+    by_row = None if common else weights
+    function, predictors, rows = read_curve(model, x, y, by_row, start, fixed, missing, None)
     rows.require_memory("odr")
     if not rows.x.count:
         raise TypeError("x must be an array or a table of numbers for odr, with a row for each y")

@@ -72,12 +72,11 @@ def converged_fit(
 
 def estimate(
     curve: Curve,
-    start: list[float],
     minimise: Minimiser,
-    *,
     absolute_sigma: bool,
     max_steps: int,
     precise: bool,
+    start: list[float],
 ) -> tuple[Array, Array] | None:
     """Return the parameters and their covariance, or None unless the fit has both."""
     try:
