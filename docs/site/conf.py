@@ -59,6 +59,20 @@ def navigation(front: str) -> str:
     )
 
 
+def tasks() -> dict[str, str]:
+    """Return the task that the front page states for each page of the guide, in its order."""
+    guide = (ROOT / "docs/index.md").read_text("utf-8").partition("\n## Internals")[0]
+    rows = re.findall(r"^\| (.*?) \| (.*) \|$", guide, re.MULTILINE)
+    return {name: task for task, links in rows for name in re.findall(r"([\w-]+)\.md", links)}
+
+
+def search_words(task: str, text: str) -> str:
+    """Return front matter by which search finds a page from its task, and in American spelling."""
+    american = [f"{a}z{b}" for a, b in re.findall(r"\b(\w{3,}i)s(e|ed|es|ation)\b", task + text)]
+    words = ", ".join(dict.fromkeys(re.findall(r"\w+", task) + american))
+    return f"---\nmyst:\n  html_meta:\n    keywords: {words}\n---\n\n"
+
+
 def write_sources(app: Sphinx) -> None:
     """Fill the source folder, which must be empty so that no original is overwritten."""
     source = Path(app.srcdir)
@@ -72,6 +86,8 @@ def write_sources(app: Sphinx) -> None:
         page.name: with_results(page, source.parent / "results") for page in source.glob("*.md")
     }
     reference = reference_pages({name: pages[name] for name in pages.keys() - NOT_GUIDES})
+    for name, task in tasks().items():
+        pages[f"{name}.md"] = search_words(task, pages[f"{name}.md"]) + pages[f"{name}.md"]
     pages["CHANGELOG.md"] = (ROOT / "CHANGELOG.md").read_text("utf-8").replace("](docs/", "](")
     pages |= {f"reference/{name}.md": text for name, text in reference.items()}
     (source / "reference").mkdir()
@@ -102,16 +118,12 @@ def link_names(app: Sphinx, page: nodes.document) -> None:
             link["refspecific"] = True
 
 
-def tell_search_the_tasks(app: Sphinx, page: str, *_: object) -> None:
-    """Give scorer.js the task that the front page states for each page of the guide, in order."""
+def tell_scorer_the_tasks(app: Sphinx, page: str, *_: object) -> None:
     if page == "search":
-        guide = (ROOT / "docs/index.md").read_text("utf-8").partition("\n## Internals")[0]
-        rows = re.findall(r"^\| (.*?) \| (.*) \|$", guide, re.MULTILINE)
-        tasks = {name: task for task, links in rows for name in re.findall(r"([\w-]+)\.md", links)}
-        app.add_js_file(None, body=f"const TASKS = {json.dumps(tasks)};")
+        app.add_js_file(None, body=f"const TASKS = {json.dumps(tasks())};")
 
 
 def setup(app: Sphinx) -> None:
     app.connect("builder-inited", write_sources)
     app.connect("doctree-read", link_names)
-    app.connect("html-page-context", tell_search_the_tasks)
+    app.connect("html-page-context", tell_scorer_the_tasks)

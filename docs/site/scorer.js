@@ -51,6 +51,6 @@ var Scorer = {
 
   stems(text) {
     const words = splitQuery(text.toLowerCase()).filter((word) => !stopwords.has(word));
-    return words.map((word) => new Stemmer().stemWord(word));
+    return words.map((word) => new Stemmer().stemWord(word.replace("iz", "is")));
   },
 };
