@@ -63,7 +63,10 @@ def reference_pages(guide: dict[str, str]) -> dict[str, str]:
     homes: dict[Member, Entry] = {}
     order = sorted(entries, key=lambda entry: [*FIRST, entry.name].index(entry.name))
     pages = {entry.page: _page(entry, guide, homes) for entry in order}
-    return pages | {"types": _types(entries, homes), "index": _index(entries)}
+    pages["types"] = _types(entries, homes)
+    # The index alone is in the sidebar, which the theme is slow to draw when it is long.
+    orphans = {name: f"---\norphan: true\n---\n\n{text}" for name, text in pages.items()}
+    return orphans | {"index": _index(entries)}
 
 
 def _unexported_results(public: list[Entry]) -> list[Entry]:
@@ -92,7 +95,7 @@ def _is_ours(value: object) -> bool:
 
 def _index(entries: list[Entry]) -> str:
     """Return the reference's front page, with a table of each module's functions and classes."""
-    parts, contents = ["# Reference", "[Types](types.md) explains the names in signatures."], []
+    parts = ["# Reference", "[Types](types.md) explains the names in signatures."]
     for module in [*MODULES, ""]:
         if module:
             parts += [f"## `{module}`", f"```{{py:module}} {module}\n```"]
@@ -104,10 +107,7 @@ def _index(entries: list[Entry]) -> str:
             own = sorted(e for e in own if inspect.isclass(e.value) == (kind == "Class"))
             rows = [f"| [`{e.name}`]({e.page}.md) | {_summary(e.value)} |" for e in own]
             parts += ["\n".join([f"| {kind} | Summary |", "| --- | --- |", *rows])] if rows else []
-            contents += [entry.page for entry in own]
-    return "\n\n".join(
-        [*parts, "\n".join(["```{toctree}", ":hidden:", *contents, "types", "```\n"])]
-    )
+    return "\n\n".join(parts)
 
 
 def _summary(value: object) -> str:
