@@ -62,9 +62,9 @@ class RollingFit(ManyFits):
     #: (rows, p) or (rows, series, p). NaN for an aliased column, for those whose meaning changes
     #: when the window lacks a factor's reference level, and for a window that has no fit.
     coef: Array
-    #: Each row's value under the window that ends at it, and y less that, unweighted. They are NaN
-    #: for a row with a missing value.
+    #: Each row's value under the window that ends at it. NaN for a row with a missing value.
     fitted: Array
+    #: The residuals, y − `fitted`, unweighted.
     resid: Array
     #: The names of the coefficients.
     names: tuple[str, ...]
