@@ -4,7 +4,9 @@ A Cholesky factor magnifies rounding by κ² where reflections do so by κ, so i
 is small. A sample of the rows shows which columns make κ large. Those, and the responses, are
 replaced in each tile by their residuals from the sample's regressions on earlier columns. That
 changes the data by no more than reflections would, and is undone in the factor. The method is
-preconditioned CholeskyQR (Fan, Guo and Lin, 2021), for only the columns that need it.
+preconditioned CholeskyQR (Fan, Guo and Lin, 2021), for only the columns that need it. If that
+would be dear because each column is much like the one before, as lags and spectra are, the columns
+are first differenced, as in Cochrane and Orcutt (1949).
 
 The sample affects the speed alone: the factor of all the rows is accepted only if it passes
 `keeps_digits` and leaves enough of each response. If the sample shows that it would not, or that
@@ -23,6 +25,7 @@ from fastreg_kernels.linear import gram, steps
 from fastreg_kernels.linear.gram import CERTIFIED, POOR_DESIGN, POOR_RESPONSES, PRODUCTS
 
 from ..data.columns import Array
+from ..support.frozen import quiet
 from .factor import MOST_LOSS, column_squares, eliminate_all, estimate_loss, keeps_digits
 from .schedule import PIPELINE_COLUMNS, pipeline_copies
 from .step import Step
@@ -39,6 +42,8 @@ _SAMPLE_TILES, _SPARSEST = 16, 128
 _MOST_DEPTH = 0.2
 #: The share of the permitted loss that a sample may show, so that all the rows will seldom fail.
 _MARGIN = 0.6
+#: A column is differenced if the one before explains this share of its variance.
+_LEAST_SHARED = 0.5
 
 
 def pays(layout: Layout, step: Step, rows: int) -> bool:
@@ -105,7 +110,8 @@ class DenseGram:
         for _ in range(2):
             if verdict is None:
                 break
-            if (cost := self._precondition(total)) is None:
+            cost = self._precondition(total, False)
+            if cost is None and (cost := self._precondition(total, True)) is None:
                 return False
             sums = self._sum_all(0 if cost else known, sums)
             if (verdict := self._judge(sums, total, final=True)) == CERTIFIED:
@@ -116,22 +122,39 @@ class DenseGram:
         total[:] = np.nan  # The solver finds the bad value or sets the scales.
         return True
 
-    def _precondition(self, total: Array) -> int | None:
+    def _precondition(self, total: Array, differenced: bool) -> int | None:
         """Choose a preconditioner by which the rows behind `total` pass, and return its cost."""
         layout, p, rows = self.layout, self.layout.p, total[self.layout.counts + USED]
         allowed = _MARGIN * MOST_LOSS * rows / max(rows - p, rows / 2, 1)
         depth, budget, probes = 0, int(_MOST_DEPTH * p * (p + 20)), np.empty(LANES * p)
+        if differenced and not self._difference(total := total.copy()):
+            return None
         while depth <= p < rows:
-            u = total.copy()
+            u, self.state[layout.factor] = total.copy(), differenced
             cost: int = gram.precondition(layout, u, depth, budget, probes, self.state)
             if cost < 0:
                 break
             factor = u[: p * layout.columns].reshape(p, -1)
             if estimate_loss(factor, self._judged(column_squares(factor))) <= allowed:
-                return cost
+                return cost + differenced * p
             # No one column is weak, but the later ones between them nearly give an early one.
             depth = 4 * depth or 2
         return None
+
+    @quiet()
+    def _difference(self, total: Array) -> bool:
+        """Difference the columns of R that are much like the one before, if any, and note how."""
+        layout, p = self.layout, self.layout.p
+        r = total[: p * layout.columns].reshape(p, -1)[:, :p]
+        centred = r[layout.intercept :]
+        squares = column_squares(centred)
+        products = np.einsum("ij,ij->j", centred[:, :-1], centred[:, 1:])
+        slopes = products / squares[:-1]
+        slopes = np.where(slopes * products > _LEAST_SHARED * squares[1:], slopes, 0.0)
+        r[:, 1:] -= slopes * r[:, :-1]
+        entry = self.state[layout.factor + 1 :][: gram.ENTRY + p]
+        entry[: gram.ENTRY + 1], entry[gram.ENTRY + 1 :] = 0, slopes
+        return bool(slopes.any())
 
     def _judged(self, squares: Array) -> Array:
         """Return the squares whose errors matter. One in the intercept's only moves the centre."""

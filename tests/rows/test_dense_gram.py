@@ -14,6 +14,8 @@ import fastreg as fr
 from fastreg.rows import dense_gram, schedule
 from fastreg.rows.factor import eliminate_all, invert_triangle, keeps_digits, qr_step
 from fastreg.rows.memory import MemoryRows
+from fastreg.solvers.irls import driver
+from fastreg.solvers.penalised import folds
 from fastreg_kernels.engine.layout import plan
 
 ROWS, COLUMNS = 12_007, 9
@@ -126,10 +128,55 @@ def test_correlated_columns(passes, kind, loss):
     else:
         Z = shared
     assert_as_accurate(*as_data(Z, rng), rng.integers(0, 5, ROWS) if int(loss) % 2 else None)
-    if kind in ("shared", "index"):
+    if kind in ("shared", "index", "chained"):
         assert passes == ["all", "certified"]
     if kind == "unsampled" and loss > 500:
         assert passes == ["all", "all", "certified"]
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
+@pytest.mark.parametrize("step", [0.3, 1e-2, 1e-4])
+def test_long_chain_is_differenced(passes, step):
+    Z = normal(rng := np.random.default_rng(0), 6007, 30)
+    Z = np.cumsum(Z * np.append(1, np.full(29, step)), axis=1)
+    X, y = as_data(Z, rng)
+    assert_as_accurate(X, y, rng.integers(0, 5, len(y)) if step == 1e-2 else None)
+    X[:, 11], X[:, 20] = X[:, 10] / 3, X[:, 2] - X[:, 5]
+    assert_allclose(fr.ols(X, y).se, by_reflections(X, y).se, rtol=1e-9)
+    assert passes[:2] == ["all", "certified"]
+
+
+@pytest.mark.parametrize(
+    ("caller", "fit"),
+    [
+        (dense_gram, fr.ols),
+        (driver, lambda X, y: fr.glm(X, y > 0, "binomial")),
+        (driver, fr.robust),
+        (folds, fr.lasso),
+    ],
+)
+def test_callers_give_the_certificate_the_summed_diagonal(passes, monkeypatch, caller, fit):
+    def checked(gram, u, squares, *loss):
+        # Only an intercept's error may go unjudged, since that just moves the centre.
+        assert_array_equal(squares[1:], gram.diagonal()[1 : len(squares)])
+        assert_allclose(squares[1:], (np.triu(u) ** 2).sum(axis=0)[1 : len(squares)], rtol=1e-9)
+        judged.append(len(squares))
+        return keeps_digits(gram, u, squares, *loss)
+
+    judged, X = [], normal(rng := np.random.default_rng(0), 20_011)
+    monkeypatch.setattr(caller, "keeps_digits", checked)
+    fit(X, X[:, 0] + rng.normal(size=len(X)))
+    assert min(judged) > COLUMNS
+
+
+def test_reweighted_fit_refuses_a_gram_matrix_that_has_no_small_pivot(passes):
+    # Each column is far from those before it, yet the condition number is about 10⁶.
+    Z = normal(rng := np.random.default_rng(0), 20_011, 20)
+    X = Z @ (np.eye(20) - np.triu(np.ones((20, 20)), 1))
+    fit = fr.glm(X, Z[:, 0] + rng.logistic(size=len(X)) > 0, "binomial", max_iter=50, tol=1e-24)
+    roots = np.sqrt(fit.fitted * (1 - fit.fitted))
+    r = np.linalg.qr(np.column_stack([roots, X * roots[:, None]]), "r")
+    assert_allclose(fit.se, np.linalg.norm(np.linalg.inv(r), axis=1), rtol=1e-8)
 
 
 @pytest.mark.parametrize("effect", np.geomspace(0.3, 3e5, 19))

@@ -6,17 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import STEPS
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
 from fastreg_kernels.irls.loop import AT_BOUNDARY
 from fastreg_kernels.irls.response import ResponseSums
 from fastreg_kernels.linear.factor import DONE
+from fastreg_kernels.linear.solver import ALIAS
 
 from ...data.columns import Array, Columns
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.repeated import are_repeated
 from ..bounded import Box
+from ..qr import solve
 from ..solution import Solution
 from .bounded import BoundedIRLS
 from .driver import IRLS, Outcome, least_positive
@@ -76,7 +79,9 @@ def maximise_likelihood(
     rows.draw_sample()
     response = null.check_response()
     log_unit = set_controls(family, response, fit, l2)
-    outcome, null_deviance = _search(response, null, fit, guess, tol, max_iter)
+    is_linear = fit.controls.skip_final_qr and not (l2 or bounds or log_unit)
+    found = _by_least_squares(fit) if is_linear else None
+    outcome, null_deviance = found or _search(response, null, fit, guess, tol, max_iter)
     if bounds and isinstance(fit, BoundedIRLS):
         outcome = fit.restrict(bounds, outcome, null.intercept[0], guess, tol, max_iter)
     outcome = _finish(family, response, fit, outcome, tol, max_iter)
@@ -140,6 +145,20 @@ def tolerance_for(rows: Rows, tol: float) -> float:
     weights = rows.row_weights()
     least, most = least_positive(weights), float(np.fmax.reduce(weights))
     return tol * (max(1e6 * (least / most), 1e-10) if 1e6 * least < most else 1.0)
+
+
+def _by_least_squares(fit: IRLS) -> tuple[Outcome, float] | None:
+    """Do `_search` for a linear model in one pass, unless it is small or its units are extreme."""
+    c, layout = fit.controls, fit.layout
+    if c.double_double or fit.is_fetching:
+        return None
+    plain = Solution(layout, solve(fit.rows, ALIAS)[0])
+    if plain.equilibrated:
+        return None
+    fit.state[: layout.state_size], rss = plain.state, plain.rss.item()
+    c.objective = c.first_objective = fit.total[s.LOSS] = fit.total[s.PEARSON] = rss
+    c.double_double = plain.state.item(STEPS) > 0
+    return Outcome(DONE, 1, True), rss + plain.explained.item()
 
 
 def _search(

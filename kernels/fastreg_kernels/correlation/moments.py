@@ -6,10 +6,9 @@ A total starts with the number of sums that follow it, for `merge_sums`.
 import math
 
 from ..engine.gram import add_gram
-from ..engine.householder import prefetcher
 from ..engine.layout import HOLE, Layout, Tile
 from ..engine.sweep import Pass
-from ..engine.tiles import column, extra, screen, weigh
+from ..engine.tiles import column, prefetcher, extra, screen, weigh
 from ..jit import Floats, routine, traced
 from ..jit.simd import fma, intrinsic, loop, totals, vector, when, where, zeros
 from ..jit.target import COLUMNS, WIDTH
@@ -51,7 +50,7 @@ def _add_pairs(
     places = [intrinsic("smin", b, left - 1) for b in range(_PAIRS)]
     x, ys = column(layout, tile, j), [column(layout, tile, first + b) for b in places]
     origins = [(shifts[2 * b], shifts[2 * b + 1]) for b in places]
-    sums, fetch = [zeros(MOMENTS) for _ in ys], prefetcher(layout, tile)
+    sums, fetch = [zeros(MOMENTS) for _ in ys], prefetcher(tile, layout.pace)
     for i in loop(0, tile.rows, WIDTH):
         fetch(i)
         a = x.load(i)

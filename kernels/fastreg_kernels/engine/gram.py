@@ -5,7 +5,6 @@ past it from the second, a few at a time. Each product has a vector register to 
 addition rounds only the sum of one lane of one tile (Goto and van de Geijn, 2008).
 """
 
-from collections.abc import Callable
 from functools import partial
 
 from ..jit import Floats, routine, traced
@@ -14,7 +13,6 @@ from ..jit.simd import (
     Value,
     Variables,
     fma,
-    intrinsic,
     lift,
     loop,
     prefetch,
@@ -28,7 +26,7 @@ from ..jit.simd import (
 from ..jit.target import COLUMNS, WIDTH
 from .layout import PANEL, Layout, Tile
 from .team import await_turn, pass_on
-from .tiles import column
+from .tiles import column, prefetcher
 
 #: Columns that meet a panel at once. With it they fill 16 or 32 vector registers.
 _FEW = 3 * COLUMNS // 2
@@ -53,14 +51,6 @@ def gram_gates(layout: Layout) -> int:
     return 1 + MOST_COPIES * _count_strips(layout)
 
 
-def _prefetcher(tile: Tile, pace: int) -> Callable[[Value], None]:
-    """Return a function that prefetches `pace` bytes of the next tile for each row of this one."""
-    at = tile.ahead[0]
-    tile.ahead[0] = intrinsic("smin", at + pace, tile.ahead[1])
-    piece = tile.ahead[at >> 3] + (at & 7) * tile.rows
-    return lambda i: prefetch(piece + i * pace)
-
-
 def _totals(sums: list[Value]) -> Value:
     """Do `totals` for four vectors. AVX2 adds neighbouring lanes slowly, so it does that once."""
     if WIDTH != PANEL:
@@ -83,7 +73,7 @@ def _add_block(
     ]
     for row in rows:
         prefetch(row.address + 8 * (PANEL - 1))
-    sums, fetch = zeros(len(pairs)), _prefetcher(tile, pace)
+    sums, fetch = zeros(len(pairs)), prefetcher(tile, pace)
     for start in loop(0, tile.rows, GRAM_ROWS):
         for offset in range(0, GRAM_ROWS, WIDTH):
             i = start + offset

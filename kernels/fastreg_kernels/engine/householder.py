@@ -14,7 +14,6 @@ The order is left-looking: a few columns stay in the first-level cache while the
 are only read, stream past them. The arithmetic is the same for any order of blocks and threads.
 """
 
-from collections.abc import Callable
 from functools import reduce
 from operator import add
 
@@ -25,7 +24,6 @@ from ..jit.simd import (
     at_most,
     dot,
     fma,
-    intrinsic,
     lift,
     loop,
     prefetch,
@@ -39,7 +37,7 @@ from ..jit.simd import (
 from ..jit.target import COLUMNS, WIDTH
 from .layout import COUNTS, NOTE, PANEL, ROW_BLOCK, SPAN, Layout, Tile
 from .team import await_turn, pass_on
-from .tiles import column
+from .tiles import column, prefetcher
 
 #: Columns in a cache block. Two blocks of a full tile fit the second-level cache.
 GROUP = 64
@@ -54,14 +52,6 @@ def gates(layout: Layout) -> int:
     return 1 + -(-layout.pivots // GROUP) * -(-layout.columns // GROUP)
 
 
-def prefetcher(layout: Layout, tile: Tile) -> Callable[[Value], None]:
-    """Return a function that prefetches a piece of the next tile during one loop over this one."""
-    at = tile.ahead[0]
-    tile.ahead[0] = intrinsic("smin", at + layout.pace, tile.ahead[1])
-    piece = tile.ahead[at >> 3] + (at & 7) * tile.rows
-    return lambda i: prefetch(piece + i * layout.pace)
-
-
 def _reflect(r: Value, s: Value, gain: Value, inverse: Value, growth: Value) -> tuple[Value, Value]:
     """Return r′, and the multiple of v to add to c."""
     return fma(fma(-growth, r, s), inverse, r), fma(gain, s, -inverse * r)
@@ -74,7 +64,7 @@ def _factor_panel(layout: Layout, tile: Tile, r: Floats, first: int) -> None:
     lanes, real = vector(range(PANEL)), layout.p + layout.k - first
 
     def reflector(j: int, update: list[Value]) -> None:
-        sums, fetch = [zeros(PANEL) for _ in range(COLUMNS // 2)], prefetcher(layout, tile)
+        sums, fetch = [zeros(PANEL) for _ in range(COLUMNS // 2)], prefetcher(tile, layout.pace)
         for top in loop(0, tile.rows, len(sums) * WIDTH):
             for part, partial in enumerate(sums):
                 i = top + part * WIDTH
@@ -112,7 +102,7 @@ def _find_multiples(
     rows = [r + (first + a) * layout.columns + left for a in range(PANEL)]
     for row in rows:
         prefetch(row.address)
-    sums, fetch = zeros(PANEL * width), prefetcher(layout, tile)
+    sums, fetch = zeros(PANEL * width), prefetcher(tile, layout.pace)
     for i in loop(0, tile.rows, WIDTH):
         fetch(i)
         vs = [x.load(i) for x in v]
@@ -140,7 +130,7 @@ def _add_multiples(
     v = [column(layout, tile, first + a) for a in range(PANEL)]
     c = [column(layout, tile, left + b) for b in range(width)]
     weights = [[multiples[a * SPAN + b] for a in range(PANEL)] for b in range(width)]
-    fetch = prefetcher(layout, tile)
+    fetch = prefetcher(tile, layout.pace)
     for i in loop(0, tile.rows, WIDTH):
         fetch(i)
         vs = [x.load(i) for x in v]

@@ -19,6 +19,8 @@ from ..jit.simd import (
     I64,
     Value,
     Variables,
+    at_least,
+    at_most,
     fma,
     intrinsic,
     join,
@@ -42,6 +44,8 @@ READER, ADDRESS, ROW_STRIDE, COLUMN_STRIDE, COUNT, FIRST, ITEMSIZE, DIGITS = ran
 BLOCK = 8
 #: Bytes to prefetch ahead in an array of whole rows.
 _LEAD = 16384
+#: Bytes in a line of the cache.
+_LINE = 64
 #: Rows of so few values would fill too little of a transposed square, and have their own loops.
 NARROW = range(2, WIDTH // 2 + 1)
 ROW_KEY, COLUMN_KEY = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
@@ -102,6 +106,22 @@ def widen(bits: Value, dtype: np.dtype[Any]) -> Value:
     return bits.cast("bitcast", F64)
 
 
+def _read_square(
+    dtype: np.dtype[Any], corner: Value, down: Value, left: Value | None
+) -> list[Value]:
+    """Return the columns of WIDTH rows, of which WIDTH values are read, or only those `left`."""
+    item, half = ir.IntType(8 * dtype.itemsize), WIDTH // 2
+    starts = [corner + a * down for a in range(WIDTH)]
+    if left is not None or half == 1:
+        return transpose([widen(read(at, item, WIDTH, left), dtype) for at in starts])
+    # Loading half rows spares the one step of a transposition that crosses a register's halves.
+    columns = []
+    for skipped in 0, half * dtype.itemsize:
+        rows = [widen(read(at + skipped, item, half), dtype) for at in starts]
+        columns += transpose([shuffle(rows[a], rows[a + half], range(WIDTH)) for a in range(half)])
+    return columns
+
+
 #: For a tile column, what to do with its values at a row: `put(row, values, real lanes or None)`.
 Target = Callable[[Value], Callable[[Value, Value, Value | None], None]]
 
@@ -130,11 +150,11 @@ def traverse(
     # The CPU does not foresee interleaved rows, nor the jump to the next column.
     dense = down == size * count
     # Rows are transposed in runs, a few columns at a time. Long ones may share a set of the cache.
-    run_rows = where(count < 64, 64, 16)
-    lead, pitch = (
-        where(dense, intrinsic("smax", run_rows * down, _LEAD), 32 * down),
-        where(dense, size * WIDTH, down),
-    )
+    run_rows = where(count < 24, 64, where(count < 64, 32, 16))
+    lead = where(dense, at_least(run_rows * down, _LEAD // 2), 32 * down)
+    # Each square prefetches as many lines as it reads, so strips that share a line take turns.
+    lines, sharing = max(size * WIDTH * WIDTH // _LINE, 1), min(_LINE // (size * WIDTH), WIDTH)
+    pitch, advance = where(dense, _LINE, down), WIDTH * where(dense, size * WIDTH, down)
     squares = by_row
     for few in NARROW if dtype == np.float64 else ():
         packed = by_row & dense & (count == few)
@@ -152,22 +172,25 @@ def traverse(
     def strip(top: Value, j: Value, left: Value | None) -> None:
         """Transpose the squares of WIDTH columns, or of those `left`, in a run of rows."""
         end = intrinsic("smin", top + run_rows, whole)
-        puts = [target(first + intrinsic("smin", j + a, count - 1)) for a in range(WIDTH)]
+        columns = (j + a for a in range(WIDTH))
+        puts = [target(first + (c if left is None else at_most(c, count - 1))) for c in columns]
         key = Variables([keys + (top * ROW_KEY + j * COLUMN_KEY)])
         # Whole rows are prefetched in the order of memory, and not in that of the strips.
-        coming = Variables([origin + top * down + lead + j * where(dense, size * run_rows, size)])
+        turn = (j >> WIDTH.bit_length() - 1 & sharing - 1) * lines
+        skipped = where(dense, j * size * run_rows, j * size + turn * down)
+        coming = Variables([origin + top * down + lead + skipped])
         for i in loop(top, end, WIDTH):
             corner = origin + i * down + j * size
-            for a in range(WIDTH):
+            for a in range(lines):
                 prefetch(coming[0] + a * pitch)
-            rows = [widen(read(corner + a * down, item, WIDTH, left), dtype) for a in range(WIDTH)]
+            square = _read_square(dtype, corner, down, left)
             with at_row(i):
-                for a, value in enumerate(transpose(rows)):
+                for a, value in enumerate(square):
                     with nullcontext() if left is None else when(a < left):
                         note(key[0] + a * COLUMN_KEY, value)
                         puts[a](i, value, None)
             key[0] += WIDTH * ROW_KEY
-            coming[0] += WIDTH * pitch
+            coming[0] += advance
 
     # Squares that need no masks have their own loop only where that repays compiling it.
     unmasked = count & -WIDTH if dtype == np.float64 else 0

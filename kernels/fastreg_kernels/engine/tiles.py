@@ -1,12 +1,14 @@
 """Preparing a tile for a step: implied columns, dropped rows, shifts and weights."""
 
 import math
+from collections.abc import Callable
 
 from ..jit import Floats, Int, Ints, routine, traced
 from ..jit.simd import (
     F64,
     I64,
     Operand,
+    Value,
     Variables,
     fma,
     intrinsic,
@@ -51,6 +53,17 @@ def extra(layout: Layout, tile: Tile, which: int) -> Floats:
 def fetch_ahead(ahead: Ints, j: Operand, i: Operand) -> None:
     """Prefetch the next tile's counterpart of row i in column j. A loop over all gets all of it."""
     prefetch(ahead[intrinsic("smin", j + 2, ahead[1] >> 3)] + 8 * i)
+
+
+def prefetcher(tile: Tile, pace: Operand) -> Callable[[Value], None]:
+    """Return a function of the row, by which one loop over a tile prefetches a piece of the next.
+
+    The piece has `pace` bytes for each row: 1, 2, 4 or 8. Each loop goes on from the one before.
+    """
+    at = tile.ahead[0]
+    tile.ahead[0] = intrinsic("smin", at + pace, tile.ahead[1])
+    piece = tile.ahead[at >> 3] + (at & 7) * tile.rows
+    return lambda i: prefetch(piece + i * pace)
 
 
 @traced

@@ -57,8 +57,8 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
     family, link = FAMILIES[family_name], LINKS[link_name]
     response = family.response
 
-    def terms(row: Row, *exponential: Value) -> Terms:
-        eta, mean = row.value, link.mean(row.value, *exponential)
+    def terms(row: Row, *known: Value) -> Terms:
+        eta, mean = row.value, link.mean(row.value, *known)
         unit = family.unit(row, mean)
         if is_bounded(family_name, link_name):
             unit = _with_barrier(family, link, row, mean, unit)
@@ -83,7 +83,7 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
         mu = family.start(row)
         return link.predictor(where(row.y < 0.0, row.y, mu) if signed else mu)
 
-    return make_rule(f"{family_name}_{link_name}", terms, start, link.exponential)
+    return make_rule(f"{family_name}_{link_name}", terms, start, link.first_steps)
 
 
 @cache

@@ -4,7 +4,7 @@ Code is traced, so the forms that a family does not use cost nothing.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -33,8 +33,8 @@ class Link(NamedTuple):
     predictor: Callable[[Value], Value]  # only for starting values, so it may be rough
     #: η is μ to this power, if to any.
     power: float | None = None
-    #: The exponential of η that `mean` begins with, if any. It may be given that after η.
-    exponential: Callable[[Value], Value] | None = None
+    #: The slow functions that `mean` begins with, each of the value before. It may be given theirs.
+    first_steps: Sequence[Callable[[Value], Value]] = ()
 
     @property
     def is_power(self) -> bool:
@@ -87,10 +87,10 @@ def _smaller_odds(eta: Value) -> Value:
     return exp(-abs(eta))
 
 
-def _logit(eta: Value, known: Value | None = None) -> Mean:
+def _logit(eta: Value, *known: Value) -> Mean:
     """Return the logistic distribution function."""
-    odds = _smaller_odds(eta) if known is None else known
-    body, log_body = 1.0 / (1.0 + odds), -_log1p_of_share(odds)
+    odds = known[0] if known else _smaller_odds(eta)
+    body, log_body = 1.0 / (1.0 + odds), -(known[1] if known else _log1p_of_share(odds))
     tail = odds * body
     return _symmetric(eta, tail, tail * body, (log_body - abs(eta), body), (log_body, tail))
 
@@ -126,8 +126,8 @@ def _rough_probit(mu: Value) -> Value:
 
 LINKS = {
     "identity": Link(_identity, lambda mu: mu, 1),
-    "log": Link(_log, log, exponential=exp),
-    "logit": Link(_logit, _log_odds, exponential=_smaller_odds),
+    "log": Link(_log, log, first_steps=[exp]),
+    "logit": Link(_logit, _log_odds, first_steps=[_smaller_odds, _log1p_of_share]),
     "probit": Link(_probit, _rough_probit),
     "cloglog": Link(_cloglog, lambda mu: log(-log1p(-mu))),
     "inverse": Link(_power(-1.0, lambda eta: 1.0 / eta), lambda mu: 1.0 / mu, -1),

@@ -71,8 +71,8 @@ def multinomial_rule(layout: Layout, _: Floats, tile: Tile, sums: Floats, wanted
         for a in loop(0, layout.k):
             x = column(layout, tile, layout.p + a)
             score = where(used, where(_is_class(codes, a), others, -x.load(i)), 0.0)
-            x.store(i, where(wanted == SCORE, score, x.load(i)) * share)
-        root = where(wanted == SCORE, where(used, 1.0, 0.0), first * share)
+            x.store(i, where(wanted <= SCORE, score, x.load(i)) * share)
+        root = where(wanted <= SCORE, where(used, 1.0, 0.0), first * share)
         extra(layout, tile, ROOT).store(i, root)
         loss = log_near_one(mine + others, (mine - 1.0) + others) + (top[0] - own[0])
         size = top[0] + 1.0

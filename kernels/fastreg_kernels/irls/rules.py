@@ -4,11 +4,11 @@ A rule is all that the loop knows of a model, as a response object is in GLM.jl.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..engine.layout import OFFSET, RESPONSE, ROOT, WEIGHT, Layout, Tile
-from ..engine.tiles import column, extra
+from ..engine.layout import HIGH, OFFSET, RESPONSE, ROOT, WEIGHT, Layout, Tile
+from ..engine.tiles import column, extra, prefetcher
 from ..jit import Compiled, Floats, indirect, routine, traced
 from ..jit.simd import (
     Value,
@@ -17,6 +17,7 @@ from ..jit.simd import (
     fma,
     largest,
     loop,
+    shuffle,
     splat,
     sqrt,
     total,
@@ -30,10 +31,14 @@ from .state import EDGE, FAULT, LOSS, MOMENTS, PEARSON, SIZE, USED, Controls, co
 # What a rule leaves in the response's column: the score, the score over the root of the weight
 # (with the prior weight in both), or one of the rule's own details.
 SCORE, WHITE_SCORE, DETAIL = range(3)
+#: The score too, but then the ROOT column need not be filled.
+SCORE_ALONE = -1
 #: A saturated row keeps this weight, so that its whitened form times WHITE_SCORE is its score.
 LEAST_WEIGHT = 1e-180
 #: If only rows of that weight have a column, its pivot shrinks by more than this factor.
 LOST = 1e-70
+#: Each of a rule's loops takes long enough to prefetch this many columns of the next tile.
+_FETCHES = 5
 
 
 class Row(NamedTuple):
@@ -99,17 +104,26 @@ class Tally:
         sums[EDGE] = at_least(sums[EDGE], largest(1.0 / self._least[0]))
 
 
+def _prefetching(tile: Tile, end: Value, step: int) -> Iterator[Value]:
+    """Emit a loop over rows that also prefetches, as a rule would otherwise leave memory idle."""
+    fetches = [prefetcher(tile, 8) for _ in range(_FETCHES)]
+    for i in loop(0, end, step):
+        for fetch in fetches:
+            fetch(i)
+        yield i
+
+
 def make_rule(
     name: str, terms_of: Callable[..., Terms], start: Callable[[Row], Value] | None = None,
-    first_step: Callable[[Value], Value] | None = None,
+    first_steps: Sequence[Callable[[Value], Value]] = (),
 ) -> Compiled:  # fmt: skip
     """Return the `run_rule` for a model with one predictor, from a function for its `Terms`.
 
     A model that gives each row a `start` for η has no use for y − η. At first, η is mixed with that
     start, so a fit can begin inside the valid range when no known coefficients do.
 
-    A `first_step` is a function of η that `terms_of` takes after the row. It has a loop of its own,
-    since a CPU can overlap the turns of two short loops, but not those of one long one.
+    There may be two `first_steps`: a function of η, and one of that. `terms_of` takes their values
+    after the row. Each has its own loop, since a CPU overlaps the turns of short loops only.
     """
 
     def rule(layout: Layout, state: Floats, tile: Tile, sums: Floats, wanted: int) -> None:
@@ -119,9 +133,6 @@ def make_rule(
             extra(layout, tile, which) for which in (RESPONSE, WEIGHT, OFFSET, ROOT)
         )
         padding = (tile.filled + WIDTH - 1) & -WIDTH
-        for i in loop(padding, tile.rows, WIDTH):  # In a small fit, this is much of the tile.
-            roots.store(i, splat(0.0))
-            values.store(i, splat(0.0))
 
         def row_at(i: Value) -> tuple[Row, Value]:
             """Return some rows, and what their own start has added to η."""
@@ -131,19 +142,24 @@ def make_rule(
                 shift = controls.eta_shift
                 row = row._replace(y=y)
                 with when(controls.start_weight > 0.0):
-                    known = fma(offsets.load(i), state[layout.scale + layout.p], shift)
-                    gap[0] = controls.start_weight * (start(row) - known)
+                    given = fma(offsets.load(i), state[layout.scale + layout.p], shift)
+                    gap[0] = controls.start_weight * (start(row) - given)
                 row = row._replace(value=gap[0] + (shift - row.value))
             return row, gap[0]
 
-        if first_step:
-            for i in loop(0, padding, WIDTH):
-                roots.store(i, first_step(row_at(i)[0].value))
-        for i in loop(0, padding, WIDTH):
+        known = [roots, extra(layout, tile, HIGH)][: len(first_steps)]
+        for number, step in enumerate(first_steps):
+            for i in _prefetching(tile, padding, 2 * WIDTH):
+                a, b = (roots.load(j) if number else row_at(j)[0].value for j in (i, i + WIDTH))
+                known[number].store(i, step(shuffle(a, b, range(2 * WIDTH))))
+        for i in loop(padding, tile.rows, WIDTH):  # In a small fit, this is much of the tile.
+            roots.store(i, splat(0.0))
+            values.store(i, splat(0.0))
+        for i in _prefetching(tile, padding, WIDTH):
             row, gap = row_at(i)
             prior, used = row.prior, row.prior > 0.0
             tally.check(values.load(i))
-            terms = terms_of(row, roots.load(i)) if first_step else terms_of(row)
+            terms = terms_of(row, *(x.load(i) for x in known))
             weight = at_least(terms.weight, LEAST_WEIGHT)
             valid = terms.loss + abs(terms.score) + weight < math.inf
             if terms.valid is not None:
@@ -161,17 +177,18 @@ def make_rule(
                 if terms.edge is not None:
                     room = pearson if terms.room is None else prior * terms.room
                     tally.edge(used & terms.edge, room)
-            root = where(used, sqrt(prior * weight), 0.0)
-            roots.store(i, root)
+            roots.store(i, where(used, prior * weight, 0.0))
             score = fma(weight, gap, terms.score)
             if terms.edge is not None:  # A coefficient with only saturated rows must still move.
                 score = fma(row.value, LEAST_WEIGHT, score)
             values.store(i, where(used, score, 0.0))
-            with when(wanted != SCORE):
-                chosen = where(used, prior * terms.score / root, 0.0)
+            with when(wanted > SCORE):
+                chosen = where(used, prior * terms.score / sqrt(prior * weight), 0.0)
                 for which, detail in enumerate(terms.details(), DETAIL):
                     chosen = where(wanted == which, detail, chosen)
                 values.store(i, chosen)
+        for i in loop(0, where(wanted == SCORE_ALONE, 0, padding), WIDTH):
+            roots.store(i, sqrt(roots.load(i)))
         tally.finish(sums)
 
     rule.__qualname__ = name

@@ -4,10 +4,10 @@ import math
 
 from ..engine.gram import add_gram as add_products
 from ..engine.householder import merge_factors, qr_update
-from ..engine.layout import HIGH, LOW, OFFSET, RESPONSE, WEIGHT, Layout, Tile
+from ..engine.layout import HIGH, LOW, OFFSET, RESPONSE, ROW_BLOCK, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass, clear
 from ..engine.team import await_turn, pass_on
-from ..engine.tiles import column, extra, fill, scale_design, screen
+from ..engine.tiles import column, extra, fill, prefetcher, scale_design, screen
 from ..engine.vectors import add_multiple, copy
 from ..jit import Float, Floats, routine, traced
 from ..jit.simd import (
@@ -24,12 +24,12 @@ from ..jit.simd import (
     where,
     zeros,
 )
-from ..jit.target import COLUMNS, WIDTH
+from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..linear.steps import add_exact_gradient, subtract_fit
 from ..linear.steps import merge_gradients as merge_pairs
 from .multinomial import add_gram
-from .rules import SCORE, run_rule
+from .rules import SCORE, SCORE_ALONE, run_rule
 from .state import (
     DROPPED,
     EDGE,
@@ -53,8 +53,8 @@ OUTPUT = 256
 @traced
 def subtract_plain(layout: Layout, state: Floats, tile: Tile, coef: Floats, y: Floats) -> None:
     """Subtract X·coef from y in float64, for the shifted columns."""
-    lanes = range(0, COLUMNS * WIDTH, WIDTH)
-    for i in loop(0, tile.rows, COLUMNS * WIDTH):
+    lanes = range(0, min(8 * WIDTH, ROW_BLOCK), WIDTH)
+    for i in loop(0, tile.rows, lanes.stop):
         sums = Variables(y.load(i + lane) for lane in lanes)
         for j in loop(0, layout.p):
             x, shift, factor = column(layout, tile, j), state[layout.shift + j], -coef[j]
@@ -92,7 +92,9 @@ def add_gradient(layout: Layout, state: Floats, tile: Tile, response: int, sums:
         weighted.store(i, scores.load(i) * extra(layout, tile, WEIGHT).load(i))
     for j in loop(0, layout.p):
         x, shift, parts = column(layout, tile, j), state[layout.shift + j], zeros(4)
+        fetch = prefetcher(tile, 2)
         for i in loop(0, tile.rows, 4 * WIDTH):
+            fetch(i)
             for a in range(4):
                 at = i + a * WIDTH
                 parts[a] = fma(x.load(at) - shift, weighted.load(at), parts[a])
@@ -153,7 +155,8 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     sums[DROPPED] = _evaluate(layout, state, tile)
     if (job.option >= WITH_CURVATURE) & (controls.check_weight_lag != 0) & (job.skip == 0):
         sums[SPIKE] = _find_spike(layout, state, tile)
-    run_rule(job.rule, layout, state, tile, sums, SCORE)
+    wanted = SCORE_ALONE if job.option == WITH_GRADIENT else SCORE
+    run_rule(job.rule, layout, state, tile, sums, wanted)
     if not await_turn(tile.team, 0, tile.turn):
         return
     add_sums(total, sums)

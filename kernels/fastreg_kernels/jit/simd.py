@@ -221,10 +221,10 @@ def total(x: Value) -> Value:
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:
-    """Return the columns of a square block, by swapping ever larger sub-blocks."""
-    block, size = list(rows), len(rows)
+    """Transpose a square block, or several side by side, by swapping ever larger sub-blocks."""
+    block, size, lanes = list(rows), len(rows), rows[0].lanes
     for step in (1 << bit for bit in range(size.bit_length() - 1)):
-        low = [lane - step + size if lane & step else lane for lane in range(size)]
+        low = [lane - step + lanes if lane & step else lane for lane in range(lanes)]
         for i in (i for i in range(size) if not i & step):
             a, b = block[i], block[i + step]
             block[i], block[i + step] = shuffle(a, b, low), shuffle(a, b, (k + step for k in low))

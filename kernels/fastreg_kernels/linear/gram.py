@@ -4,6 +4,9 @@ A *preconditioner* is a unit upper triangle S that is mostly the identity. With 
 Gram matrix is that of Z, and R is its Cholesky factor times S. In the state, it takes R's place:
 the number of columns that it changes, and for each of them p + 2 floats, which are its number, its
 *depth*, and its first entries in S. The rest of its entries above the diagonal are zero.
+
+Those may follow floats of the same form for column 0, which S never changes. They *difference* the
+design first: each column loses its own multiple of the one before.
 """
 
 import math
@@ -16,8 +19,9 @@ from ..engine.team import await_turn, pass_on
 from ..engine.tiles import column, screen, tally, weigh
 from ..engine.vectors import copy, inner
 from ..jit import Float, Floats, kernel, routine, traced
-from ..jit.simd import Variables, fma, loop, sqrt, total, where, zeros
+from ..jit.simd import Variables, fma, lift, loop, sqrt, total, where, zeros
 from ..jit.target import WIDTH
+from ..maths import exact
 
 #: Where a total's products start, after the size for `merge_sums` and the counts of a QR pass.
 PRODUCTS = 1 + COUNTS
@@ -52,6 +56,28 @@ def _subtract_earlier(layout: Layout, tile: Tile, j: int, depth: int, shares: Fl
             x.store(i + lane, value)
 
 
+@traced
+def _difference(layout: Layout, tile: Tile, multiples: Floats) -> None:
+    """Subtract a multiple of the one before from each column of the design."""
+    for back in loop(1, layout.p):
+        j = layout.p - back
+        x, earlier, factor = column(layout, tile, j), column(layout, tile, j - 1), -multiples[j]
+        for i in loop(0, where(factor != 0.0, tile.rows, 0), WIDTH):
+            x.store(i, fma(earlier.load(i), factor, x.load(i)))
+
+
+@traced
+def _undo_differences(layout: Layout, r: Floats, multiples: Floats) -> None:
+    """Make R that of the columns before `_difference`, in double-double lest errors build up."""
+    for i in loop(0, layout.p):
+        row, pair = r + i * layout.columns, zeros(2, 0)
+        for j in loop(i, layout.p):
+            pair[0], pair[1] = exact.multiply_add(
+                multiples[j], (pair[0], pair[1]), (row[j], lift(0.0))
+            )
+            row[j] = pair[0] + pair[1]
+
+
 @routine
 def gram_step(layout: Layout, state: Floats, tile: Tile, sums: Floats, job: Pass) -> None:
     """Add to one of `job.option` copies of ZᵀZ or, for 0, to a row of it for each response."""
@@ -65,7 +91,11 @@ def gram_step(layout: Layout, state: Floats, tile: Tile, sums: Floats, job: Pass
     sums[0] = job.size - 1
     for number in range(int(state[layout.factor])):
         entry = state + (layout.factor + 1 + number * (layout.p + ENTRY))
-        _subtract_earlier(layout, tile, int(entry[_COLUMN]), int(entry[_DEPTH]), entry + ENTRY)
+        j, shares = int(entry[_COLUMN]), entry + ENTRY
+        if j:
+            _subtract_earlier(layout, tile, j, int(entry[_DEPTH]), shares)
+        else:
+            _difference(layout, tile, shares)
     if job.option:
         add_gram_in_turn(layout, tile, sums + PRODUCTS, layout.p + layout.k, job.option)
         return
@@ -129,6 +159,9 @@ def assemble(
                 verdict = max(verdict, POOR_RESPONSES)
         elif least[j] > _NEGLIGIBLE * whole:
             verdict = POOR_DESIGN
+    first = state + (layout.factor + 1)
+    if state[layout.factor] and not first[_COLUMN]:
+        _undo_differences(layout, out, first + ENTRY)
     return verdict
 
 
@@ -158,10 +191,12 @@ def precondition(
     """Choose S by the total of a QR pass over some rows, whose R becomes their U.
 
     Each response, and each weak column, is replaced by its residual from the first columns of Z.
+    Their floats follow any for differences, which the state's count must include already.
     Returns the sum of the design's depths, or −1 if that is over the `budget` or if R cannot tell
     whether a column is dependent.
     """
-    p, side, rows, number, cost = layout.p, layout.columns, r[layout.counts + USED], 0, 0
+    p, side, rows, cost = layout.p, layout.columns, r[layout.counts + USED], 0
+    number = int(state[layout.factor])
     for j in range(p + layout.k):
         depth, pivot = min(j, p), r[j * (side + 1)] if j < p else 0.0
         if pivot:
