@@ -8,12 +8,13 @@ from numba.extending import get_cython_function_address
 from numpy.linalg import LinAlgError
 from numpy.typing import ArrayLike
 
+from fastreg_kernels.linear import singular
 from fastreg_kernels.linear.factor import SAFE
-from fastreg_kernels.linear.singular import SPARE, singular_values
 
 from ..data.columns import Array, Columns
 from ..data.lazy import check_in_memory
 from ..rows.memory import MemoryRows
+from ..rows.schedule import run_team
 from ..solvers.orthogonal import factor_matrix
 from ..solvers.qr import solve
 from ..solvers.solution import Solution
@@ -21,8 +22,8 @@ from ..support.errors import BadValueError
 from .qr import RESULTS, qr
 
 _EPSILON = float(np.finfo(np.float64).eps)
-#: With more columns, R outgrows the cache, and LAPACK's threads find its singular values sooner.
-_CACHED = 1500
+#: Threads share a sweep over R in blocks of about this many rows, up to so many blocks.
+_BLOCK_ROWS, _MOST_BLOCKS = 128, 32
 #: Up to this condition, R alone gives a wide system's solution as accurately as Q and R do.
 _SEMINORMAL = 1e5
 #: For a wide matrix with fewer entries, LAPACK is quicker.
@@ -87,13 +88,16 @@ def _dlasq1() -> int:
 def _singular_values(solution: Solution) -> Array | None:
     """Return the singular values of R, or None if they are too extreme for the kernel."""
     n = solution.layout.p
-    if n > _CACHED:
-        return np.linalg.svd(solution.unscaled_factor()[:, :n], compute_uv=False)
-    s, stride = np.empty(n), (n + 11) & -8
-    work = np.zeros((n + SPARE + 2) * stride)
-    return (
-        s if singular_values(solution.layout, solution.state, _dlasq1(), stride, work, s) else None
-    )
+    s, stride, steps, blocks = np.empty(n), (n + 11) & -8, 0, 1
+    if n > 2 * _BLOCK_ROWS:
+        steps, blocks = n - _BLOCK_ROWS, min(n // (2 * _BLOCK_ROWS) * 2, _MOST_BLOCKS)
+    work = np.zeros((n + singular.SPARE + 1 + blocks) * stride)
+    if not (peak := singular.load(solution.layout, solution.state, stride, work, s)):
+        return None
+    if steps:
+        shared, counters = (n, stride, work, s, steps, blocks), (steps + 1) * (blocks + 2)
+        run_team(singular.share_steps, shared, counters, blocks, n**3 / 8)
+    return s if singular.finish(n, stride, work, s, steps, peak, _dlasq1()) else None
 
 
 def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:

@@ -194,3 +194,12 @@ def test_wide_systems_are_solved_as_well_as_by_numpy(rng, condition, unit):
 def test_lstsq_takes_a_narrow_rcond_with_large_singular_values():
     a, b = problem()
     assert_close(1e60 * fr.lstsq(1e60 * a, b, np.float32(1e-4))[0], np.linalg.lstsq(a, b)[0])
+
+
+def test_singular_values_have_the_same_bits_on_any_threads(rng):
+    X, found = rng.normal(size=(530, 517)), []
+    for threads in 1, 3:
+        with fr.threads(threads):
+            found.append(fr.lstsq(X, X[:, 0])[3])
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(found[0], np.linalg.svd(X, compute_uv=False), rtol=1e-12)

@@ -1,8 +1,10 @@
 """Least squares for many responses, one in each lane, on a design that is factorised just once.
 
 The design's Q is kept as scalars, which all lanes and threads read. It is orthogonal to rounding,
-so two sweeps over the responses serve for any number of columns: one for Qᵀy and one for what is
-left. A response with a missing value, or one that is in any doubt, stays PENDING.
+so one sweep over the responses gives Qᵀy for any number of columns. A second finds the residuals
+if they are wanted, or if their sum of squares would otherwise lose digits.
+
+A response with a missing value, or one that is in any doubt, stays PENDING.
 """
 
 import math
@@ -57,10 +59,12 @@ from .rows import (
     place_key,
 )
 
-#: Columns whose sums, for two rows at a time, fit in sixteen registers.
+#: Columns whose sums fit in sixteen registers, beside those of the checksum and the squares.
 _BLOCK = 6
 #: Rows that are read and projected together, which also keeps the sums short.
 _TILE = 256
+#: The residual sum of squares is found by subtraction if it is at least this share of y's.
+_LEAST_RESIDUAL = 1 / 16
 #: What `factorise_design` finds: the checksum of the columns that the job has besides y, the first
 #: row that has weight, and the number that do.
 CHECKSUM, ORIGIN, USED, FACTS = range(4)
@@ -203,6 +207,7 @@ def _begin(lanes: Lanes, design: Design) -> None:
     part(lanes, v.SHIFT)[p] = where(lanes.plan.intercept != 0, first, 0.0)
     controls(lanes)[_BLANK] = v.flag(first != first)
     controls(lanes)[j.CHECKSUM] = splat(design.facts[CHECKSUM]).cast("bitcast", F64)
+    part(lanes, v.NORM)[p] = 0.0
     for k in loop(0, p):
         v.u_column(lanes, p)[k] = 0.0
 
@@ -229,41 +234,50 @@ def _next_rows(lanes: Lanes, block: Ints, end: Operand, rows: Operand) -> tuple[
 
 @traced
 def _project(lanes: Lanes, design: Design, block: Ints, top: int, end: int, rows: int) -> None:
-    """Add some rows to the checksum, shift and weigh them, and add them to Qᵀy."""
+    """Add some rows to the checksum, shift and weigh them, and add them to Qᵀy and to yᵀy."""
     p, y, c = lanes.plan.p, Vectors(lanes.data), controls(lanes)
-    shift, checksum = part(lanes, v.SHIFT)[p], Variables([c[j.CHECKSUM].cast("bitcast", I64)])
+    shift, roots = part(lanes, v.SHIFT)[p], design.q + p * lanes.plan.stride
     for i in loop(top, where(any_of(c[_BLANK] > 0.0), end, 0)):
         c[_BLANK] = where(y[i] != y[i], c[_BLANK], 0.0)
     coming, across, down = _next_rows(lanes, block, end, rows)
-    key = Variables([splat(place_key(top, design.column))])
-    for i in loop(top, end):
-        checksum[0], key[0] = checksum[0] + mix(y[i], key[0]), key[0] + ROW_KEY
-        y[i] -= shift
-    for i in loop(top, where(design.weighted, end, 0)):
-        y[i] *= design.q[p * lanes.plan.stride + i]
-    y[end], c[j.CHECKSUM] = 0.0, checksum[0].cast("bitcast", F64)
+    # Rows are taken in pairs. One that only completes a pair becomes zero, and is not hashed.
+    y[end], spare = shift, mix(shift, splat(place_key(end, design.column)))
+    hashes = Variables([c[j.CHECKSUM].cast("bitcast", I64) - where(end & 1 != 0, spare, 0)])
+    key, squares = Variables([splat(place_key(top, design.column))]), zeros(1)
     for k, columns in _blocks(lanes, design):
-        halves = zeros(len(columns)), zeros(len(columns))
+        sums = zeros(len(columns))
         for i in loop(top, end, 2):
             line = coming + (i & WIDTH - 1) * across + (i - top & -WIDTH) * down
-            for row, sums in enumerate(halves):
-                prefetch(line + row * across)
-                for a, q in enumerate(columns):
-                    sums[a] = fma(y[i + row], q[i + row], sums[a])
-        for a in range(len(columns)):
-            v.u_column(lanes, p)[k + a] += halves[0][a] + halves[1][a]
+            prefetch(line)
+            prefetch(line + across)
+            pair = Variables([y[i], y[i + 1]])
+            with when(k == 0):
+                for row in range(2):
+                    hashes[0], key[0] = hashes[0] + mix(pair[row], key[0]), key[0] + ROW_KEY
+                    pair[row] -= shift
+                with when(design.weighted):
+                    pair[0], pair[1] = pair[0] * roots[i], pair[1] * roots[i + 1]
+                y[i], y[i + 1] = pair
+                squares[0] += fma(pair[0], pair[0], pair[1] * pair[1])
+            for a, q in enumerate(columns):
+                sums[a] += fma(pair[0], q[i], pair[1] * q[i + 1])
+        for a, value in enumerate(sums):
+            v.u_column(lanes, p)[k + a] += value
+    part(lanes, v.NORM)[p] += squares[0]
+    c[j.CHECKSUM] = hashes[0].cast("bitcast", F64)
 
 
 @traced
-def _take_out(lanes: Lanes, design: Design, rows: int) -> None:
-    """Leave the residuals in y's place, and complete its column of U and D."""
+def _take_out(lanes: Lanes, design: Design, rows: int, wanted: bool) -> None:
+    """Complete y's column of U and D. If the residuals are `wanted`, leave them in y's place."""
     p, y, c, rss = lanes.plan.p, Vectors(lanes.data), controls(lanes), zeros(1)
-    u, explained = v.u_column(lanes, p), zeros(1)
+    u, explained, whole = v.u_column(lanes, p), zeros(1), part(lanes, v.NORM)[p]
     for k in loop(0, p):
         product = u[k]
         u[k] = product * part(lanes, v.INVERSE)[k]
         explained[0] = fma(product, u[k], explained[0])
-    for top in loop(0, rows, _TILE):
+    cancels = whole - explained[0] < _LEAST_RESIDUAL * whole
+    for top in loop(0, where(wanted | any_of(cancels), rows, 0), _TILE):
         squares = zeros(2)
         for k, columns in _blocks(lanes, design):
             shares = [-u[k + a] for a in range(len(columns))]
@@ -274,7 +288,7 @@ def _take_out(lanes: Lanes, design: Design, rows: int) -> None:
                     y[i + row] = left = dot(pairs, y[i + row])
                     squares[row] = fma(left, left, squares[row])
         rss[0] += squares[0] + squares[1]
-    part(lanes, v.SQUARE)[p], part(lanes, v.NORM)[p] = rss[0], rss[0] + explained[0]
+    part(lanes, v.SQUARE)[p] = where(cancels, rss[0], whole - explained[0])
     c[j.CHECKSUM] = as_measure(c[j.CHECKSUM].cast("bitcast", I64))
     c[j.USED], c[j.RANK], c[v.VALID] = v.as_float(design.facts[USED]), v.as_float(p), 1.0
 
@@ -334,7 +348,7 @@ def take_responses(job: Job, chosen: Ints, count: int, lanes: Lanes, design: Des
         if not top:
             _begin(lanes, design)
         _project(lanes, design, block, top, end, rows)
-    _take_out(lanes, design, rows)
+    _take_out(lanes, design, rows, job.shape.wanted == j.ROWS)
     _find_flat(lanes, design, rows)
 
 
