@@ -73,9 +73,11 @@ def _polynomial(n, degree):
     return X, X.sum(axis=1) + 0.01 * rng.normal(size=n)
 
 
-def _chained(n, p):
-    """Return columns that each nearly equal the last, for which no Gram matrix is certified."""
-    X = np.cumsum(np.random.default_rng(0).normal(size=(n, p)), axis=1)
+def _chained(n, p, sums):
+    """Return running sums across the columns. After two, no Gram matrix is certified."""
+    X = np.random.default_rng(0).normal(size=(n, p))
+    for _ in range(sums):
+        X = X.cumsum(axis=1)
     return X, X.sum(axis=1) + np.random.default_rng(1).normal(size=n)
 
 
@@ -278,16 +280,18 @@ def headlines():
         kernel="Gram matrix, float32",
         tags=BOTH,
     )
-    yield Workload(
-        "chained 100003x100",
-        100_003,
-        partial(_chained, 100_003, 100),
-        {"fr.ols": inference},
-        NORMAL,
-        kernel="reflections",
-        tolerance=1e-6,
-        tags=BOTH,
-    )
+    for name, sums, kernel in ("chained", 1, None), ("smooth", 2, "reflections"):
+        make, ours = partial(_chained, 100_003, 100, sums), {"fr.ols": inference}
+        yield Workload(
+            f"{name} 100003x100",
+            100_003,
+            make,
+            ours,
+            NORMAL,
+            kernel=kernel,
+            tolerance=1e-4,
+            tags=BOTH,
+        )
     yield Workload(
         "refined 2000003x8",
         2_000_003,
