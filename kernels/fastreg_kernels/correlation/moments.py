@@ -8,7 +8,7 @@ import math
 from ..engine.gram import add_gram
 from ..engine.layout import HOLE, Layout, Tile
 from ..engine.sweep import Pass
-from ..engine.tiles import column, prefetcher, extra, screen, weigh
+from ..engine.tiles import column, extra, prefetcher, screen, weigh
 from ..jit import Floats, routine, traced
 from ..jit.simd import fma, intrinsic, loop, totals, vector, when, where, zeros
 from ..jit.target import COLUMNS, WIDTH

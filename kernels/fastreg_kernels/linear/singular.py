@@ -18,7 +18,7 @@ from ..jit import Bool, Floats, Ints, kernel, routine, traced
 from ..jit.simd import I8, Variables, current, dot, fma, lift, loop, totals, zeros
 from ..jit.target import COLUMNS, WIDTH
 
-#: Rows of workspace beyond R's: zeros for a sweep to run into, and six vectors. Each block adds one.
+#: Rows of workspace beyond R's: zeros for a sweep to run into, and six vectors.
 SPARE = COLUMNS + 6
 #: Beside a longest column of 1, a vector whose squares add up to less counts as zero.
 _TINY = 1e-280
@@ -27,7 +27,7 @@ _TINY = 1e-280
 @routine
 @traced
 def _sweep(n: int, a: Floats, stride: int, j: int, first: int, end: int, w: Floats) -> None:
-    """Apply the last change to some rows after j. Set y = A v and u = column j, and add to w = uᵀA."""
+    """Apply the last change to some rows, then set y = A v and u = column j, and add uᵀA to w."""
     v, old_v, z, y, u = (a + (n + COLUMNS + i) * stride for i in range(5))
     for top in loop(first, end, COLUMNS):
         rows = [a + (top + b) * stride for b in range(COLUMNS)]
@@ -135,7 +135,7 @@ def _dqds(dlasq1: int, n: int, diagonal: Floats, below: Floats, work: Floats) ->
 
 @kernel
 def load(layout: Layout, state: Floats, stride: int, work: Floats, out: Floats) -> float:
-    """Begin on R in the caller's units, over its longest column. Return that, or 0 if it is extreme.
+    """Begin on R over its longest column's length, and return that length or, if extreme, 0.
 
     `work` is zeros: p + SPARE + 1 rows and one for each block. Their `stride` is a multiple of 8
     that is at least p + 4.
