@@ -166,6 +166,13 @@ def demeaned(data):
     return solve_normal(values[:, :2], values[:, 2])
 
 
+def lagged_slopes(data):
+    """Return each firm's slope of y on the last x0, from pandas's shift and its sums by group."""
+    pairs = data[["firm", "y"]].assign(x=data.groupby("firm")["x0"].shift()).dropna()
+    means = pairs.assign(xy=pairs.x * pairs.y, xx=pairs.x**2).groupby("firm").mean()
+    return ((means.xy - means.x * means.y) / (means.xx - means.x**2)).to_numpy()
+
+
 def sparse(n):
     p = min(n // 10, 300)
     X = scipy.sparse.random_array((n, p), density=3 / p, rng=0, format="csr")
@@ -299,6 +306,15 @@ def survey():
         firms,
         lambda data: coefficients("y ~ C(firm) + x0 + x1", data)[-2:],
         {"demeaning": demeaned},
+    )
+    ours = partial(coefficients, "y ~ x0 + x1 | firm")
+    yield from cases("absorbed effects", SIZES, firms, ours, {"demeaning": demeaned})
+    yield from cases(
+        "lags by firm",
+        SIZES,
+        firms,
+        lambda data: fr.batch.ols("y ~ lag(x0)", data, by="firm").coef[:, 1],
+        {"pandas": lagged_slopes},
     )
     peers = {"scipy.sparse": solve_normal, "scikit-learn": scikit_learn}
     yield from cases(

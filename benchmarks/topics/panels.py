@@ -8,7 +8,7 @@ import pandas as pd
 
 import fastreg as fr
 
-from ..workload import Workload
+from ..workload import FEWER, SIZES, Workload, cases
 
 
 def _table(rng, keys, p, counts):
@@ -101,4 +101,13 @@ WORKLOADS = [
     _poisson("random", partial(random, sizes=(20, 500), p=2, counts=True)),
     _poisson("three-way gravity", gravity),
     _poisson("few movers", partial(careers, far=0.05, counts=True)),
+    *cases("two factors", SIZES, partial(random, sizes=(20, 444), p=2), ols, {"within": within}),
+    *cases(
+        "Poisson, two factors",
+        FEWER,
+        partial(random, sizes=(20, 500), p=2, counts=True),
+        poisson,
+        {"pyfixest": partial(pyfixest, "fepois")},
+        tolerance=1e-5,
+    ),
 ]
