@@ -4,7 +4,6 @@ Narwhals takes any table, but spends 50 µs and more on each column: several sma
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,15 +27,14 @@ class Arrays(NamedTuple):
     flat: bool = False
 
 
-@lru_cache(maxsize=256)
-def class_name(kind: type) -> tuple[str, str]:
-    """Return a class's library and its own name, which identify it without an import."""
-    return kind.__module__.partition(".")[0], kind.__name__
+def class_name(value: Any) -> tuple[str, str]:
+    """Return the library and the name of a value's class, which identify it without an import."""
+    return library_of(value), type(value).__name__
 
 
 def library_of(value: Any) -> str:
     """Return the name of the package that a value's class comes from."""
-    return class_name(type(value))[0]
+    return type(value).__module__.partition(".")[0]
 
 
 def _is_real(dtype: Any) -> bool:
@@ -67,7 +65,7 @@ def _pandas_frame(frame: Any) -> Arrays | None:
 
 def plain_numbers(value: Any) -> Arrays | None:
     """Return the arrays of a table or a series, or None unless NumPy has all its dtypes."""
-    library, kind = class_name(type(value))
+    library, kind = class_name(value)
     match library, kind:
         case "pandas", "DataFrame":
             return _pandas_frame(value)

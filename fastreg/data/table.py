@@ -40,7 +40,7 @@ class Table:
         self.has_units = False
         self._variables: dict[str, Variable] = {}
         # narwhals takes longer to wrap a table or a column than a small fit does to run.
-        library, _ = known = class_name(type(native))
+        library, _ = known = class_name(native)
         if library == "pandas" and isinstance(native, pd.DataFrame):
             keys, self.index = np.asarray(native.columns).tolist(), native.index
             self.rows, self.library = len(self.index), library

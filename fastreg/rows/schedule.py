@@ -28,7 +28,7 @@ FEW_ROWS = 512
 #: With more columns, threads share one R in a pipeline. Below, merging costs less than waiting.
 PIPELINE_COLUMNS = 192
 #: Rough nanoseconds of work that are too long to be deaf to Ctrl-C.
-_LENGTHY = 5e7
+_LENGTHY = 2e7
 #: The most floats in all totals of a short pass, and in one block of a streamed output.
 _TOTAL_FLOATS, _BLOCK_FLOATS = 1 << 20, 1 << 19
 #: A pass has a task for each of this many cores, if each reads this many times its total's size.

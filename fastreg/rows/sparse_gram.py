@@ -191,7 +191,8 @@ class SparseGram(SparseDesign):
         total = np.empty(size)
         parts |= 0 if stride else steps.DIAGONAL
         run, rule = steps.qr_step, step.rule
-        job = Step(run, self._cost, steps.merge, size, option=parts, rule=rule, every=step.every)
+        cost = self._cost + (self.typical**2 / 2 + own.p**2 / 50 if parts & steps.GRAM else 0)
+        job = Step(run, cost, steps.merge, size, option=parts, rule=rule, every=step.every)
         self.inner.reduce(job, small, total)
         return total
 

@@ -218,7 +218,9 @@ def share(task: Callable[[], None], stop: Callable[[], None], count: int, length
     pool, work = _pool, _Work(task, stop)
     try:
         pool.submit(work, count if lengthy else count - 1, lengthy)
-        error = _next_end(work.ended) if lengthy else task()
+        if not lengthy:
+            task()
+        error = _next_end(work.ended) if lengthy else None
         for _ in range(count - 1 - pool.withdraw(work)):
             error = error or _next_end(work.ended)
         if error:

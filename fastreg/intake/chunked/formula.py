@@ -23,7 +23,7 @@ from ...rows.base import Rows
 from ...rows.chunked.batches import column_names
 from ...rows.chunked.parts import without_index
 from ...rows.chunked.reader import HEAD, Chunk, ChunkReader, Job, Parts, Place, follow, naming
-from ...rows.chunked.runner import Build
+from ...rows.chunked.runner import PassRunner
 from ...rows.memory import MemoryRows
 from ..inputs import Inputs
 from .feeds import roles_of, to_feed, with_chunk_roles
@@ -46,10 +46,12 @@ class _Reader(NamedTuple):
     #: The names of the further columns of labels: see `Inputs.roles`.
     roles: tuple[str, ...]
 
-    def read(self, parts: Parts, search: bool) -> tuple[Table, Evaluated, Array | None]:
-        """Evaluate the formula on one chunk, and `search` it for missing values."""
-        table = Table("data", parts["data"])
-        for name, text in self.text.items():
+    def read(
+        self, parts: Parts, search: bool, head: Table | None = None
+    ) -> tuple[Table, Evaluated, Array | None]:
+        """Evaluate the formula on one chunk. `head` is its table, if it is the first rows."""
+        table = head or Table("data", parts["data"])
+        for name, text in () if head else self.text.items():
             if _holds_text(table, name) == (not text):
                 kinds = ("numbers", "text")
                 raise TypeError(
@@ -117,9 +119,9 @@ def _with_levels(value: Any, found: Levels) -> Categories:
     return Categories(found.labels(), *value[1:])
 
 
-def _build(reader: _Reader, spec: ModelSpec, parts: Parts) -> Rows:
+def _build(reader: _Reader, spec: ModelSpec, parts: Parts, head: Table | None = None) -> Rows:
     """Return a chunk's rows. Missing numbers need no search, since a pass sees them."""
-    table, found, missing = reader.read(parts, bool(spec.codings) or not reader.drop)
+    table, found, missing = reader.read(parts, bool(spec.codings) or not reader.drop, head)
     x = to_design(spec, found.values, table, found.blank(spec, missing))
     y, outcomes = found.y, reader.state.outcomes
     if isinstance(y, Categories):
@@ -145,7 +147,7 @@ def feed_for(
     return feed, head, table
 
 
-def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, Parts]:
+def read_formula(inputs: Inputs, arguments: Parts) -> PassRunner:
     """Learn a formula from all its chunks. `arguments` are the weights, offset and roles."""
     formula, data, intercept, progress = inputs.X, inputs.y, inputs.intercept, inputs.progress
     assert isinstance(formula, str)
@@ -175,7 +177,7 @@ def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, 
     roles = tuple(inputs.given_roles())
     reader = _Reader(parsed, state, named, inputs.drops_missing, text, None, roles)
     with naming(start):
-        found = reader.read(head, False)[1]
+        found = reader.read(head, False, table)[1]
     values, rows = found.values, 0
     reader = reader._replace(labelled=[isinstance(value, Categories) for value in values])
     if any(reader.labelled or ()) or isinstance(found.y, Categories):
@@ -189,4 +191,5 @@ def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, 
     offset = named.get("offset", others.get("offset") is not None)
     spec = ModelSpec(formula, parsed, state, values, None, offset, rows)
     spec.weights = named.get("weights")
-    return feed, partial(_build, reader, spec), head
+    build = partial(_build, reader, spec)
+    return PassRunner(feed, build, head, partial(build, head=table))

@@ -22,7 +22,7 @@ def to_chunked_rows(inputs: Inputs, binomial: bool) -> ChunkedRows:
     if isinstance(X, str):
         from .formula import read_formula
 
-        return ChunkedRows(PassRunner(*read_formula(inputs, others)))
+        return ChunkedRows(read_formula(inputs, others))
     for name, value in {"y": y, **others}.items():
         if isinstance(value, str) or (name == "y" and value is None):
             to_columns(name, value)  # It raises.

@@ -104,9 +104,12 @@ def _is_sparse(loaded: LoadedChunk) -> bool:
 class PassRunner:
     """The passes, sample and checksums that all views of one set of chunked arguments share."""
 
-    def __init__(self, reader: ChunkReader, build: Build, head: Parts) -> None:
+    def __init__(
+        self, reader: ChunkReader, build: Build, head: Parts, build_head: Build | None = None
+    ) -> None:
+        """Take what makes a chunk's rows, and any quicker way to make those of the `head`."""
         self.reader, place = reader, Place(0, 0, None, HEAD)
-        self.head: LoadedChunk = visit(partial(_load, build), place, head)
+        self.head: LoadedChunk = visit(partial(_load, build_head or build), place, head)
         self.head.rows.chunk_index = reader.head_index
         self.prepare = partial(_open, build, _outline(self.head.rows))
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
