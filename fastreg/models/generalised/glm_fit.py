@@ -29,6 +29,7 @@ from ..collinearity import Collinearity
 from ..fit import IterativeFit, LikelihoodFit, Pick
 
 ResidualKind = Literal["deviance", "pearson", "working", "response"]
+_RESIDUAL_KINDS = get_args(ResidualKind)
 
 
 class LinkedFit(IterativeFit):
@@ -84,7 +85,7 @@ class LinkedFit(IterativeFit):
         >>> fr.glm([0, 0, 1, 1], [2, 6, 6, 12], "poisson").residuals("pearson").round(6)
         array([-1.,  1., -1.,  1.])
         """
-        check_choice("kind", kind, get_args(ResidualKind))
+        check_choice("kind", kind, _RESIDUAL_KINDS)
         if kind == "response":
             return self.resid
         unit = self._solution.response_scales[0] if kind == "working" else self._residual_unit
