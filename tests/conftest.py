@@ -25,6 +25,11 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "kernels: also run at narrower vector widths, and with bounds checking"
     )
+    config.addinivalue_line("markers", "long: run first, lest the other workers end up waiting")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 @pytest.fixture
