@@ -14,6 +14,9 @@ FREE_THREADED ?= 3.14t
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # asv takes what PYTHONPATH names off the path, even if an install had put it there too.
 ASV := $(FAIR) -u PYTHONPATH $(BIN)/asv
+# The workers, and the interpreters that tests start, share bytecode and the kernel cache.
+pytest = env -u PYTHONDONTWRITEBYTECODE $(1)/python -m pytest \
+	-n logical --maxprocesses 4 --dist worksteal $(ARGS)
 
 .PHONY: demo test test-oldest test-newest test-free-threaded test-install lint docs
 .PHONY: compare survey chart bench bench-smoke bench-kernels
@@ -24,14 +27,14 @@ demo: .venv/.with-nothing
 	$(FAIR) $(BIN)/python examples/demo.py
 
 test: .venv/.with-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(call pytest,$(BIN))
 
 # $(call test-in,PYTHON,OPTIONS OF uv pip install) runs the tests in a new environment.
 define test-in
 	$(BIN)/uv venv --quiet --clear --python $(1) .venv/$@
 	$(BIN)/uv pip install --quiet --python .venv/$@ --only-binary :all: --no-binary fastreg \
 		$(2) --editable '.[test]'
-	.venv/$@/bin/python -m pytest $(ARGS)
+	$(call pytest,.venv/$@/bin)
 endef
 
 # Old libraries call what their newer dependencies deprecate.
