@@ -27,6 +27,14 @@ def spellings(term: Term) -> list[str]:
     return list(dict.fromkeys([term.name, *map(":".join, orders)]))
 
 
+def find_term(word: object, terms: Sequence[Term]) -> Term | None:
+    """Return the term that `word` names, whatever its spaces and the order of its factors."""
+    by_name = {name: term for term in terms for name in spellings(term)}
+    by_name |= {term.name: term for term in terms}
+    found = positions_of(word, names := list(by_name))
+    return by_name[names[found[0]]] if found else None
+
+
 def term_columns(
     names: Sequence[str], terms: Iterable[Term], classes: Collection[object] = ()
 ) -> TermColumns:

@@ -19,10 +19,9 @@ class NoRowsError(FitError):
 
     status = "no rows"
 
-    def __init__(
-        self, message: str = "no rows are left to fit: each has a missing value or a weight of zero"
-    ) -> None:
-        super().__init__(message)
+    def __init__(self, message: str = "") -> None:
+        cause = "each has a missing value, or a weight or frequency of zero"
+        super().__init__(message or f"no rows are left to fit: {cause}")
 
 
 class OneClassError(FitError):

@@ -121,6 +121,7 @@ class InstrumentalFit(SquaresFit):
     def first_stage(self) -> dict[str, LinearFit]:
         """Each endogenous column's `ols` fit on all the instruments, with the same `cov`."""
         design, estimator, fits = self._checked_design, self._estimator, {}
+        design.stages.wide.verify(design.rows)  # These new fits would not notice a change.
         for column in range(design.stages.first_endogenous, len(design.names)):
             rows = design.first_stage(column)
             fits[design.names[column]] = linear_fit(rows, least_squares(rows, True), estimator)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.hypotheses import positions_of
+from ...inference.hypotheses import find_term
 from ...support.checks import check_choice, to_keys, to_number
 from ...support.frozen import quiet
 from ..generalised.glm_fit import GeneralisedFit
@@ -129,10 +129,10 @@ def _to_terms(fit: Any, keep: Any) -> set[int]:
         raise TypeError(f"keep must hold the names of terms, not {keep!r}")
     names, kept = [term.name for term in fit.terms], set()
     for name in to_keys("keep", keep):
-        if not (found := positions_of(name, names)):
+        if not (term := find_term(name, fit.terms)):
             listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
             raise ValueError(f"keep names {name!r}, but the terms are {listed}")
-        kept.add(found[0])
+        kept.add(fit.terms.index(term))
     return kept
 
 

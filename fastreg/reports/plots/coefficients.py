@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
-from ...inference.hypotheses import positions_of
+from ...inference.hypotheses import find_term
 from ...support.checks import to_keys
 from ..protocols import ReportedWithInference
 from ..tidying import coefficient_columns
@@ -31,8 +31,8 @@ def draw(
     else:
         whole, chosen = fit._spec.terms if fit._spec else (), []
         for term in to_keys("terms", terms):
-            found = positions_of(term, [own.name for own in whole])
-            chosen += whole[found[0]].columns if found else [choose("terms", term, names)]
+            found = find_term(term, whole)
+            chosen += found.columns if found else [choose("terms", term, names)]
     if not chosen:
         raise ValueError("terms is empty")
     table = coefficient_columns(fit, True, level, exponentiate, method)

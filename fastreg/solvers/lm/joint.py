@@ -29,6 +29,7 @@ from .driver import Marquardt
 from .losses import COVARIANCE_TOLERANCE
 from .search import Starts, best_of
 from .tangent import Tangent
+from .tape_rows import Peaks, Totals
 
 
 class Reduced(NamedTuple):
@@ -69,7 +70,7 @@ def eliminate(factors: Array, damping: Array, dependent: float) -> Array:
         r[changed, :, :own] *= moves[:, None]
         triangles: Any = np.linalg.qr(np.concatenate([r[changed], rows], axis=1), "r")
         r[changed] = triangles[:, :p]
-    lengths = np.sqrt(np.einsum("bij,bij->bj", r[..., own:p], r[..., own:p]))
+    lengths = np.hypot.reduce(r[..., own:p], axis=1)  # Squares could overflow.
     r[:, own:, own:p] *= np.abs(r[:, own:, own:p]) > dependent * lengths[:, None]
     return r
 
@@ -86,12 +87,14 @@ def solve_own(r: Array, right: Array) -> Array:
 class SharedFit:
     """The Levenberg–Marquardt iteration in the shared parameters, whose passes are given to it."""
 
-    def __init__(self, curves: int, lower: Array, upper: Array, dependent: float) -> None:
-        shared = len(lower)
+    def __init__(self, first: Reduced, lower: Array, upper: Array, dependent: float) -> None:
+        curves, shared = len(first.rows), len(lower)
         self._columns = np.zeros((shared + 2, curves * shared))  # f, J and y, with f = 0
         y, inputs = Columns("y", self._columns[-1]), self._columns[:-1].T
         rows = MemoryRows(Columns.from_blocks("x", y.rows), y)
-        self.fit = Marquardt(rows, given_columns(shared, 0), shared, (), [inputs])
+        # Extreme units are told by the curves' y, since these rows change at every try.
+        totals = Totals(y.rows, 0.0, Peaks(math.sqrt(first.size), 1.0))
+        self.fit = Marquardt(rows, given_columns(shared, 0), shared, (), [inputs], totals)
         self.fit.bounds[0][:], self.fit.bounds[1][:] = lower, upper
         self.fit.controls.rank_tolerance = dependent
 

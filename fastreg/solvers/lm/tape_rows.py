@@ -133,10 +133,11 @@ class Peaks(NamedTuple):
 
 
 def find_peaks(chunk: Rows) -> Peaks:
-    """Return the peaks of the values that are not missing."""
-    y, weights = response(chunk), weights_of(chunk)
-    largest = max(abs(float(pick.reduce(y))) for pick in (np.fmax, np.fmin))
-    return Peaks(largest, 1.0 if weights is None else float(np.fmax.reduce(weights)))
+    """Return the peaks of the rows that the fit uses. The others may hold anything."""
+    weights, used = weights_of(chunk), is_used(chunk)
+    largest = float(np.fmax.reduce(np.abs(response(chunk)), where=used, initial=0))
+    heaviest = 1.0 if weights is None else float(np.fmax.reduce(weights, where=used, initial=0))
+    return Peaks(largest, heaviest)
 
 
 class Totals(NamedTuple):
