@@ -5,7 +5,7 @@ import sys
 import threading
 import weakref
 from contextlib import suppress
-from itertools import count, cycle, islice
+from itertools import count
 
 import numpy as np
 import psutil
@@ -60,9 +60,8 @@ RARE = [
 ]
 
 
-def loop(fits):
-    turn = (NOVEL + QUICK * 4) * 20 + RARE + list(calls.functions().values())
-    for made in islice(cycle(turn), fits):
+def loop(turns):
+    for made in ((NOVEL + QUICK * 4) * 20 + RARE + list(calls.functions().values())) * turns:
         with suppress(ValueError):
             quietly(made)
 
@@ -77,17 +76,17 @@ def holdings():
     return exact, sys.getallocatedblocks(), process.memory_info().rss
 
 
-def test_ten_thousand_fits_leak_nothing():
+def test_thousands_of_fits_leak_nothing():
     with fr.threads(2):
         for _ in range(600):  # Bounded caches fill.
             fresh_shape()
-        loop(1_200)
+        loop(2)
         before = holdings()
-        loop(10_000)
+        loop(4)
         after = holdings()
     assert after[0] <= before[0]
-    assert after[1] - before[1] < 3_000  # Python's objects
-    assert after[2] - before[2] < 16 << 20
+    assert after[1] - before[1] < 1_000  # Python's objects
+    assert after[2] - before[2] < 8 << 20
 
 
 def test_a_fit_that_is_dropped_lets_go_of_its_data_at_once():

@@ -108,7 +108,7 @@ def substitutes(value):
         forms = FORMS if value.dtype.kind != "M" else {}
         makers |= {name: partial(change, value) for name, change in (forms | DAMAGE).items()}
     elif isinstance(value, tuple):  # of bounds
-        low, high = value
+        low, high = np.atleast_1d(value[0]), value[1]
         makers |= {name: lambda f=f: (f(low), high) for name, f in (FORMS | DAMAGE).items()}
     return makers
 

@@ -6,7 +6,6 @@ Never rewrite one. `python -m tests.saving.fixtures` writes those of `fits` that
 import datetime
 import decimal
 import fractions
-import inspect
 import json
 import uuid
 import zoneinfo
@@ -126,11 +125,7 @@ def fits():
     yield "batch.rolling", fr.batch.rolling("y ~ t", TABLE[:7], window=5), {}
     for name, call in calls.functions().items():
         if hasattr(fit := call(), "save") and name != "load":
-            needs = {}
-            if hasattr(fit, "predict"):
-                needs = calls._needs(
-                    name, fit, "predict", inspect.signature(fit.predict).parameters
-                )
+            needs = calls.needs(fit, "predict", call.given) if hasattr(fit, "predict") else {}
             arguments = {k: v[:4] for k, v in needs.items() if k in ("new", "by", "offset")}
             yield declaration_of(type(fit)).kind.replace(":", "-"), fit, arguments
 

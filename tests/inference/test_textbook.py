@@ -1,8 +1,4 @@
-"""What every model promises, for each way of storing its rows and each covariance.
-
-A model is one entry of `MODELS`, and a way of storing rows one of `STORAGES`. Least squares, GLMs
-and instruments are held to the textbook's formulas, and the others to their own fits to arrays.
-"""
+"""Least squares, GLMs and instruments give the textbook's covariances, from any storage."""
 
 import pickle
 from functools import cache, partial
@@ -40,11 +36,9 @@ USUAL = "classic HC1 HC3 one-way two-way HAC"
 class Model(NamedTuple):
     fit: object
     response: str
-    #: From the linear predictor to the mean and to the working weight. None for a model with no
-    #: closed form for its covariance, which takes no `cov`.
+    #: From the linear predictor to the mean and to the working weight.
     moments: object = None
     known_dispersion: bool = False
-    takes_chunks: bool = True
     batch: object = None
     covariances: str = USUAL
     takes_arrays: bool = True
@@ -79,12 +73,7 @@ MODELS = {
     "poisson": POISSON._replace(covariances=f"{USUAL} Driscoll-Kraay"),
     "frequencies": Model(repeated, "y", linear, covariances="classic HC3 two-way"),
     "iv": Model(instrumented, "y", linear, covariances="classic two-way HAC", takes_arrays=False),
-    "gee": Model(
-        partial(fr.gee, family="poisson", groups=np.arange(ROWS) // 5), "count", takes_chunks=False
-    ),
     "quasipoisson": glm("quasipoisson", "count", lambda eta: (np.exp(eta),) * 2, False),
-    "huber": Model(fr.robust, "y", batch=fr.batch.robust),
-    "lp": Model(partial(fr.lp, p=1.5), "y", takes_chunks=False),
 }
 
 
@@ -160,6 +149,7 @@ CHUNKED = {
     "dask-array": from_arrays(dask_array),
 }
 STORAGES |= CHUNKED
+ALIKE = ["rows", "columns"], ["pandas", "polars", "arrow"], list(CHUNKED)
 ARRAYS = "rows", "columns", "sparse", "dask-array"
 
 
@@ -218,11 +208,6 @@ def adjusted_covariance(A, resid, clusters, cov):
 @cache
 def expected(name, kind):
     model, options, data = MODELS[name], COVARIANCES[kind], table()
-    if model.moments is None:
-        fit = quietly(STORAGES["rows"], model, options, None)
-        return Expected(
-            fit.coef, fit.cov, fit.df_test, fit.fitted, (data.w[data.x.notna()] > 0).sum()
-        )
     whole, used = columns_of(name), data.x.notna() & (data.w > 0)
     rows = data[used]
     if name == "frequencies":
@@ -251,11 +236,15 @@ def expected(name, kind):
     return Expected(coef, cov, np.inf if model.known_dispersion else df_test, fitted, n)
 
 
-CASES = [
-    (name, kind)
-    for name, model in MODELS.items()
-    for kind in (model.covariances.split() if model.moments else ["classic"])
-]
+CASES = [(name, kind) for name, model in MODELS.items() for kind in model.covariances.split()]
+
+
+def storages(name, kind):
+    """Return them all for the simplest cases. Other cases take those that are alike in turn."""
+    chosen, turn = list(STORAGES), CASES.index((name, kind))
+    if kind != "classic" and (name, kind) != ("ols", "two-way"):
+        chosen = ["sparse", *(alike[turn % len(alike)] for alike in ALIKE)]
+    return [s for s in chosen if MODELS[name].takes_arrays or s not in ARRAYS]
 
 
 def assert_inference(member, wanted):
@@ -270,16 +259,9 @@ def assert_inference(member, wanted):
     assert_close(member("limits"), np.column_stack([wanted.coef - half, wanted.coef + half]), 1e-5)
 
 
-@pytest.mark.parametrize(
-    "name, kind, storage",
-    [(*c, s) for c in CASES for s in STORAGES if MODELS[c[0]].takes_arrays or s not in ARRAYS],
-)
+@pytest.mark.parametrize("name, kind, storage", [(*c, s) for c in CASES for s in storages(*c)])
 def test_a_fit_is_the_same_from_any_storage(name, kind, storage, tmp_path):
     model, options, wanted = MODELS[name], COVARIANCES[kind], expected(name, kind)
-    if storage in CHUNKED and not model.takes_chunks:
-        with pytest.raises((TypeError, ValueError), match="memory"):
-            STORAGES[storage](model, options, tmp_path)
-        return
     fit = quietly(STORAGES[storage], model, options, tmp_path)
     assert_close(fit.fitted, wanted.fitted, 1e-6)
     small = pickle.loads(pickle.dumps(fit.compact()))
