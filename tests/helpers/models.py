@@ -81,8 +81,8 @@ def accumulate(X, y, weights=None, offset=None, **options):
 
 
 def estimator(kind, response="y", lacks=""):
-    def fit(X, y, weights=None, **options):
-        rows = {} if weights is None else {"sample_weight": weights}
+    def fit(X, y, **options):
+        rows = {"sample_weight": options.pop("weights")} if "weights" in options else {}
         return kind(**options).fit(X, y, **rows)
 
     fit.options = list(inspect.signature(kind).parameters)
@@ -252,8 +252,10 @@ MODELS = {
     ),
     "pcr": Model(fr.pcr, "order repeats", **LINEAR),
     "pls": Model(fr.pls, **LINEAR, n_components=1),
-    "step": after(fr.step, ols.but("chunks repeats")).but(keep="x2"),
-    "step, F": after(fr.step, glm.but("chunks repeats", y=binary)).but(criterion="f", keep="x2"),
+    "step": after(fr.step, ols.but("chunks repeats", X=t)),
+    "step, F": after(fr.step, glm.but("chunks repeats")).but(
+        criterion="f", p_enter=0.98, p_remove=0.99
+    ),
     "anova": after(fr.anova, ols.but("repeats")),
     "drop1": after(fr.drop1, glm.but("chunks repeats")),
     "bootstrap": after(fr.bootstrap, ols.but("chunks order repeats")).but(n_resamples=20, seed=1),

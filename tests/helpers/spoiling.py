@@ -124,8 +124,7 @@ _WORDS = {
     "new": "y is empty",
     "quantile": "q",
     "larger_fits": "fits?",
-    "sample_weight": "weights?",
-    "weights": "weight",
+    "weights": "weight|sample_weight",
 }
 #: Calls that have no use for an argument, and a list with an entry for each parameter.
 _TAKEN = {("plot", "labels"), ("augment", "level"), ("transform", "y"), ("nls", "start")}
