@@ -20,6 +20,7 @@ class _JointInfluence(BatchInfluence):
 
     def _values(self, name: str) -> Array:
         fits: Any = self._fits
+        fits._check_rows()
         shape = (fits._rows().total, len(fits.names))[: 1 + (name == "dfbetas")]
         chosen = np.flatnonzero(fits._measures.has_estimates)
         return fits._with_singles(

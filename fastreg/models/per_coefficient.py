@@ -8,6 +8,7 @@ import numpy as np
 from ..data.columns import Array, real_array
 from ..data.terms import Term
 from ..inference.estimates import coefficient_names
+from ..inference.hypotheses import find_term, positions_of
 from ..rows.base import Rows
 from ..solvers.bounded import Box
 from ..support.types import ArrayLike
@@ -43,19 +44,18 @@ class Coefficients:
             return values
         labels = getattr(value, "index", None)  # of a pandas series
         if isinstance(value, Mapping) or getattr(labels, "inferred_type", None) == "string":
-            by_term = {term.name: list(term.columns) for term in self.terms}
             places = dict[str, list[int]]()
             for j, name in enumerate(self.names):
                 places.setdefault(name, []).append(j)
             # A coefficient's own value comes last, and so overrides that of its term.
             for name, number in sorted(value.items(), key=lambda item: item[0] in places):
-                if name not in places and name not in by_term:
+                if not (columns := places.get(name) or self._columns_of(name)):
                     known = name_list(self.names, np.ones(len(values), bool))
                     raise ValueError(f"{argument} names {name!r}, which is not among {known}")
                 given = _to_numbers(f"{argument}[{name!r}]", number, default)
                 if given.ndim:
                     raise ValueError(f"{argument}[{name!r}] must be one number")
-                values[places.get(name) or by_term[name]] = given
+                values[columns] = given
             return values
         given, slopes = _to_numbers(argument, value, default), len(values) - self.intercept
         if given.shape not in ((), (slopes,), values.shape):
@@ -66,6 +66,11 @@ class Coefficients:
             )
         values[0 if given.shape == values.shape else self.intercept :] = given
         return values
+
+    def _columns_of(self, name: object) -> list[int]:
+        """Return the positions of a term, or of a coefficient whose name is spaced otherwise."""
+        term = find_term(name, self.terms)
+        return list(term.columns) if term else positions_of(name, self.names)
 
     def read_bounds(self, bounds: Any) -> Box:
         """Return the lower and the upper bound of each coefficient."""

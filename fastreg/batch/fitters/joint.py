@@ -182,6 +182,8 @@ class _Inner:
             curve._replace(bounds=(lower, upper)), [point], held.options._replace(max_iter=0)
         )
         tangent, unit = found.tangent, float(found.tangent.residual_scales[0])
+        if not 1e-153 < unit < 1e153:  # The curves' sums of squares are added in y's own units.
+            raise ValueError("y or weights are too large or too small for shared; rescale them")
         scales = np.append(tangent.column_scales * math.sqrt(tangent.weight_scale), unit)
         held.factors[b, :-1] = tangent.last_factor / scales
         held.factors[b, -1, -1] = tangent.size / unit**2
@@ -245,7 +247,10 @@ class JointFitter(CurveFitter):
             name = self.names[shared[int(np.argmin(lower < upper))]]
             raise BadStartError(f"bounds leave no value of {name!r} that all the curves can share")
         inner = _Inner(self, problems, box)
-        outer, converged = joint.SharedFit(problems.count, lower, upper, inner.dependent), False
+        outer, converged = (
+            joint.SharedFit(inner.first.reduced, lower, upper, inner.dependent),
+            False,
+        )
         outer.fit.point[:] = inner.box.start[0, own:]
         if inner.active.any():
             starts = [outer.fit.point.tolist(), *self.further_starts(shared)]
@@ -276,7 +281,7 @@ class JointFitter(CurveFitter):
         if (
             not tangent.kept.all()
         ):  # An own parameter that can stand in for a shared one is lost too.
-            lengths = np.linalg.norm(point.factors, axis=1)
+            lengths = np.hypot.reduce(point.factors, axis=1)
             pulls = np.abs(joint.solve_own(r, r[:, :own, own:-1])) * lengths[:, :own, None]
             lost = pulls > math.sqrt(inner.dependent) * lengths[:, None, own:-1]
             known[:, :own] &= ~lost[..., ~tangent.kept].any(axis=-1)
@@ -293,7 +298,7 @@ class JointFitter(CurveFitter):
         measures.rank[:], measures.variance[:] = ranks + tangent.rank, self.variance
         measures.n_iter[:] = steps * active
         self.measures = measures
-        se = np.sqrt(self.variance) * np.linalg.norm(self.roots, axis=-1)
+        se = np.sqrt(self.variance) * np.hypot.reduce(self.roots, axis=-1, initial=0)
         return Outputs(measures, self.coef.copy(), np.where(known[:, back], se, np.nan), out)
 
     def single(self, problems: Problems, b: int) -> JointMember:

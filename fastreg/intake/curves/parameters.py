@@ -213,7 +213,7 @@ def _number(argument: str, name: str, value: Any, infinite: bool = False) -> flo
 
 def to_sides(bounds: Any) -> Any:
     """Return the lower and upper sides of `bounds`, which may be SciPy's `Bounds`."""
-    sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    sides = (np.squeeze(bounds.lb), np.squeeze(bounds.ub)) if hasattr(bounds, "lb") else bounds
     sides = np.atleast_1d(sides) if isinstance(sides, np.ndarray) else sides
     if not isinstance(sides, (tuple, list, np.ndarray)) or len(sides) != 2:
         raise ValueError("bounds must be a pair, (lower, upper)")
@@ -243,11 +243,11 @@ def to_side(side: Any, free: Sequence[str], names: Sequence[str], end: float) ->
         _check_known("bounds", given, names)
     else:
         values = [end] if side is None else _listed("bounds", side)
-        if len(values) == 1:
+        if len(values) == 1 and not np.iterable(side):
             values *= len(free)
         if len(values) not in (len(free), len(names)):
             raise ValueError(
-                f"bounds has {len(values)} values on a side, but the parameters are "
+                f"a side of bounds has length {len(values)}, but the parameters are "
                 + ", ".join(free)
             )
         given = dict(zip(free if len(values) == len(free) else names, values, strict=True))

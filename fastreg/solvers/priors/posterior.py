@@ -153,6 +153,9 @@ def _add_prior(prior: Prior, sigma: float, fit: IRLS, stage: int) -> None:
         return
     layout, total, stride = fit.layout, fit.total, float(fit.controls.sample_stride)
     sigma, p = sigma / math.sqrt(stride), layout.p
+    factor = total[s.gradient_end(layout) :][: p * layout.columns].reshape(p, -1)[:, :p]
+    if stage == QR_PASS and not fit.state[EQUILIBRATED] and not abs(factor).max() < _LARGEST:
+        return  # The pass will be made again, once these extreme columns have been scaled.
     rows = prior.rows(Solution(layout, fit.state), sigma)
     with np.errstate(all="ignore"):  # A wild step is refused for its infinite objective.
         gaps = sigma * (prior.mean - fit.coefficients()) / prior.sd
@@ -163,5 +166,4 @@ def _add_prior(prior: Prior, sigma: float, fit: IRLS, stage: int) -> None:
     total[s.SUMS :][: 2 * p : 2] += gradient
     total[s.USED] += p / stride
     if stage == QR_PASS:
-        factor = total[s.gradient_end(layout) :][: p * layout.columns].reshape(p, -1)
-        _merge(rows, factor[:, :p])
+        _merge(rows, factor)
