@@ -1,7 +1,7 @@
 """The folds of a cross-validation, and one pass that gives each a triangular factor."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,18 @@ _ROUNDING = 1e-13
 _LARGE_TOTAL = 1 << 18
 
 
+class _Runs(NamedTuple):
+    """The folds of a chunk's rows, in runs of equal `length`, of which the first lacks `lead`."""
+
+    codes: Array
+    length: int = 1
+    lead: int = 0
+
+    def each(self, rows: int) -> Array:
+        """Return the fold of each row."""
+        return np.repeat(self.codes, self.length)[self.lead :][:rows]
+
+
 class Folds:
     """The folds of some rows: `count` that are dealt runs of rows, or else those of the labels."""
 
@@ -41,9 +53,12 @@ class Folds:
             codes, labels = labels_of(chunk)
             places = {label: place for place, label in enumerate(self.labels)}
             return np.array([*(places[label] for label in labels), 0], np.int32)[codes]
-        first, rows, run = chunk.first_row, chunk.x.rows, self.run or chunk.x.rows
+        return self._dealt(chunk).each(chunk.x.rows)
+
+    def _dealt(self, chunk: Rows) -> _Runs:
+        first, rows, run = chunk.first_row, chunk.x.rows, self.run or max(chunk.x.rows, 1)
         runs = dealt((first + rows - 1) // run + 1, self.count).astype(np.int32)
-        return np.repeat(runs[first // run :], run)[first % run :][:rows]
+        return _Runs(runs[first // run :], run, first % run)
 
     def totals(self, rows: Rows, may_square: bool, state: Array) -> Array:
         """Return each fold's QR total. It `may_square` the columns, if that leaves ten digits."""
@@ -56,15 +71,18 @@ class Folds:
         return np.array(list(found.values()))
 
     def _chunk_totals(self, state: Array, may_square: bool, is_whole: bool, chunk: Rows) -> Any:
-        codes, labels = (self.of(chunk), [*range(self.count)]) if self.count else labels_of(chunk)
-        codes, labels = np.maximum(codes, 0, dtype=np.int32), labels or [None]
+        if self.count:
+            runs, labels = self._dealt(chunk), [*range(self.count)]
+        else:
+            codes, labels = labels_of(chunk)
+            runs, labels = _Runs(np.maximum(codes, 0, dtype=np.int32)), labels or [None]
         totals = None
         if may_square and chunk.costs.gram_rounding:
-            totals = _masked_totals(chunk, state, codes, len(labels))
+            totals = _masked_totals(chunk, state, runs.each(chunk.x.rows), len(labels))
         elif may_square and is_whole:
-            totals = _gram_totals(chunk, state, codes, len(labels))
+            totals = _gram_totals(chunk, state, runs, len(labels))
         if totals is None:
-            totals = _sorted_totals(chunk, state, codes, len(labels), qr_step(chunk.layout))
+            totals = _sorted_totals(chunk, state, runs, len(labels), qr_step(chunk.layout))
         return dict(zip(labels, totals, strict=True))
 
 
@@ -96,11 +114,13 @@ def _masked_totals(rows: Rows, state: Array, codes: Array, count: int) -> Any:
     return totals
 
 
-def _sorted_totals(rows: Rows, state: Array, codes: Array, count: int, step: Step) -> Array:
+def _sorted_totals(rows: Rows, state: Array, runs: _Runs, count: int, step: Step) -> Array:
     """Return each fold's total of the QR step or the Gram step."""
     layout, end, is_gram = rows.layout, 1 + count * step.size, step.run is gram_step
     padding, first = (GRAM_ROWS, end - 1) if is_gram else (ROW_BLOCK, count)
-    header = np.array([0, codes.ctypes.data, count, step.size, padding, first], np.int64)
+    header = np.array(
+        [0, runs.codes.ctypes.data, *runs[1:], count, step.size, padding, first], np.int64
+    )
     totals, each = np.empty(end + layout.notes + 2 * layout.stride + 8), 0
     if len(totals) > _LARGE_TOTAL:
         each = table_rows(rows.x.rows, layout.columns, len(totals) // 2)
@@ -113,13 +133,13 @@ def _sorted_totals(rows: Rows, state: Array, codes: Array, count: int, step: Ste
     return totals[1:end].reshape(count, -1)
 
 
-def _gram_totals(rows: Rows, state: Array, codes: Array, count: int) -> Any:
+def _gram_totals(rows: Rows, state: Array, runs: _Runs, count: int) -> Any:
     """Return the totals from Cholesky factors, or None if the design or y needs reflections."""
     layout, p, side = rows.layout, rows.layout.p, rows.layout.columns
     one = qr_step(layout)
     size = PRODUCTS + (p + 1) * side
     step = Step(gram_step, one.cost / 2, size=size, shifted=one.shifted, option=1)  # one copy
-    sums = _sorted_totals(rows, state, codes, count, step)
+    sums = _sorted_totals(rows, state, runs, count, step)
     grams = [own[PRODUCTS:].reshape(p + 1, side) for own in (*sums, sums.sum(axis=0))]
     whole, products = grams[-1], grams[-1].copy()
     squares = products.diagonal()

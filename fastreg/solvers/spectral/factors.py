@@ -20,7 +20,7 @@ from ...rows.step import Step
 from ...support.errors import NoRowsError
 from .. import qr as solver
 from ..folds import Folds, dealt, labels_of
-from ..qr import check_memory, run_stage, solve, triangular_factor
+from ..qr import check_memory, copy_of_factor, run_stage, solve
 
 #: Rows are dealt to folds in runs, if each fold can have this many. Longer runs are no faster.
 _LEAST_RUNS, _LONGEST_RUN = 32, 768
@@ -86,7 +86,7 @@ class Factors(NamedTuple):
 def _join(parts: Sequence[Array]) -> Array:
     """Return one part for the rows of several."""
     stacked = np.concatenate(parts) if len(parts) > 1 else parts[0]
-    return triangular_factor(stacked) if len(stacked) > stacked.shape[1] + 1 else stacked
+    return copy_of_factor(stacked) if len(stacked) > stacked.shape[1] + 1 else stacked
 
 
 def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Array]]:

@@ -11,9 +11,10 @@ from ..jit.target import WIDTH
 from ..sparse.entries import entry_code
 
 # The integers that `sort_step` finds in place of R, after a 0 that is for its rule: the address of
-# each row's fold, the number of folds, the floats in each one's total, the multiple to which the
-# rule's tiles are padded, and the number that the merge wants first in the totals.
-CODES, FOLDS, SIZE, PADDING, FIRST = range(1, 6)
+# each run's fold, the rows in a run and those of the first that precede the pass, the number of
+# folds, the floats in each one's total, the multiple to which the rule's tiles are padded, and the
+# number that the merge wants first in the totals.
+CODES, RUN, LEAD, FOLDS, SIZE, PADDING, FIRST = range(1, 8)
 
 
 @kernel
@@ -63,8 +64,10 @@ def sort_step(layout: Layout, state: Floats, tile: Tile, totals: Floats, job: Pa
     spare = aligned(totals + (1 + header[FOLDS] * header[SIZE]))
     codes = as_ints(spare + layout.notes)
     picks = codes + layout.stride
+    run, place = divmod(header[LEAD] + tile.first, header[RUN])
     for i in range(tile.filled):
-        codes[i] = entry_code(header[CODES], tile.first + i)
+        codes[i] = entry_code(header[CODES], run)
+        run, place = (run + 1, 0) if place + 1 == header[RUN] else (run, place + 1)
     for top in range(tile.filled):
         fold, count = codes[top], 0
         if fold < 0:
