@@ -11,12 +11,13 @@ import numpy as np
 from fastreg_kernels.engine.layout import CONDITION
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.loop import AT_BOUNDARY
-from fastreg_kernels.irls.multinomial import multinomial_rule, softmax, solve_gram
+from fastreg_kernels.irls.multinomial import multinomial_rule, softmax
 from fastreg_kernels.irls.rules import DETAIL
 from fastreg_kernels.jit import Compiled
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...rows.factor import invert_triangle
 from ...support.errors import BadValueError
 from ..qr import check_memory
 from ..solution import Solution, least_squares
@@ -107,10 +108,8 @@ class MultinomialSolution(ReweightedSolution):
 
     def _whitened_inverse(self) -> Array:
         """Return U⁻¹, with an axis each for the class and the column of its rows."""
-        rows = np.eye(len(self._u))
-        for row in rows:
-            solve_gram(len(row), self._u, row, True)
-        return rows.reshape(self.layout.k, self.layout.p, -1)
+        size, pivots = len(self._u), self._u.diagonal().copy()
+        return invert_triangle(size, size, self._u, pivots).reshape(self.layout.k, -1, size)
 
 
 class MultinomialEstimate(NamedTuple):

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.irls.family_rules import remainders
+
 from ...data.columns import Array
 from ...rows.base import Rows
 from ...rows.repeated import copies, precisions
@@ -150,13 +152,6 @@ def _sum_block(means: Array, power: float) -> Array:
 
 
 def _stirling_error(x: Array) -> Array:
-    """Return log Γ(x + 1) less Stirling's approximation to it."""
-    from scipy.special import gammaln
-
-    r = 1 / np.square(x)
-    errors = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
-    small = x[is_small := x < 16]
-    errors[is_small] = (
-        gammaln(small) - (small - 0.5) * np.log(small) + small - math.log(math.tau) / 2
-    )
+    """Return log Γ(x + 1) less Stirling's approximation, which is the gamma family's remainder."""
+    remainders("gamma")(x.size, errors := x.copy())
     return errors

@@ -4,37 +4,24 @@ QR on the k rows that each row of data gives would cost k³p². So the design is
 its own R, which leaves a well-conditioned Gram matrix to be summed (k²p²/2) and factored as UᵀU.
 """
 
-from typing import Any
+import math
 
 from ..engine.layout import CONDITION, HIGH, OFFSET, PANEL, RESPONSE, ROOT, WEIGHT, Layout, Tile
+from ..engine.sweep import clear
+from ..engine.team import COUNTERS
 from ..engine.tiles import column, extra
 from ..engine.triangular import solve_rows
-from ..engine.vectors import add_multiple, copy, inner
-from ..jit import Floats, Int, kernel, routine, traced
-from ..jit.simd import (
-    F64,
-    Value,
-    Variables,
-    at_least,
-    at_most,
-    fma,
-    lift,
-    loop,
-    splat,
-    sqrt,
-    totals,
-    where,
-    zeros,
-)
+from ..engine.vectors import add_multiple, as_ints, copy, inner
+from ..jit import Floats, kernel, routine, traced
+from ..jit.simd import F64, Value, Variables, at_least, fma, lift, loop, splat, totals, where, zeros
 from ..jit.target import COLUMNS, WIDTH
+from ..linear.cholesky import BLOCK_ROWS, eliminate
 from ..maths.elementary import exp, log_near_one
 from .rules import SCORE, Tally
 from .state import LOSS, SIZE, USED
 
 #: A pivot that keeps less than this share of its diagonal entry is rounding.
 _LOST = 1e-13
-#: U is made this many rows at a time, from as many earlier ones as the prefetcher can follow.
-_ROWS_AT_ONCE, _DEPTH = 4, 16
 
 
 def _is_class(codes: Value, response: int) -> Value:
@@ -130,54 +117,31 @@ def add_gram(layout: Layout, state: Floats, tile: Tile, gram: Floats) -> None:
     _add_blocks(layout, tile, gram)
 
 
-def _subtract_rows(u: Floats, size: int, first: Value, count: int, start: Any, stop: Any) -> None:
-    """From `count` rows of U, from `first` on, take out the finished rows in a range."""
-    for c in loop(first, size, WIDTH):
-        rows = [u + ((first + r) * size + c) for r in range(count)]
-        sums = Variables(row.load(0, count=size - c) for row in rows)
-        for i in loop(start, stop):
-            earlier = u + i * size
-            x = earlier.load(c, count=size - c)
-            for r in range(count):
-                sums[r] = fma(x, -earlier[first + r], sums[r])
-        for row, value in zip(rows, sums, strict=True):
-            row.store(0, value, size - c)
-
-
 @routine
-@traced
-def factor_gram(layout: Layout, state: Floats, gram: Floats, u: Floats) -> Int:
-    """Make the Gram matrix's Cholesky factor U, and return its rank.
+def factor_gram(layout: Layout, state: Floats, gram: Floats, u: Floats) -> int:
+    """Make the Cholesky factor U of a Gram matrix, which is overwritten, and return its rank.
 
     U has the inverses of its diagonal entries in their places, or 0 for a row that is lost. A weak
     pivot raises CONDITION, since a float64 gradient would not see its rows.
     """
     p, size, side = layout.p, layout.k * layout.p, layout.k * layout.pivots
-    for a in loop(0, layout.k):
-        for b in loop(a, layout.k):
+    for a in range(layout.k):
+        for b in range(a, layout.k):
             block = gram + (a * side + b) * layout.pivots
-            for r in loop(0, p):
-                for c in loop(0, p):
-                    entry = block[where(r < c, r * side + c, c * side + r)]
-                    u[(a * p + r) * size + b * p + c] = entry
-    rank = Variables([lift(0)])
-    for a in loop(0, layout.k):
-        for r in loop(0, p):
-            j = a * p + r
-            first = j & -_ROWS_AT_ONCE
-            start = where(first + _ROWS_AT_ONCE <= size, first, 0)  # The last few go one by one.
-            for i in loop(0, where(j == first, start, 0), _DEPTH):
-                _subtract_rows(u, size, j, _ROWS_AT_ONCE, i, at_most(i + _DEPTH, j))
-            _subtract_rows(u, size, j, 1, start, j)
-            row, diagonal = u + j * size, gram[(a * layout.pivots + r) * (side + 1)]
-            kept = row[j] > _LOST * diagonal
-            inverse = where(kept, 1.0 / sqrt(row[j]), 0.0)
-            for c in loop(j, size, WIDTH):
-                row.store(c, row.load(c, count=size - c) * inverse, size - c)
-            row[j] = inverse
-            rank[0] += where(kept, 1, 0)
-            state[CONDITION] = at_least(state[CONDITION], inverse * sqrt(diagonal))
-    return rank[0]
+            for r in range(p):
+                for c in range(p):
+                    u[(a * p + r) * size + b * p + c] = block[min(r, c) * side + max(r, c)]
+    least, team, rank = gram, gram + size, 0
+    for j in range(size):
+        least[j] = _LOST * u[j * (size + 1)]
+    clear(team, COUNTERS + 1 + size // BLOCK_ROWS)
+    eliminate(size, size, u, least, as_ints(team))
+    for j in range(size):
+        pivot = u[j * (size + 1)]
+        if pivot:
+            u[j * (size + 1)], rank = 1 / pivot, rank + 1
+            state[CONDITION] = max(state[CONDITION], math.sqrt(least[j] / _LOST) / pivot)
+    return rank
 
 
 @kernel

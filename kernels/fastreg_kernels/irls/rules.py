@@ -183,10 +183,10 @@ def make_rule(
                 score = fma(row.value, LEAST_WEIGHT, score)
             values.store(i, where(used, score, 0.0))
             with when(wanted > SCORE):
-                chosen = where(used, prior * terms.score / sqrt(prior * weight), 0.0)
-                for which, detail in enumerate(terms.details(), DETAIL):
-                    chosen = where(wanted == which, detail, chosen)
-                values.store(i, chosen)
+                white = where(used, prior * terms.score / sqrt(prior * weight), 0.0)
+                for which, output in enumerate((white, *terms.details()), WHITE_SCORE):
+                    with when(wanted == which):  # LLVM moves its divisions in here.
+                        values.store(i, output)
         for i in loop(0, where(wanted == SCORE_ALONE, 0, padding), WIDTH):
             roots.store(i, sqrt(roots.load(i)))
         tally.finish(sums)
