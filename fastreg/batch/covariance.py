@@ -19,7 +19,7 @@ from .measures import Measures
 #: An eigenvalue of a meat is not negative unless it is under minus this share of the largest.
 _ROUNDING = 1e-14
 #: With more coefficients, BLAS multiplies their matrices faster than a plain loop does.
-_SMALL = 4
+_SMALL = 6
 
 
 class BatchUnreplicated(NamedTuple):
@@ -38,11 +38,6 @@ class Factors(NamedTuple):
     resting: Array
     #: The classic variance, which is the scale of what rests on one.
     variances: Array
-
-    @classmethod
-    def blank(cls, count: int, p: int) -> "Factors":
-        """Return zeros for so many problems."""
-        return cls._make([*np.zeros((3, count, p, p)), np.zeros(count)])
 
 
 def is_grouped(cov: str) -> bool:
@@ -86,11 +81,13 @@ def to_matrices(covariance: FactoredCovariance) -> Array:
 
 
 def with_single_fits(
-    places: Array, factors: Factors, fits: Iterable[tuple[int, Any]], kept: Array
+    places: Array, factors: Factors | None, fits: Iterable[tuple[int, Any]], kept: Array
 ) -> tuple[Array, Factors]:
     """Add the places and factors of some single fits, and note which columns each has `kept`."""
-    found: list[tuple[Array, ...]] = [(places, *factors)]
     p = kept.shape[-1]
+    found: list[tuple[Array, ...]] = [
+        (places, *(factors or (*np.zeros((3, 0, p, p)), np.zeros(0))))
+    ]
     for b, fit in fits:
         single = fit._cov_factors
         root = (single.column_scales / single.response_scales)[:, None] * single.root

@@ -91,11 +91,10 @@ class DesignBatch(BatchFit):
     def _predicting_coef(self) -> Array:
         """Return the coefficients that predictions are made from, with 0 for aliased columns."""
         coef = self._fitted_coef
-        if self.ok.all():
+        if self._measures.worst == Status.OK:
             return coef
-        return np.where(
-            np.isnan(coef) & self._shaped(self._measures.has_estimates)[..., None], 0, coef
-        )
+        aliased = np.isnan(coef) & self._shaped(self._measures.has_estimates)[..., None]
+        return np.where(aliased, 0, coef)
 
     def _row_fitter(self) -> Any:
         return self._replayer().but(cov="classic")

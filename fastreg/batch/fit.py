@@ -21,7 +21,6 @@ from ..support.saved import saved
 from ..support.types import ArrayLike, Missing
 from . import saving, status
 from .covariance import (
-    Factors,
     from_sandwiches,
     is_grouped,
     to_matrices,
@@ -195,9 +194,9 @@ class BatchFit(BatchReports):
         fitter, measures, p = self._replayer(), self._measures, len(self.names)
         is_classic, kept = fitter.cov == "classic", ~np.isnan(self._fitted_coef)
         out, alone = self._again(COV_FACTORS if is_classic else SANDWICH_FACTORS, fitter)
+        places, factors = alone[:0], None
         if is_classic:
-            roots, places, factors = out, alone[:0], Factors.blank(0, p)
-            roots *= np.sqrt(measures.variance)[:, None, None]
+            roots = np.multiply(out, np.sqrt(measures.variance)[:, None, None], out=out)
         else:
             is_signed = fitter.codes is not None and len(fitter.codes) > 1  # type: ignore[attr-defined]
             roots, places, factors = from_sandwiches(out, measures, alone, is_signed)
@@ -211,7 +210,7 @@ class BatchFit(BatchReports):
         if len(alone):
             singles = status.refit(self._rows(), self._fitter, alone)
             places, factors = with_single_fits(places, factors, singles, kept.reshape(-1, p))
-        if not len(places):
+        if factors is None or not len(places):
             return covariance, {}
         return with_factors(covariance, places, factors)
 
@@ -296,9 +295,8 @@ class BatchFit(BatchReports):
     def _with_singles(self, values: Array, member: Callable[[Any], Array], chosen: Array) -> Array:
         """Put the chosen problems' own values among rows that lie end to end. Then rearrange."""
         problems = self._rows()
-        starts = problems.starts
         for b, fit in status.refit(problems, self._fitter, chosen):
-            values[starts[b] : starts[b + 1]] = member(fit)
+            values[problems.starts[b] : problems.starts[b + 1]] = member(fit)
         return problems.in_rows(values)
 
     def _per_row(self, step: Step, member: Callable[[Any], Array]) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.columns import Array, Columns, distinct_names, to_columns
+from ..data.columns import Array, distinct_names, to_columns
 from ..data.frames import is_structured
 from ..data.groups import MOST_NAMES
 from ..data.lazy import lazy_library
@@ -17,7 +17,7 @@ from ..intake.inputs import Inputs, check_options
 from ..support.types import KeysLike
 from .arguments import apply_mask
 from .axes import PLAIN, Axes, Axis, Dimensions, check_labels
-from .lazy import LazyBlock
+from .lazy import LazyBlock, to_part
 from .problems import Problems, Stack
 from .stacking import grouped, has_columns, stacked, to_array, to_column
 from .subsets import with_response
@@ -110,8 +110,7 @@ def _plus_offset(stack: Stack, column: Array) -> Stack:
     if given := stack.parts.get("offset"):
         own = given.blocks[0][0]
         block = LazyBlock(own.array + column) if type(own) is LazyBlock else own + column
-    offset = Columns.from_blocks("offset", stack.rows, [(block, 1)], flat=True)
-    return stack.with_parts(stack.parts | {"offset": offset})
+    return stack.with_parts(stack.parts | {"offset": to_part("offset", block)})
 
 
 def check_responses(responses: Any, dim: Any, rows: int) -> None:
@@ -154,12 +153,12 @@ def _to_stack(inputs: Inputs, dim: Any, binomial: bool, known: Axes | None = Non
         raise ValueError("X is empty: it has 0 columns")
     if offset is not None:
         offset = in_units_of(offset, units_of(y))
-    others = {
-        "weights": to_column("weights", weights, True),
-        "offset": to_column("offset", offset, True),
-    }
-    stack = stacked({"X": design, "y": response, **others}, lazy=True)
     given = {"X": X, "y": y, "weights": weights, "offset": offset}
+    arrays: dict[str, Array | None] = {"X": design, "y": response}
+    for name in "weights", "offset":
+        if given[name] is not None:
+            arrays[name] = to_column(name, given[name], lazy=True)
+    stack = stacked(arrays, lazy=True)
     if PLAIN.issuperset(map(type, given.values())) and not (known or is_structured(X)):
         return stack
     axes = {name: (value, "n") for name, value in given.items()}

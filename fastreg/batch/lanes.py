@@ -1,13 +1,14 @@
 """A thread's room for fitting one problem in each SIMD lane: see `fastreg_kernels.batch.lanes`."""
 
+from array import array
 from collections.abc import Callable
-from ctypes import addressof, c_char
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastreg_kernels.batch.job import Points
 from fastreg_kernels.batch.lanes import CHECKSUMS, EXTRAS, UNROLL, Lanes, Plan, small_size
+from fastreg_kernels.batch.rows import address_of
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.jit.target import WIDTH
 
@@ -17,6 +18,8 @@ from .problems import Problems
 #: Floats of data in a thread's lanes.
 ROOM = 1 << 19
 
+#: Stands for a span that a kernel will not read. It is quicker to pass than one of NumPy's.
+UNUSED = array("q", [0])
 T = TypeVar("T")
 
 
@@ -38,14 +41,14 @@ def stride_for(rows: int) -> int:
 def aligned(floats: int, new: Callable[[int], Array] = np.zeros) -> Array:
     """Return memory that starts at a cache line."""
     memory = new(floats + 8)
-    first = -addressof(c_char.from_buffer(memory.data)) % 64 // 8  # `ctypes.data` is slower.
+    first = -address_of(memory) % 64 // 8
     return memory[first : first + floats]
 
 
 def new_lanes(problems: Problems, plan: Plan, floats: int) -> Lanes:
     """Return a thread's lanes, with so many `floats` for the problems' rows."""
     notes = np.zeros(CHECKSUMS + problems.columns * WIDTH, np.int64)
-    places = np.empty(plan.stride if problems.groups else 1, np.int64)
+    places = np.empty(plan.stride, np.int64) if problems.groups else UNUSED
     extras, small = EXTRAS * plan.stride, small_size(plan.p)
     memory = aligned(floats + extras + small)
     parts = memory[:floats], memory[floats : floats + extras], memory[floats + extras :]

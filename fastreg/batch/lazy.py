@@ -82,6 +82,13 @@ def to_block(array: Any) -> Any:
     )
 
 
+def to_part(name: str, block: Any) -> Columns:
+    """Return a stack's argument, from its block of shape (problems, rows, columns)."""
+    _, rows, count = block.shape
+    flat = name in ("y", "weights", "offset")
+    return Columns.from_blocks(name, rows, ((block, count),), flat=flat)
+
+
 def _merges(array: Array) -> bool:
     """Return whether an array's problems are evenly spaced in memory."""
     axes = [(n, step) for n, step in zip(array.shape[:-2], array.strides, strict=False) if n > 1]
@@ -208,10 +215,7 @@ def _run_block(
     parts, others = {}, iter(loaded)
     for name, given in known.items():
         array = next(others) if given is None else given
-        block = _merged(real_array(name, array))
-        _, rows, count = block.shape
-        flat = name in ("y", "weights", "offset")
-        parts[name] = Columns.from_blocks(name, rows, [(block, count)], flat=flat)
+        parts[name] = to_part(name, _merged(real_array(name, array)))
     problems = kind(parts, (max(len(part.blocks[0][0]) for part in parts.values()),))
     problems.masked = masked
     return task(problems, fitter)

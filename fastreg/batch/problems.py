@@ -18,6 +18,8 @@ from ..support.jobs import even_cuts
 from .axes import Axes, Coordinates, batch_axes, check_rows, row_index
 from .lazy import LazyBlock
 
+_FLOAT = np.dtype(np.float64)
+
 
 class Problems(ABC):
     """The arguments of many fits, which are either a `Stack` or `Grouped` rows of one table.
@@ -76,7 +78,10 @@ class Problems(ABC):
     @property
     def library(self) -> str | None:
         """The data-frame library that the arguments came from, if any."""
-        return next(filter(None, [part.library for part in self.parts.values()]), None)
+        for part in self.parts.values():
+            if part.library:
+                return part.library
+        return None
 
     @property
     def design(self) -> Columns:
@@ -131,8 +136,8 @@ class Problems(ABC):
         """Return the problems with these numbers, as a batch in the shape of `places`."""
 
     @abstractmethod
-    def is_shared(self, name: str) -> bool:
-        """Return whether all the problems have the same values of a part."""
+    def differ_only_in(self, *names: str) -> bool:
+        """Return whether all the problems have the same values of every other part."""
 
     @abstractmethod
     def check_aligned(self, others: Sequence[Any]) -> None:
@@ -220,15 +225,18 @@ class Stack(Problems):
         other.row_axis = None if self.row_axis is None else min(self.row_axis, places.ndim)
         return other
 
-    def is_shared(self, name: str) -> bool:
-        return len(self.parts[name].blocks[0][0]) == 1  # Each part is one block.
+    def differ_only_in(self, *names: str) -> bool:
+        for name, part in self.parts.items():  # Each part is one block.
+            if name not in names and len(part.blocks[0][0]) > 1:
+                return False
+        return True
 
     def check_aligned(self, others: Sequence[Any]) -> None:
         check_rows(next(iter(self.parts)), self.rows, others, self.axes)
 
     def strides(self, block: Array) -> tuple[int, int, int, bool]:
         problem, row, column = block.strides
-        packed = block.dtype == np.float64 and block[0].flags.c_contiguous
+        packed = block.dtype == _FLOAT and block[0].flags.c_contiguous
         return problem if len(block) > 1 else 0, row, column, packed
 
     def block_shapes(self, count: int) -> list[tuple[int, ...]]:
@@ -294,7 +302,7 @@ class Grouped(Problems):
         other.blocks, other.masked = self.blocks, _among(self.masked, places)
         return other
 
-    def is_shared(self, name: str) -> bool:
+    def differ_only_in(self, *names: str) -> bool:
         return False
 
     def check_aligned(self, others: Sequence[Any]) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job, Machine, Shape
 from fastreg_kernels.batch.outputs import record_room
-from fastreg_kernels.batch.rows import hand_over, pick_sparse, picker
+from fastreg_kernels.batch.rows import address_of, hand_over, pick_sparse, picker
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.engine.readers import BLOCK, DIGITS
 from fastreg_kernels.engine.sweep import Pass
@@ -32,11 +32,11 @@ from ..data.sparse import Sparse
 from ..data.terms import Term
 from ..rows.base import DataChangedError, Rows
 from ..rows.memory import reader_of
-from ..rows.schedule import count_jobs
+from ..rows.schedule import WORTH_A_THREAD, count_jobs
 from ..rows.step import Step
 from ..support.jobs import run_jobs
 from ..support.progress import Progress
-from .lanes import bundle
+from .lanes import UNUSED, bundle
 from .lazy import map_blocks
 from .measures import Measures, Status
 from .problems import Problems
@@ -48,7 +48,6 @@ _OVERHEAD = 60
 #: The calls in which the general loop takes a piece of an iterative model's problems. A hard one
 #: may take a hundred times the usual steps, and Ctrl-C is heard only between calls.
 _SLICES = 8
-_UNUSED = np.zeros(1, np.int64)
 _NO_STEP = Pass()
 NO_BAR = Progress(False, None, "")
 
@@ -113,7 +112,7 @@ class Fitter:
 
     def run(self, problems: Problems, progress: Progress) -> "Outputs":
         """Return the estimates of all the problems that the kernels can fit."""
-        return run(problems, self, OutputSpec(), progress)
+        return run(problems, self, ESTIMATES, progress)
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with other values of some attributes."""
@@ -167,6 +166,8 @@ class OutputSpec(NamedTuple):
         return cls(j.ROWS, step, planes, width)
 
 
+#: Asks for nothing more.
+ESTIMATES = OutputSpec()
 #: Asks for each problem's T, of shape (p, p), such that its covariance is `variance` × T Tᵀ.
 COV_FACTORS = OutputSpec(j.COV_FACTOR)
 #: Asks for a sandwich's three planes of such squares: see `unreplicated_lanes.RESTING`.
@@ -185,9 +186,8 @@ class Outputs(NamedTuple):
 def new_outputs(problems: Problems, p: int, request: OutputSpec) -> Outputs:
     """Return room for a run's outputs, with those of masked problems filled in."""
     count, measures = problems.count, Measures(problems.count)
-    out = np.empty(
-        (request.planes, problems.total, request.width) if request.wanted == j.ROWS else 1
-    )
+    rows = problems.total if request.wanted == j.ROWS else 0
+    out = np.empty((request.planes, rows, request.width))
     if request.wanted == j.COV_FACTOR:  # A sandwich adds to its planes, and to few of the last.
         out = np.zeros((request.planes, count, p, p) if request.planes > 1 else (count, p, p))
     if problems.masked is not None:
@@ -240,40 +240,46 @@ def run_tiers(
     """Take problems in memory, each with p coefficients, through some tiers."""
     shape, groups = _shape(problems, p, request, group_values), problems.groups
     measures, *arrays = outputs = new_outputs(problems, p, request)
-    order = (groups.order, groups.starts) if groups else (_UNUSED, _UNUSED)
+    order = (groups.order, groups.starts) if groups else (UNUSED, UNUSED)
     step, statuses = request.step.job if request.step else _NO_STEP, measures.status
     common = shape, _descriptors(problems), *order, measures.planes, *arrays, step
 
     def start(tier: Tier) -> Worker:
-        own = (_UNUSED,) * 3 if tier.lane_rows else _new_buffers(shape, p)
+        own = (UNUSED,) * 3 if tier.lane_rows else _new_buffers(shape, p)
         return tier.new_worker(bundle(Job, *common, *own))
 
     def new_worker() -> Callable[[int, int], int]:
         workers = [start(tiers[0])]  # Later tiers are seldom needed, so they wait until they are.
         if len(cuts) > 2:  # Compile now, before other threads start and where Ctrl-C can stop it.
-            workers[0](_UNUSED[:0])
+            workers[0](np.arange(0))
 
         def work(first: int, stop: int) -> int:
             left, codes = np.arange(first, stop), statuses[first:stop]
+            if problems.masked is not None:
+                left = left[codes == j.PENDING]
             for i, (_, cost, lane_rows) in enumerate(tiers):
-                if done := np.count_nonzero(codes):  # PENDING is 0.
-                    if done == len(codes):
-                        break
-                    left = left[statuses[left] == j.PENDING]
                 if i == len(workers):
                     workers.append(start(tiers[i]))
-                chosen = problems.up_to_size(left, lane_rows) if lane_rows else left
-                size = 1 + len(codes) // (1 if lane_rows or cost <= 1 else _SLICES)
-                for at in range(0, len(chosen), size):
-                    workers[i](chosen[at : at + size])
-            return len(codes) - int(np.count_nonzero(codes == j.HANDED_OVER))
+                if lane_rows:
+                    workers[i](problems.up_to_size(left, lane_rows))
+                    if np.count_nonzero(codes) == len(codes):  # PENDING is 0.
+                        return len(codes)
+                else:
+                    size = 1 + len(codes) // (_SLICES if cost > 1 else 1)
+                    for at in range(0, len(left), size):
+                        workers[i](left[at : at + size])
+                if not len(left := left[statuses[left] == j.PENDING]):
+                    break
+            return int(np.count_nonzero(codes != j.HANDED_OVER))
 
         return work
 
-    jobs = count_jobs((problems.total + _OVERHEAD * problems.count) * tiers[0].cost * (p + 1))
-    multiple = WIDTH if tiers[0].lane_rows == problems.most_rows else 1
-    cuts = problems.cuts(jobs, _OVERHEAD, multiple) if jobs > 1 else [0, problems.count]
-    run_jobs(cuts, new_worker, None if progress is NO_BAR else progress)
+    effort = (problems.total + _OVERHEAD * problems.count) * tiers[0].cost * (p + 1)
+    cuts = [0, problems.count]
+    if effort >= 2 * WORTH_A_THREAD:
+        multiple = WIDTH if tiers[0].lane_rows == problems.most_rows else 1
+        cuts = problems.cuts(count_jobs(effort), _OVERHEAD, multiple)
+    run_jobs(cuts, new_worker, progress)
     return outputs
 
 
@@ -313,8 +319,8 @@ def rerun(
     found = run(problems, fitter, request)
     if np.count_nonzero(found.measures.checksum != first.checksum):
         raise DataChangedError
-    lost = (found.measures.status > j.UNCONVERGED) & (first.status <= j.UNCONVERGED)
-    return found.out, lost.nonzero()[0]
+    lost = (found.measures.status > j.UNCONVERGED).nonzero()[0]
+    return found.out, lost[first.status[lost] <= j.UNCONVERGED] if len(lost) else lost
 
 
 def check_unchanged(
@@ -323,7 +329,7 @@ def check_unchanged(
     """Raise if the rows differ from those of the `first` run: all of them, or problem b's."""
     problems, reader = problems.without(fitter.trusted), Fitter()
     reader.names, reader.compiled = (), False
-    found = run(problems if b is None else problems.select(np.array([b])), reader, OutputSpec())
+    found = run(problems if b is None else problems.select(np.array([b])), reader, ESTIMATES)
     if np.count_nonzero(found.measures.checksum != first.checksum[slice(None) if b is None else b]):
         raise DataChangedError
 
@@ -337,10 +343,10 @@ def _descriptors(problems: Problems) -> Array:
         if shape not in problems.block_shapes(count):
             raise DataChangedError
         if sparse:
-            fields += [pick_sparse.address, block.description.ctypes.data, 0, 0, 0, count, 0]
+            fields += [pick_sparse.address, address_of(block.description), 0, 0, 0, count, 0]
         else:
             *strides, packed = problems.strides(block)
-            fields += [picker(block.dtype).address, block.ctypes.data, *strides, count, packed]
+            fields += [picker(block.dtype).address, address_of(block), *strides, count, packed]
     return np.array(fields, np.int64)
 
 

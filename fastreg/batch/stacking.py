@@ -10,7 +10,7 @@ from ..data.frames import is_structured
 from ..data.groups import to_groups
 from ..data.lazy import lazy_library
 from ..support.checks import LONGEST
-from .lazy import to_block, to_lazy
+from .lazy import to_block, to_lazy, to_part
 from .problems import Grouped, Stack
 
 #: Values in a sparse matrix that a stack will take.
@@ -86,19 +86,23 @@ def stacked(
         raise ValueError(f"{first} is empty: it has {math.prod(shape)} problems of {rows} rows")
     parts: dict[str, Columns | None] = {}
     for name, array in given.items():
-        count, stack = array.shape[-1], array.shape[:-2]
-        is_lazy = type(array) is not np.ndarray and lazy_library(array)
-        is_one = math.prod(stack) == 1
-        if is_lazy and is_one:
-            array, is_lazy = np.asarray(array), False
-        if not is_lazy and array.size and not any(array.strides[:-2]):
-            array, stack = array[(0,) * len(stack)], ()
-        if not is_one and stack not in ((), shape):
-            array, stack = np.broadcast_to(array, (*shape, rows, count)), shape
-        block = to_block(array) if lazy else array.reshape(math.prod(stack), rows, count)
-        flat = name in ("y", "weights", "offset")
-        parts[name] = Columns.from_blocks(name, rows, [(block, count)], flat=flat)
+        if array.shape[:-2] != shape or type(array) is not np.ndarray or not array.strides[0]:
+            array = _shared_or_spread(array, shape)
+        count = math.prod(array.shape[:-2])
+        parts[name] = to_part(
+            name, to_block(array) if lazy else array.reshape(count, *array.shape[-2:])
+        )
     return Stack(parts, shape)
+
+
+def _shared_or_spread(array: Any, shape: tuple[int, ...]) -> Any:
+    """Return one problem's matrix if all have the same, and else an array with the batch's axes."""
+    stack = array.shape[:-2]
+    if math.prod(stack) == 1:
+        return np.asarray(array)
+    if not lazy_library(array) and array.size and not any(array.strides[:-2]):
+        return array[(0,) * len(stack)]
+    return array if stack == shape else np.broadcast_to(array, shape + array.shape[-2:])
 
 
 def to_column(argument: str, value: Any, lazy: bool = False) -> Array | None:

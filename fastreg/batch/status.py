@@ -17,7 +17,7 @@ from ..support.types import Missing
 from .lazy import map_blocks
 from .measures import Measures, Status
 from .problems import Problems
-from .running import NO_BAR, Fitter, Outputs, OutputSpec, merged
+from .running import ESTIMATES, NO_BAR, Fitter, Outputs, merged
 
 #: Each code's `status`, with the warning that counts it.
 REASONS: dict[int, tuple[str, type[Warning] | None]] = {
@@ -90,7 +90,7 @@ def fit_all(problems: Problems, fitter: Fitter, missing: Missing, bar: Progress)
         blocks = map_blocks(_fit_in_memory, problems, fitter, bar)
         outputs = ((places, own.outputs) for places, own in blocks)
         found = Finished(
-            merged(problems, len(fitter.names), OutputSpec(), outputs),
+            merged(problems, len(fitter.names), ESTIMATES, outputs),
             np.concatenate([_NONE, *(places[own.alone] for places, own in blocks)]),
             {
                 name: np.concatenate([_NONE, *(own.members[name] for _, own in blocks)])

@@ -31,8 +31,7 @@ class BoundedFitter(LinearFitter):
         self.options["bounds"] = Coefficients(self.names, intercept, self.terms).read_bounds(bounds)
 
     def share_design(self, problems: Problems) -> None:
-        is_shared = all(map(problems.is_shared, problems.parts.keys() - {"y"}))
-        self.has_one_design = is_shared and self.compiled and problems.count > 1
+        self.has_one_design = problems.differ_only_in("y") and self.compiled and problems.count > 1
 
     def evaluating(self, coef: Array) -> Self:
         return self.but(coef=coef, has_one_design=False)

@@ -1,6 +1,7 @@
 """What the fitters of models with a design share: their lanes, sandwiches and compiled loops."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +24,7 @@ from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.newey_west import Lagged
 from ...inference.estimates import coefficient_names
 from ...rows.base import Rows
-from ...rows.memory import MemoryRows
+from ...rows.memory import MemoryRows, reader_of
 from ...rows.step import Step
 from ...solvers.irls.driver import IRLS
 from ...solvers.irls.passes import loop_jobs
@@ -34,6 +35,7 @@ from ..lanes import ROOM, bundle, new_lanes, stride_for, to_points
 from ..measures import Measures
 from ..problems import Problems
 from ..running import (
+    ESTIMATES,
     HAND_OVER,
     Fitter,
     OutputSpec,
@@ -166,7 +168,7 @@ class DesignFitter(Fitter):
         """Return the layout of the columns in lanes of so many rows."""
         first = int(self.intercept)
         offset = "offset" in self.units and first + problems.first_column("offset")
-        shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
+        shared = problems.differ_only_in("y", "offset")
         return Plan(len(self.names), first, stride_for(rows), first, offset, shared)
 
     def lanes(self, problems: Problems, rows: int, spare: int = 0) -> tuple[Lanes, Array]:
@@ -177,10 +179,7 @@ class DesignFitter(Fitter):
 
     def tolerances(self, problems: Problems) -> Array:
         """Return the relative rounding in each column, starting with any intercept."""
-        found = [TOLERANCE] * self.intercept
-        for bits, (_, count) in zip(digits(problems), problems.blocks, strict=True):
-            found += [max(2.0 ** (1 - bits), TOLERANCE)] * count
-        return np.array(found)
+        return _tolerances(self.intercept, *[(x.dtype, count) for x, count in problems.blocks])
 
     def sandwich(self, problems: Problems, lanes: Lanes) -> Sandwich:
         """Return a thread's means of finding the covariance in these lanes."""
@@ -193,7 +192,7 @@ class DesignFitter(Fitter):
         """Return the same for a general loop, whose whitened rows come from the step `scores`."""
         if self.cov == "classic":
             return sandwiches.CLASSIC_LOOP
-        rows = min(DesignFitter.lane_rows(self, problems, OutputSpec()), problems.most_rows)
+        rows = min(DesignFitter.lane_rows(self, problems, ESTIMATES), problems.most_rows)
         lanes = self.lanes(problems, rows)[0]
         own = scores.job, lanes, self.sandwich(problems, lanes)
         return LoopSandwich(replace_errors.address, rows, *own)
@@ -220,6 +219,13 @@ class DesignFitter(Fitter):
         parts = buffer_parts(problems, job)
         weights, offset = parts.get("weights"), parts.get("offset")
         return MemoryRows(parts["X"], parts["y"], weights, offset, self.intercept)
+
+
+@lru_cache(maxsize=64)
+def _tolerances(intercept: bool, *blocks: tuple[np.dtype[Any], int]) -> Array:
+    """Return the `tolerances` for blocks of these dtypes, with so many columns each."""
+    own = [max(2.0 ** (1 - reader_of(dtype)[1]), TOLERANCE) for dtype, _ in blocks]
+    return np.repeat([TOLERANCE, *own], [int(intercept), *(count for _, count in blocks)])
 
 
 def linear_machine(problems: Problems, rows: Rows) -> tuple[Machine, LinearPasses]:

@@ -15,7 +15,7 @@ from ..lanes import to_points
 from ..lazy import map_blocks
 from ..measures import Status
 from ..problems import Problems
-from ..running import OutputSpec, Tier, Worker, calling, run_tiers
+from ..running import ESTIMATES, Tier, Worker, calling, run_tiers
 from ..starts import Box
 from .curves import CurveFitter
 
@@ -50,7 +50,7 @@ def _search(problems: Problems, fitter: CurveFitter) -> Box:
         return calling(guess_each, job, search, search.sizes, to_points(bounds), last, found)
 
     tier = Tier(new_worker, fitter.cost)
-    codes = run_tiers(problems, [tier], len(model.names), OutputSpec()).measures.status
+    codes = run_tiers(problems, [tier], len(model.names), ESTIMATES).measures.status
     for b in np.flatnonzero(codes == Status.HANDED_OVER).tolist():
         with suppress(FitError):
             own, rows = bounds[b if len(bounds) > 1 else 0], fitter.curve_of(problems, b).rows
@@ -70,7 +70,7 @@ def self_started(problems: Problems, fitter: CurveFitter, shared: list[int]) -> 
     if not np.isnan(given).any():
         return fitter.box
     ready.check_predictor(fitter.model, fitter.x)
-    if problems.is_shared("x"):
+    if problems.differ_only_in("y", "weights"):
         ready.check_sign(fitter.model, problems.parts["x"].blocks[0][0])
     box = _guess(problems, fitter, given)
     if not (shared and np.isfinite(box.start).any()):

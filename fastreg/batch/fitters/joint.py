@@ -22,7 +22,7 @@ from ...support.saved import saved
 from ...tape.model import Model
 from ..measures import Measures, Status
 from ..problems import Problems
-from ..running import Outputs, OutputSpec, run
+from ..running import ESTIMATES, Outputs, run
 from ..starts import Box
 from ..status import CODES
 from .curves import CurveFitter
@@ -131,7 +131,7 @@ class _Inner:
         held.box, held.factors = box, np.zeros((count, p + 1, p + 1))
         held.max_steps = min(self.options.max_iter, _MOST_STEPS[not share])
         held.options = self.options._replace(tol=share or self.options.tol, max_iter=held.max_steps)
-        outputs = run(self.problems, held, OutputSpec())
+        outputs = run(self.problems, held, ESTIMATES)
         measures, squares, error = outputs.measures, held.factors, None
         for b in np.flatnonzero(measures.status == Status.HANDED_OVER).tolist():
             try:

@@ -26,7 +26,7 @@ from ..influence import BatchModel
 from ..lanes import aligned, bundle
 from ..measures import Measures
 from ..problems import Problems
-from ..running import OutputSpec, Tier, Worker, calling
+from ..running import ESTIMATES, OutputSpec, Tier, Worker, calling
 from .design import FITTED, RESIDUALS, SCORES, DesignFitter, linear_machine
 
 #: Values in the responses of one single fit, and in a design that is copied.
@@ -56,13 +56,13 @@ class LinearFitter(DesignFitter):
 
     def share_design(self, problems: Problems) -> None:
         """Plan for problems that differ in y alone, whose single fits can take many responses."""
-        if not all(map(problems.is_shared, problems.parts.keys() - {"y"})):
+        if not problems.differ_only_in("y"):
             return
         has_labels = problems.parts.keys().isdisjoint(self.roles)  # for every row
         self.has_one_design = self.compiled and problems.count > 1 and has_labels
         in_lanes = self.compiled and self.has_kernels
-        in_lanes &= problems.rows <= self.lane_rows(problems, OutputSpec())
-        if (in_lanes and self.cov == "classic") or problems.is_shared("y"):
+        in_lanes &= problems.rows <= self.lane_rows(problems, ESTIMATES)
+        if (in_lanes and self.cov == "classic") or problems.differ_only_in():
             return
         self.together = max(_RESPONSES // problems.rows, 1)
         if in_lanes:

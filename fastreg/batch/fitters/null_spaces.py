@@ -17,7 +17,7 @@ from ...solvers.null_space import NullSpace, from_states
 from ...solvers.solution import least_squares
 from ..lazy import map_blocks
 from ..problems import Problems
-from ..running import OutputSpec, Tier, Worker, run_tiers
+from ..running import ESTIMATES, Tier, Worker, run_tiers
 from .design import DesignFitter, linear_machine
 
 
@@ -39,7 +39,7 @@ def find_null_spaces(
     deficient = aliased.any(axis=1)
     # The problem that stands for each: itself, or the first of those with the same design.
     stand_ins = np.arange(problems.count)
-    if all(map(problems.is_shared, problems.parts.keys() & {"X", "weights"})):
+    if problems.differ_only_in("y", "offset"):
         stand_ins[deficient & complete] = (deficient & complete).argmax()
     stands_in = deficient & (stand_ins == np.arange(problems.count))
     task = partial(_factorise, lost=_lost_columns(problems, model, aliased[stands_in]))
@@ -77,7 +77,7 @@ def _factorise(
 
     if model.fits_kernels:
         tiers, p = [Tier(new_worker)], len(model.names)
-        measures = run_tiers(problems, tiers, p, OutputSpec(), model.group_values).measures
+        measures = run_tiers(problems, tiers, p, ESTIMATES, model.group_values).measures
         left = left[measures.status[left] != j.OK]
     for b in left.tolist():  # These are too large or too extreme for the kernels.
         parts = problems.one(b)

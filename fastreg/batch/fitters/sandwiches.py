@@ -19,17 +19,16 @@ from ...data.labels import Grouping, declared_order, factorise
 from ...inference.covariance.driscoll_kraay import time_order
 from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.newey_west import Lagged
-from ..lanes import aligned, bundle
+from ..lanes import UNUSED, aligned, bundle
 
 #: The kinds of covariance that the kernels can compute. Any other is left to single fits.
 KINDS = {
     name: getattr(lane_groups, name.upper())
     for name in ("HC0", "HC1", "HC2", "HC3", "cluster", "CR3", "HAC", "driscoll_kraay")
 }
-_NONE = np.zeros(1, np.int64)
-NO_LANES = bundle(Lanes, Plan(), *[_NONE] * 5)
+NO_LANES = bundle(Lanes, Plan(), *[UNUSED] * 5)
 #: What the lanes and the general loops take for the classic covariance.
-CLASSIC = bundle(Sandwich, 0, lane_groups.CLASSIC, False, 0, 0, *[_NONE] * 4, NO_LANES)
+CLASSIC = bundle(Sandwich, 0, lane_groups.CLASSIC, False, 0, 0, *[UNUSED] * 4, NO_LANES)
 CLASSIC_LOOP = LoopSandwich(0, 0, Pass(), NO_LANES, CLASSIC)
 
 
@@ -57,7 +56,7 @@ def new_sandwich(
     """Return a thread's means of finding a covariance, in lanes that are like the `spare` ones."""
     kind, plan = KINDS[estimator.name], spare.plan
     rows = plan.stride // WIDTH
-    table = _lag_table(estimator, rows) if isinstance(estimator, Lagged) else _NONE
-    labels = (0, 0, _NONE) if codes is None else (*codes.shape, codes)
+    table = _lag_table(estimator, rows) if isinstance(estimator, Lagged) else UNUSED
+    labels = (0, 0, UNUSED) if codes is None else (*codes.shape, codes)
     memory = np.empty(INTEGERS * rows, np.int64), aligned(plan.p * plan.stride, np.empty)
     return bundle(Sandwich, use_sandwich.address, kind, is_linear, *labels, table, *memory, spare)

@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from ..engine.readers import COLUMN_KEY, ROW_KEY, widen
 from ..engine.sweep import clear
-from ..jit import Compiled, Floats, Int, Ints, indirect, kernel, routine, traced
+from ..jit import Compiled, Floats, Int, Ints, Strided, indirect, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
@@ -122,6 +122,12 @@ def pick_sparse(
                 to[code * gap + i] = entry_value(values, entry)
             elif code == entries.MISSING:
                 to[i] = math.nan
+
+
+@kernel
+def address_of(array: Strided) -> int:
+    """Return where an array starts, in a fraction of the time that its `ctypes.data` takes."""
+    return array.address
 
 
 def place_key(row: Operand, column: Operand) -> Value:
