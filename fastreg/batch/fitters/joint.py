@@ -99,6 +99,7 @@ class _Inner:
         arrays = start[:, order], box.lower[:, order], box.upper[:, order], others
         self.box = Box(*map(np.ascontiguousarray, arrays))
         self.box.start[:, own:] = box.median_start(order[own:])
+        self.is_bounded = bool(np.isfinite(box.lower).any() or np.isfinite(box.upper).any())
         #: Whether each curve is in the fit, which it is if it could be fitted at the start.
         self.active: Any = None
         self.first = self.best = self.last = self._fit(self.box, joint.ROUGH)
@@ -115,12 +116,14 @@ class _Inner:
         most = _MOST_PREDICTED * abs(start[:, :own])
         start[:, :own] += np.fmin(np.fmax(joint.solve_own(r, pull[..., None])[..., 0], -most), most)
         start[:, own:] = shared
-        start, others = start.clip(self.box.lower, self.box.upper), self.box.start[:, None].copy()
+        box = self.box._replace(start=start.clip(*self.box[1:3]) if self.is_bounded else start)
         # A curve that may have gone astray is also fitted from its first start.
         squares = measures.objective / measures.n_obs
         typical = np.sort(squares)[np.count_nonzero(self.active) // 2]  # NaN go last.
-        others[(measures.status == Status.OK) & (squares <= _SUSPECT * typical)] = np.nan
-        self.last = self._fit(self.box._replace(start=start, others=others), share)
+        astray = np.flatnonzero((measures.status != Status.OK) | ~(squares <= _SUSPECT * typical))
+        others = np.full((len(start), min(len(astray), 1), start.shape[1]), np.nan)
+        others[astray] = self.box.start[astray, None]
+        self.last = self._fit(box._replace(others=others), share)
         if self.last.reduced.objective <= self.best.reduced.objective:
             self.best = self.last
         return self.last
@@ -145,19 +148,20 @@ class _Inner:
             if error and not fitted.any():  # The call is at fault, more likely than the data.
                 raise error
             self.active = fitted
-        active, coef = self.active, outputs.coef
-        squares[~(active & fitted)], coef[~(active & fitted)] = 0.0, np.nan
-        coef[active, own:] = box.start[active, own:]
+        active, coef, lost = self.active, outputs.coef, np.flatnonzero(~(self.active & fitted))
+        squares[lost], coef[lost] = 0.0, np.nan
+        np.copyto(coef.T[own:], box.start.T[own:], where=active)
         factors, aliased = squares[:, :p], squares.diagonal(axis1=1, axis2=2)[:, :own] == 0
-        creeping, damping = measures.status == Status.NOT_CONVERGED, np.zeros((count, p))
+        creeping, damping = measures.status == Status.NOT_CONVERGED, np.zeros((count, own))
         if is_creeping := bool(creeping.any()):
             sizes = np.sqrt(measures.objective[creeping, None])
-            damping[creeping] = sizes / (_MOST_FOLLOWED * abs(coef[creeping]))
-        damping[(coef == box.lower) | (coef == box.upper)] = math.inf
-        r = joint.eliminate(factors, np.where(aliased, math.inf, damping[:, :own]), self.dependent)
-        objective = measures.objective[active].sum() if fitted[active].all() else math.nan
+            damping[creeping] = sizes / (_MOST_FOLLOWED * abs(coef[creeping, :own]))
+        is_held = ((coef == box.lower) | (coef == box.upper))[:, :own] if self.is_bounded else False
+        damping[aliased | is_held] = math.inf
+        r = joint.eliminate(factors, damping, self.dependent)
+        objective = math.nan if active[lost].any() else measures.objective[active].sum()
         sums = objective, squares[:, p, p].sum(), measures.n_obs[active].sum()
-        absorbed: Any = ~r[:, own:, own:p].any(axis=(0, 1)) & r[:, :own, own:p].any(axis=(0, 1))
+        absorbed: Any = [r[:, :own, k].any() and not r[:, own:, k].any() for k in range(own, p)]
         reduced = joint.Reduced(r[:, own:, own:], absorbed, *sums, is_creeping)
         return _Point(outputs, factors, aliased, r, reduced, share)
 

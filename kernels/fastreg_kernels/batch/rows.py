@@ -6,7 +6,8 @@ run of float64, row after row.
 """
 
 import math
-from functools import cache
+from functools import cache, reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,8 @@ FIELDS = 7
 MODERATE = 1e24
 #: Rows between one that is prefetched and one that is read. A group's may be far apart.
 _AHEAD = 64
+#: The bytes between rows that count as close.
+_CLOSE = 48
 # What `_screen` finds.
 _MISSING, _EXTREME, _NEGATIVE, _INFINITE = 1, 2, 4, 8
 
@@ -78,27 +81,37 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
         def origin(i: Value) -> Value:
             return places[intrinsic("smin", i, count - 1)] * stride + address
 
-        far, packed = count > WIDTH, (step == dtype.itemsize) & (repeats > 2)
+        # Where rows lie close together on average, their places need not be looked up ahead.
+        span, packed = (
+            origin(lift(count)) - origin(lift(0)),
+            (step == dtype.itemsize) & (repeats > 2),
+        )
+        far = (count > WIDTH) & ((span < 0) | (span > count * _CLOSE))
+        lines = where(far, where(packed, repeats * step, 1), 0)
         for i in loop(0, where(far, _AHEAD, 0)):
             prefetch(origin(i))
         for i in loop(0, count, WIDTH):
             origins = [origin(i + a) for a in range(WIDTH)]
-            for at in loop(0, where(far, where(packed, repeats * step, 1), 0), 64):
+            for at in loop(0, lines, 64):
                 for a in range(WIDTH):
                     prefetch(origin(i + (a + _AHEAD)) + at)
+            with when((count > WIDTH) & ~far):
+                for own in origins:
+                    prefetch(own + _AHEAD * _CLOSE)
             for r in loop(0, where(packed, repeats, 0), WIDTH):
                 rows = [read(own + r * step, item, WIDTH, repeats - r) for own in origins]
                 for a, bits in enumerate(transpose(rows)):
                     with when(r + a < repeats):
                         to.store((r + a) * gap + i, widen(bits, dtype))
-            evenly = vector(range(0, WIDTH * dtype.itemsize, dtype.itemsize)) + origins[0]
-            adjacent = ~any_of(join(origins) != evenly)
-            for r in loop(0, where(adjacent & ~packed, repeats, 0)):
-                prefetch(origins[0] + r * step + 128)
-                to.store(r * gap + i, widen(read(origins[0] + r * step, item, WIDTH), dtype))
-            for r in loop(0, where(adjacent | packed, 0, repeats)):
-                bits = join([read(own + r * step, item) for own in origins])
-                to.store(r * gap + i, widen(bits, dtype))
+            with when(~packed):
+                evenly = (own == origins[0] + a * dtype.itemsize for a, own in enumerate(origins))
+                adjacent = reduce(and_, evenly)
+                for r in loop(0, where(adjacent, repeats, 0)):
+                    prefetch(origins[0] + r * step + 128)
+                    to.store(r * gap + i, widen(read(origins[0] + r * step, item, WIDTH), dtype))
+                for r in loop(0, where(adjacent, 0, repeats)):
+                    bits = join([read(own + r * step, item) for own in origins])
+                    to.store(r * gap + i, widen(bits, dtype))
 
     pick_typed.__qualname__ = f"pick_{dtype.name}{'' if dtype.isnative else '_swapped'}"
     return routine(traced(pick_typed))
