@@ -40,9 +40,8 @@ def in_order(argument: str, value: Any, problems: Problems) -> Any:
         axes = batch_axes(problems.axes, problems.shape)
         wanted, dims = [axis.labels for axis in axes], [axis.name for axis in axes]
         names = () if wanted[-1] is None else wanted[-1].names
-        if (
-            is_xarray(value) and None not in dims and value.dims[0] != "dim_0"
-        ):  # xarray's default name
+        # "dim_0" is xarray's default name.
+        if is_xarray(value) and None not in dims and value.dims[0] != "dim_0":
             if not set(value.dims) <= set(dims):
                 raise ValueError(
                     f"{argument} has the dimensions {value.dims}, but the batch has {tuple(dims)}"
@@ -59,11 +58,7 @@ def in_order(argument: str, value: Any, problems: Problems) -> Any:
     array = np.asarray(unlabelled(value))
     for k, ((_, labels), keys) in enumerate(zip(own, wanted, strict=False)):
         if not (len(own) != len(wanted) or labels is None or keys is None or is_bare(labels)):
-            if (
-                labels.nlevels > 1
-                and len(set(names)) == labels.nlevels
-                and set(labels.names) == set(names)
-            ):
+            if 1 < labels.nlevels == len(set(names)) and set(labels.names) == set(names):
                 labels = labels.reorder_levels(names)
             array = array[(slice(None),) * k + (_places(argument, labels, keys),)]
     return array

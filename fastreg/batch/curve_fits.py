@@ -29,7 +29,6 @@ from .fit import IterativeBatch, LikelihoodBatch
 from .fitters import curves
 from .fitters.curves import CurveFitter
 from .fitters.robust_curves import robust_row_step
-from .influence import BatchModel
 from .measures import Status
 from .prediction import NewRows, for_all, keys_of, with_interval, with_keys
 from .running import OutputSpec, rerun, run
@@ -172,15 +171,6 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         uncompiled = np.flatnonzero(~self.compiled.ravel() & self._measures.has_estimates)
         return self._with_singles(planes[0, :, 0], member, np.union1d(lost, uncompiled))
 
-    def _influence_model(self) -> BatchModel:
-        measures = self._measures
-        if self._fitter.options.is_robust:
-            return self._fitter.influence_model(self.scale.ravel() ** 2)
-        is_poisson = self._loss == "poisson"
-        return self._fitter.influence_model(
-            measures.variance if is_poisson else measures.objective / self._df.ravel()
-        )
-
     @overload
     def predict(
         self,
@@ -254,9 +244,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
             x = (common_x or like(fitter.x, plain.one(b)["x"])[0]).real()
             own, owner = slice(starts[b], starts[b + 1]), int(rows.owners[b])
             if errors is not None:
-                means[own], errors[own], *_ = self._predictor(owner).predict(
-                    x, interval="confidence"
-                )
+                band = self._predictor(owner).predict(x, interval="confidence")
+                means[own], errors[own] = band.fit, band.se
             elif self._by_row and not deficient[b]:
                 with quiet():
                     means[own] = fitter.model_of(b).call(x, coef[owner], own.stop - own.start)
@@ -271,9 +260,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         return self._measures.has_estimates & (self._measures.rank < len(self.names))
 
     def _identified_coef(self) -> Array:
-        return np.where(
-            self._shaped(self._is_deficient)[..., None] & np.isnan(self.se), np.nan, self.coef
-        )
+        unknown = self._shaped(self._is_deficient)[..., None] & np.isnan(self.se)
+        return np.where(unknown, np.nan, self.coef)
 
     @lazy
     def _deficient_fits(self) -> dict[int, NonlinearFit]:
@@ -348,9 +336,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
                 precisions = None if weights is None else to_vector("weights", weights)
                 parts = {"y": blank, "x": known, "weights": precisions}
                 return with_keys(self, parts, by, known.table), None
-            check_labels(
-                {"weights": (weights, "n")}, self._axes | {"n": Axis("new", None, known.index)}
-            )
+            axes = self._axes | {"n": Axis("new", None, known.index)}
+            check_labels({"weights": (weights, "n")}, axes)
             stack = known.take(slice(None))
         zeros = np.zeros((stack.shape[-2], 1))
         return for_all(self, {"y": zeros, "x": stack, "weights": to_column("weights", weights)}), x

@@ -18,7 +18,6 @@ from .fit import BatchFit
 from .fitters.design import FITTED, RESIDUALS, DesignFitter
 from .fitters.null_spaces import NullSpaces, find_null_spaces
 from .fitters.prediction import row_products
-from .influence import BatchModel
 from .measures import Status
 from .prediction import NewRows, design_rows, with_interval
 from .running import OutputSpec, rerun
@@ -98,9 +97,6 @@ class DesignBatch(BatchFit):
 
     def _row_fitter(self) -> Any:
         return self._replayer().but(cov="classic")
-
-    def _influence_model(self) -> BatchModel:
-        return self._fitter.influence_spec(self._measures)
 
     def _evaluate(self, step: Step) -> tuple[Array, Array]:
         """Return FITTED or RESIDUALS end to end, and the problems that single fits must give."""

@@ -27,7 +27,7 @@ from .covariance import (
     with_factors,
     with_single_fits,
 )
-from .influence import BatchInfluence, BatchModel
+from .influence import BatchInfluence
 from .measures import Measures, Status
 from .problems import Problems
 from .running import COV_FACTORS, SANDWICH_FACTORS, Fitter, OutputSpec, check_unchanged, rerun
@@ -317,10 +317,6 @@ class BatchFit(BatchReports):
     @lazy
     def _influence(self) -> BatchInfluence:
         return BatchInfluence(self)
-
-    def _influence_model(self) -> BatchModel:
-        """Return what the influence measures of this model are made from."""
-        raise NotImplementedError
 
     def compact(self) -> Self:
         """Return these fits without their rows. They still predict, and keep their covariances.

@@ -57,12 +57,11 @@ class _Fits(Protocol):
     coef: Array
     se: Array
     _measures: Measures
-    _fitter: Fitter
+    _fitter: Any
 
     def _rows(self) -> Problems: ...
 
     def _table(self, fits: Array, columns: dict[str, Array]) -> Frame: ...
-    def _influence_model(self) -> BatchModel: ...
     def _row_fitter(self) -> Fitter: ...
     def _again(self, request: OutputSpec, fitter: Fitter) -> tuple[Array, Array]: ...
     def _with_singles(
@@ -74,7 +73,7 @@ class _BatchMeasures(RowMeasures):
     """The measures of all the problems' rows. Where they cancel, a single fit must give them."""
 
     def __init__(self, fits: _Fits) -> None:
-        self._fits, self._model = fits, fits._influence_model()
+        self._fits, self._model = fits, fits._fitter.influence_model(fits._measures)
         self.definitions, self._starts = self._model.definitions, fits._rows().starts
         self._kinds: dict[str | None, Array] = {}
         self._cancelled: dict[str, Array] = {}

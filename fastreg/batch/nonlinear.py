@@ -154,11 +154,8 @@ def _from_formula(
     named = weights if by is not None or isinstance(weights, str) else None
     model, form, x, y, precisions = read_formula(formula, data, start, fixed, named)
     if by is not None:
-        return (
-            model,
-            grouped({"y": y, "x": x, "weights": precisions}, by, data),
-            form.without_rows(),
-        )
+        groups = grouped({"y": y, "x": x, "weights": precisions}, by, data)
+        return model, groups, form.without_rows()
     check_responses(responses, dim, x.rows)
     stack, _ = _stack(
         x.take(slice(None)).T, responses, precisions.vector() if precisions else weights, dim
@@ -177,9 +174,8 @@ def _groups(x: Any, y: Any, weights: Any, by: Any) -> tuple[Problems, Predictors
     if known is None:
         raise TypeError("with by=, x must hold numbers for each row: a vector, several, or a table")
     precisions = None if weights is None else to_vector("weights", weights)
-    return grouped(
-        {"y": response, "x": known, "weights": precisions}, by, None
-    ), form.without_rows()
+    parts = {"y": response, "x": known, "weights": precisions}
+    return grouped(parts, by, None), form.without_rows()
 
 
 def _stack(x: Any, y: Any, weights: Any, dim: Any) -> tuple[Problems, Predictors | None]:

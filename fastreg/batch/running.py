@@ -129,11 +129,8 @@ class Fitter:
         """Return the ways in which the kernels try each problem, in order."""
         if not self.compiled:
             return [HAND_OVER]
-        general = Tier(partial(self.worker, problems), self.cost)
-        return [
-            *in_lanes(problems, self.lane_rows(problems, request), self.lane_worker, self.cost),
-            general,
-        ]
+        lanes = in_lanes(problems, self.lane_rows(problems, request), self.lane_worker, self.cost)
+        return [*lanes, Tier(partial(self.worker, problems), self.cost)]
 
     def lane_rows(self, problems: Problems, request: "OutputSpec") -> int:
         """Return the most rows that a problem may have in a lane, whatever the others have."""
@@ -223,10 +220,8 @@ def run(
     if problems.is_lazy:
         blocks = map_blocks(partial(run, request=request), problems, fitter, progress)
         return merged(problems, p, request, blocks)
-    tiers = fitter.tiers(problems, request)
-    return run_tiers(
-        problems.without(fitter.trusted), tiers, p, request, fitter.group_values, progress
-    )
+    tiers, problems = fitter.tiers(problems, request), problems.without(fitter.trusted)
+    return run_tiers(problems, tiers, p, request, fitter.group_values, progress)
 
 
 def run_tiers(
@@ -289,17 +284,8 @@ def _shape(problems: Problems, p: int, request: OutputSpec, group_values: int) -
     capacity = min(problems.most_rows, max(buffer // (problems.columns or 1), 256))
     width = p if request.wanted == j.COV_FACTOR else request.width
     columns = len(problems.blocks), problems.columns, problems.first_column("weights")
-    buffered = capacity, round_up(capacity, WIDTH) + WIDTH
-    return Shape(
-        problems.count,
-        rows,
-        problems.total,
-        *columns,
-        *buffered,
-        request.wanted,
-        request.planes,
-        width,
-    )
+    sizes = problems.count, rows, problems.total, *columns, capacity
+    return Shape(*sizes, round_up(capacity, WIDTH) + WIDTH, request.wanted, request.planes, width)
 
 
 def _new_buffers(shape: Shape, p: int) -> tuple[Array, ...]:

@@ -20,6 +20,7 @@ from ..models.toolkit.autoregression import AutoregressiveFit
 from ..reports import tidying
 from ..rows.base import Rows
 from ..rows.repeated import are_repeated, copies
+from ..rows.schedule import RESAMPLE_EACH
 from ..solvers.refits import DEFICIENT, SEPARATED, RefitError
 from ..solvers.solution import least_squares
 from ..support.alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
@@ -33,9 +34,6 @@ from . import batched, whitened
 from .result import OK, ONE_UNIT, Bootstrap, failures
 from .scheme import Scheme
 
-#: Between these numbers of values, threads take a resample each. Below, Python's lock would hold
-#: them up. Above, they share each refit, which saves memory and leaves the caller to hear Ctrl-C.
-_SMALL, _LARGE = 100_000, 2_000_000
 _MOST_SAMPLES = 1 << 31
 _WARNINGS = {DEFICIENT: RankWarning, SEPARATED: SeparationWarning}
 
@@ -122,7 +120,7 @@ def _resample(
     elif not rows.absorbed and batched.is_worthwhile(fit, rows, scheme.rows):
         quick, shared = batched.Batched(fit, rows, scheme), False  # A batch shares its own work.
     else:  # A model that is called in Python may not be safe to call from several threads.
-        shared = _SMALL < rows.x.rows * fit.coef.size < _LARGE and getattr(fit, "compiled", True)
+        shared = rows.x.rows * fit.coef.size in RESAMPLE_EACH and getattr(fit, "compiled", True)
 
     def work(first: int, end: int) -> None:
         with quiet(), threads(1) if shared else nullcontext():

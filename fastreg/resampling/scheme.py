@@ -43,12 +43,8 @@ class Scheme:
         self.copies = None if clusters else copies
         if self.copies is not None and block > 1:
             raise ValueError("block must be 1 for a fit with frequencies, as copies have no order")
-        keys = (
-            np.random.SeedSequence(seed)
-            .generate_state(len(clusters) or 1, np.uint64)
-            .view(np.int64)
-            .tolist()
-        )
+        state = np.random.SeedSequence(seed).generate_state(len(clusters) or 1, np.uint64)
+        keys = state.view(np.int64).tolist()
         self.ways = [] if clusters else [Way(self.rows, None, keys[0])]
         for codes, key in zip(clusters, keys, strict=False):
             if (unlabelled := used & (codes < 0)).any():
@@ -65,9 +61,8 @@ class Scheme:
         if self.copies is not None:
             return count(int(self.copies.sum()), "row")
         unit = "row" if self.ways[0].codes is None else "time" if self.block > 1 else "cluster"
-        return " by ".join(
-            count(way.units, unit) for way in self.ways
-        ) + f" in blocks of {self.block:,}" * (self.block > 1)
+        units = " by ".join(count(way.units, unit) for way in self.ways)
+        return f"{units} in blocks of {self.block:,}" if self.block > 1 else units
 
     def draw(self, first: int, out: Array) -> Array:
         """Fill each row of `out` with a resample's counts for the rows in the fit."""

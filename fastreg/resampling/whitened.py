@@ -10,6 +10,7 @@ from fastreg_kernels.resampling.linear import solve_resamples, work_size
 
 from ..data.columns import Array
 from ..rows.base import Rows
+from ..rows.schedule import job_size
 from ..solvers.solution import Solution
 from .scheme import Scheme
 
@@ -17,8 +18,6 @@ from .scheme import Scheme
 _ROOM, _COLUMNS = 1 << 21, 128
 #: Under this pivot, the normal equations could lose more than three digits.
 _LEAST_PIVOT = 1e-3
-#: Rough nanoseconds in a job.
-_JOB = 2e6
 
 
 def is_worthwhile(rows: Rows, n_rows: int) -> bool:
@@ -44,7 +43,7 @@ class Whitened:
         self._local, (n_rows, width) = threading.local(), self.z.shape
         cost = n_rows * (2 + 0.02 * width * width) + 0.02 * width**3 + 500
         #: Resamples in a job.
-        self.size = WIDTH * (1 + int(_JOB / cost / WIDTH))
+        self.size = job_size(cost, WIDTH)
 
     def solve(self, first: int, end: int) -> tuple[Array, Array]:
         """Return the coefficients of some resamples, and whether each can be trusted."""

@@ -188,3 +188,13 @@ def test_bits_do_not_depend_on_threads_and_changes_are_noticed():
 def test_bad_covariances(options, message):
     with pytest.raises(ValueError, match=message):
         rolling(np.arange(9), np.arange(9) ** 2, 5, **options)
+
+
+def test_robust_errors_refuse_windows_that_are_too_long_to_read_again(rng, monkeypatch):
+    monkeypatch.setattr("fastreg.batch.windows.rolling._MOST_REREAD", 50)
+    x, y = rng.normal(size=(2, 80))
+    with pytest.raises(ValueError, match="up to 50 rows, but one has 80"):
+        fr.batch.rolling(x, y, cov="HC1")
+    short = {"window": "50i", "on": np.arange(80)}, {"by": np.arange(80) % 2}, {"half_life": 9}
+    for options in short:
+        assert np.isfinite(fr.batch.rolling(x, y, cov="HC1", **options).se[-1]).all()

@@ -46,6 +46,7 @@ from ...tape.program import Program
 from ...tape.symbols import Untraceable
 from ..influence import BatchModel
 from ..lanes import ROOM, bundle, new_lanes, stride_for, to_points
+from ..measures import Measures
 from ..problems import Problems
 from ..running import (
     Fitter,
@@ -184,9 +185,7 @@ class CurveFitter(Fitter):
     def run(self, problems: Problems, progress: Progress) -> Outputs:
         outputs = super().run(problems, progress)
         if is_ready(self.model.function):
-            to_usual_forms(
-                self.model_of(), outputs.coef, outputs.se, self.box.lower, self.box.upper
-            )
+            to_usual_forms(self.model_of(), outputs.coef, outputs.se, *self.box[1:3])
         return outputs
 
     def single(self, problems: Problems, b: int) -> NonlinearFit:
@@ -211,15 +210,17 @@ class CurveFitter(Fitter):
             **options,
         )
 
-    def influence_model(self, variance: Array) -> BatchModel:
-        """Return how influence is found, given each problem's variance."""
+    def influence_model(self, measures: Measures) -> BatchModel:
+        """Return how the deletion diagnostics are made."""
+        objective, df = measures.objective, measures.n_obs - measures.rank
         if self.options.loss == "poisson":
-            return BatchModel(
-                generalised(studentised=False), variance, losses.poisson_rule(), row_step
-            )
+            definitions = generalised(studentised=False)
+            return BatchModel(definitions, measures.variance, losses.poisson_rule(), row_step)
         if self.options.is_robust:
-            return BatchModel(ROBUST, variance, robust_rule(self.options.loss), row_step)
-        return BatchModel(ONE_STEP, variance, squares_rule, row_step)
+            return BatchModel(ROBUST, objective**2, robust_rule(self.options.loss), row_step)
+        return BatchModel(
+            ONE_STEP, objective / np.where(df > 0, df, np.nan), squares_rule, row_step
+        )
 
     def _tape_layout(self, problems: Problems) -> Layout:
         """Return the columns of the lanes' data: those of J, and then the problems' own."""
@@ -248,23 +249,23 @@ class CurveFitter(Fitter):
             return calling(fit_robust_curve_lanes, job, lanes, curves, tape, *robust)
         return calling(fit_curve_lanes, job, lanes, curves, tape)
 
-    def worker(self, problems: Problems, job: Job, *own: Any, kernel: Any = fit_curves) -> Worker:
-        return calling(kernel, job, self._curves(), self._fitting(problems, job), *own)
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        return calling(fit_curves, job, self._curves(), self._fitting(problems, job))
 
     def tiers(self, problems: Problems, request: OutputSpec) -> list[Tier]:
-        tiers = super().tiers(problems, request)
-        if self.options.is_robust and tiers[0].lane_rows:
-            # A robust fit takes many steps, and after its first few the lanes can take the rest.
-            points = np.empty((problems.count, len(self.names)))
-            begin = Tier(
-                lambda job: self.worker(problems, job, points, kernel=take_first_round), self.cost
-            )
-            ahead = self.but(box=self.box._replace(start=points))
-            tiers[1:1] = (
-                begin,
-                *in_lanes(problems, tiers[0].lane_rows, ahead.lane_worker, self.cost),
-            )
-        return tiers
+        first, *rest = super().tiers(problems, request)
+        if not (self.options.is_robust and first.lane_rows):
+            return [first, *rest]
+        # A robust fit takes many steps, and after its first few the lanes can take the rest.
+        points = np.empty((problems.count, len(self.names)))
+        ahead = self.but(box=self.box._replace(start=points))
+
+        def begin(job: Job) -> Worker:
+            own = self._curves(), self._fitting(problems, job), points
+            return calling(take_first_round, job, *own)
+
+        lanes = in_lanes(problems, first.lane_rows, ahead.lane_worker, self.cost)
+        return [first, Tier(begin, self.cost), *lanes, *rest]
 
     def _curves(self) -> Curves:
         """Return the starts, bounds and options as the kernels take them."""

@@ -30,9 +30,7 @@ from ...solvers.irls.driver import IRLS
 from ...solvers.irls.passes import loop_jobs
 from ...solvers.qr import FREE_REFINEMENT, linear_passes
 from ...support.saved import require, saved
-from ..influence import BatchModel
 from ..lanes import ROOM, bundle, new_lanes, stride_for, to_points
-from ..measures import Measures
 from ..problems import Problems
 from ..running import (
     ESTIMATES,
@@ -209,10 +207,6 @@ class DesignFitter(Fitter):
         if self.cov not in sandwiches.KINDS:
             return self.cov == "classic"
         return self.cov == "cluster" or self.codes is None or len(self.codes) == 1
-
-    def influence_spec(self, measures: Measures) -> BatchModel:
-        """Return how the deletion diagnostics are made."""
-        raise NotImplementedError
 
     def buffer_rows(self, problems: Problems, job: Job) -> Rows:
         """Return the job's buffer as the rows of a single fit."""

@@ -145,7 +145,8 @@ class GeneralisedFitter(DesignFitter):
         option = outputs.WEIGHTED_RESIDUALS | output(RESIDUALS[kind])
         return Step(steps.row_step, 0, option=option, rule=self.family.rule())
 
-    def influence_spec(self, measures: Measures) -> BatchModel:
+    def influence_model(self, measures: Measures) -> BatchModel:
+        """Return how the deletion diagnostics are made."""
         definitions = generalised(self.family.is_studentised)
         return BatchModel(definitions, measures.variance, self.family.rule())
 

@@ -231,9 +231,8 @@ class JointFitter(CurveFitter):
     def run(self, problems: Problems, progress: Progress) -> Outputs:
         outputs, shared = self._solve(problems, self.box), self.order[self.own :]
         twins, fitted = outputs.coef.copy(), outputs.measures.has_estimates
-        if is_ready(self.model.function) and to_usual_forms(
-            self.model_of(), twins, None, *self.box[1:3]
-        ):
+        model = self.model_of()
+        if is_ready(model.function) and to_usual_forms(model, twins, None, *self.box[1:3]):
             if np.ptp(twins[fitted][:, shared], axis=0).any():  # They must stay alike.
                 moved = (twins != outputs.coef)[:, shared].any(axis=1)
                 twins[moved] = outputs.coef[moved]
@@ -282,9 +281,7 @@ class JointFitter(CurveFitter):
         roots = joint.covariance_roots(r, point.aliased, tangent)
         known = ~np.isnan(errors)
         known[:, own:] = tangent.kept
-        if (
-            not tangent.kept.all()
-        ):  # An own parameter that can stand in for a shared one is lost too.
+        if not tangent.kept.all():  # An own parameter that can stand in for a shared one is lost.
             lengths = np.hypot.reduce(point.factors, axis=1)
             pulls = np.abs(joint.solve_own(r, r[:, :own, own:-1])) * lengths[:, :own, None]
             lost = pulls > math.sqrt(inner.dependent) * lengths[:, None, own:-1]

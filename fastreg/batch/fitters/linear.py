@@ -137,5 +137,6 @@ class LinearFitter(DesignFitter):
         machine, passes = linear_machine(problems, self.buffer_rows(problems, job))
         return calling(fit_linear, job, machine, passes, self.loop_sandwich(problems, _SCORES))
 
-    def influence_spec(self, measures: Measures) -> BatchModel:
+    def influence_model(self, measures: Measures) -> BatchModel:
+        """Return how the deletion diagnostics are made."""
         return BatchModel(LEAST_SQUARES, measures.variance)

@@ -105,5 +105,6 @@ class RobustFitter(DesignFitter):
         option = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
         return Step(steps.row_step, 0, option=option, rule=robust_rule(self.options["loss"]))
 
-    def influence_spec(self, measures: Measures) -> BatchModel:
+    def influence_model(self, measures: Measures) -> BatchModel:
+        """Return how the deletion diagnostics are made."""
         return BatchModel(ROBUST, measures.objective**2, robust_rule(self.options["loss"]))

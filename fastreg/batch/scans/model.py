@@ -47,14 +47,10 @@ class Model(NamedTuple):
         y: Any = self.y
         if columns:
             X = Columns.from_blocks("G", X.rows, [*X.blocks, *((column, 1) for column in columns)])
-        options: dict[str, Any] = {
-            "weights": self.weights,
-            "offset": self.offset,
-            "missing": "drop",
-        }
+        options: dict[str, Any] = {"weights": self.weights, "offset": self.offset}
         if self.family == "gaussian":
-            return ols(X, y, **options)
-        return glm(X, y, self.family, **options)
+            return ols(X, y, missing="drop", **options)
+        return glm(X, y, self.family, missing="drop", **options)
 
 
 class Basis(NamedTuple):
@@ -142,9 +138,8 @@ def _basis(model: Model, null: Any) -> Basis | None:
     if not (np.isfinite(residuals).all() and 1e-100 < mass < 1e100 and weights[~unused].all()):
         return None
     n, kept = len(weights), np.flatnonzero(~np.isnan(null.coef[1:]))
-    errors = np.array([rounding(x.dtype) for x, k in model.covariates.blocks for _ in range(k)])[
-        kept
-    ]
+    each = [rounding(x.dtype) for x, count in model.covariates.blocks for _ in range(count)]
+    errors = np.array(each)[kept]
     roots, a = np.sqrt(weights), np.empty((n, len(kept) + 2), order="F")
 
     def gather(first: int, stop: int) -> None:

@@ -62,9 +62,8 @@ def to_bands(rows: Rows, codings: Array) -> tuple[list[Band], Array]:
     blocks = [it for part in parts if part for it in _blocks(part, n_rows)]
     places = [fields for it in blocks for fields in it.fields]
     largest = peaks[layout.intercept : layout.p + layout.k]
-    largest += [peaks[-1]] * bool(rows.offset) + [peaks[layout.columns + WEIGHT]] * bool(
-        rows.weights
-    )
+    largest += [peaks[-1]] if rows.offset else []
+    largest += [peaks[layout.columns + WEIGHT]] if rows.weights else []
     if len(places) != len(largest):
         raise DataChangedError
     own = _scales(blocks, largest)

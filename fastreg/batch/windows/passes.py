@@ -34,8 +34,8 @@ from .columns import Band, find_codings, to_bands
 _SUFFIXES, _SHORTEST, _LONGEST = 1 << 16, 4, 256
 #: A tree's leaves grow from the first size to the second, to keep their entries under the third.
 _LEAF_BITS, _MOST_LEAF_BITS, _TREE = 7, 9, 1 << 21
-#: Multiplications in a job, and its most rows.
-_JOB, _JOB_ROWS = 1 << 24, 1 << 13
+#: The most multiplications and rows in a job. It may be an eighth of that, to make so many jobs.
+_JOB, _JOB_ROWS, _JOBS = 1 << 27, 1 << 16, 256
 _NOTHING, _NO_ROWS = np.zeros(1, np.int64), np.empty(0)
 
 
@@ -101,7 +101,8 @@ class Windows:
         self.dates, self.codings = dates, find_codings(rows, limits.half_life is not None)
         self.order = None if groups is None else groups.order
         self.starts = np.array([0, rows.x.rows]) if groups is None else groups.starts
-        self._longest = rows.x.rows if groups is None else int(np.diff(self.starts).max(initial=1))
+        #: The rows in the longest group.
+        self.longest = rows.x.rows if groups is None else int(np.diff(self.starts).max(initial=1))
         self._time_checksum: int | None = None
 
     def fit(self, progress: bool | None) -> tuple[Array, Array, Array, Counts]:
@@ -110,13 +111,10 @@ class Windows:
         coef, tally = self._run(solve.COEFFICIENTS, progress, own_rows.ravel())
         counts = tally.tolist()
         dropped = counts[MISSING] + math.prod(self.axes) - sum(counts[: solve.VERDICTS])
-        faults = counts[solve.ALIASED], counts[solve.NOT_FINITE], tally[INVOLVED:] > 0
-        return (
-            coef,
-            own_rows[..., solve.FIT],
-            own_rows[..., solve.RESIDUAL],
-            Counts(dropped, *faults),
+        found = Counts(
+            dropped, counts[solve.ALIASED], counts[solve.NOT_FINITE], tally[INVOLVED:] > 0
         )
+        return coef, own_rows[..., solve.FIT], own_rows[..., solve.RESIDUAL], found
 
     def statistics(self, progress: bool | None) -> Statistics:
         """Return each window's standard errors and measures of fit."""
@@ -184,7 +182,7 @@ class Windows:
 
             return work
 
-        size = _job_size(shape, rules)
+        size = _job_size(shape, rules, positions * k)
         with Progress(progress, positions * k, "row") as bar:
             for level, count in enumerate(nodes):
                 own = max(LANES, size >> rules.leaf_bits << band_bits)
@@ -220,7 +218,7 @@ class Windows:
         limits, p = self.limits, self.rows.layout.p
         # Without the moments, so that every pass merges alike and finds the same aliased columns.
         size = factor_entries(shape.columns) * LANES
-        window = min(limits.rows or self._longest, self._longest)
+        window = min(limits.rows or self.longest, self.longest)
         stretch = min(max(_SUFFIXES * LANES // size, _SHORTEST), _LONGEST, window)
         levels, leaf_bits = 0, _LEAF_BITS
         nodes = _TREE * LANES // size
@@ -246,7 +244,7 @@ class Windows:
             ticks=min(math.ceil(limits.span or 0), 2**63 - 1),
             decays=limits.half_life is not None,
             fades_in_time=limits.fades_in_time,
-            min_periods=min(limits.min_periods, self._longest + 1),
+            min_periods=min(limits.min_periods, self.longest + 1),
             levels=levels,
             leaf_bits=leaf_bits,
             stretch=stretch,
@@ -297,13 +295,13 @@ class Windows:
             )
 
 
-def _job_size(shape: Shape, rules: Rules) -> int:
+def _job_size(shape: Shape, rules: Rules, windows: int) -> int:
     """Return the positions in a job, which keep the lanes busy unless a sandwich takes the time."""
-    size, unit = min(_JOB // shape.columns**3, _JOB_ROWS), LANES * rules.stretch
+    most, unit = min(_JOB // shape.columns**3, _JOB_ROWS), LANES * rules.stretch
+    size = min(most, max(most // 8, windows // _JOBS))
     if rules.sandwich:
-        size = min(
-            size, 32 * _JOB // (rules.height * shape.columns * (shape.columns + max(rules.lags, 0)))
-        )
+        each = rules.height * shape.columns * (shape.columns + max(rules.lags, 0))
+        size = min(size, 4 * _JOB // each)
         unit = max(1, min(unit, size))
     return max(1, unit * max(1, size // unit) >> rules.band_bits)
 

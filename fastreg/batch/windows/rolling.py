@@ -25,6 +25,9 @@ from .clock import DURATIONS, Clock, Duration, to_clock, to_length
 from .passes import Counts, Limits, Robust, Windows
 from .result import RollingFit
 
+#: The most rows in a window that does not fade, under a robust covariance.
+_MOST_REREAD = 100_000
+
 
 @takes_formula
 def rolling(
@@ -67,7 +70,8 @@ def rolling(
         are not taken as precisions: `sigma`, `se` and `df_test` allow for them.
     cov, lags
         The covariance of each window, as for `ols`. A robust one reads the window's rows again, so
-        `se` and `cov` then take time in proportion to its length.
+        `se` and `cov` then take time in proportion to its length. Without `half_life`, that is
+        limited to 100,000 rows.
     progress : bool
         Whether to show a bar. By default one appears on a terminal after two seconds.
 
@@ -105,8 +109,20 @@ def rolling(
         _windows=windows,
         _progress=progress,
     )
+    if windows.robust and half_life is None:
+        _check_reread(fit, min(limits.rows or windows.longest, windows.longest))
     _warn(counts, math.prod(windows.axes), fit.names, rows.x)
     return fit
+
+
+def _check_reread(fit: RollingFit, most_rows: int) -> None:
+    """Raise if a window is too long to read again for a robust covariance."""
+    if most_rows > _MOST_REREAD and (rows := fit.n_obs.max()) > _MOST_REREAD:
+        raise ValueError(
+            f"a robust cov reads each window's rows again, so it takes windows of up to "
+            f"{_MOST_REREAD:,} rows, but one has {rows:,}. Give a shorter window or a half_life, "
+            "or call fr.ols at the rows where errors are wanted"
+        )
 
 
 def _keys(responses: Columns | None, y: Any) -> Array | None:

@@ -186,12 +186,10 @@ def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
     )
     radius = where(first, sqrt(at_least(size, now)), radius)
     expected = where((now > last) | first, now, now * (now / last))
-    stalled = (
-        within_rounding & (now >= last) & (now <= 1e4 * objective_error(objective) + 5e-32 * size)
-    )
-    near = (now <= curves.covariance_tol * objective + noise) & (
-        expected <= curves.tol * objective + noise
-    )
+    stalled = within_rounding & (now >= last)
+    stalled &= now <= 1e4 * objective_error(objective) + 5e-32 * size
+    near = now <= curves.covariance_tol * objective + noise
+    near &= expected <= curves.tol * objective + noise
     alive &= (length <= 1.1 * radius) | stalled
     moves = alive & ~stalled & (~near | (length <= 1e-5 * sqrt(at_least(size, objective))))
     rounding = review.PER_NOISE * noise + review.PER_FLOOR * 5e-32 * size

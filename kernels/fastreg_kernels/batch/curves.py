@@ -198,9 +198,8 @@ def _write_factor(b: int, curves: Curves, machine: Machine) -> None:
     out = curves.factors + b * width * width
     clear(out, width * width)
     for c in range(width):
-        for i in range(
-            min(c + 1, layout.p) if c >= curves.free or state[layout.inverse + c] else 0
-        ):
+        is_kept = c >= curves.free or state[layout.inverse + c] != 0
+        for i in range(min(c + 1, layout.p) if is_kept else 0):
             out[i * width + c] = r[i * layout.columns + c]
     out[width * width - 1] = s.controls_of(layout, state).noise / 5e-32
 

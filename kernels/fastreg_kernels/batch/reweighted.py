@@ -243,10 +243,8 @@ def fit_generalised(
         if sandwich.address and noted(job, b, j.STATUS) <= j.UNCONVERGED:
             # The fit's own weights lag by a step, which would show in one minus a leverage.
             rank, s.controls_of(layout, state).best_rank = state[parts.RANK], 0
-            if (
-                run_fit(job, main, rows, 0, main.tol) == loop.EXHAUSTED
-                and state[parts.RANK] == rank
-            ):
+            outcome = run_fit(job, main, rows, 0, main.tol)
+            if outcome == loop.EXHAUSTED and state[parts.RANK] == rank:
                 run_sandwich(sandwich.address, job, b, main.machine, rows, sandwich)
             else:
                 note(job, b, j.STATUS, j.HANDED_OVER)

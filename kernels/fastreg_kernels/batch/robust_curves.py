@@ -63,10 +63,8 @@ def _minimise(
 @routine
 def minimise_robust(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     """Minimise at a fixed scale, take the scale anew, and repeat. Return the outcome."""
-    layout = fit.machine.layout
-    state = fit.machine.state
-    loss = fit.robust
-    search = _scale_search(fit)
+    layout, state = fit.machine.layout, fit.machine.state
+    loss, search = fit.robust, _scale_search(fit)
     rule, controls = irls.controls_of(layout, state), s.controls_of(layout, state)
     rule.least_scale, steps, outcome = _least_scale(job, rows), 0.0, DONE
     if not curves.max_steps:
@@ -109,9 +107,8 @@ def take_first_round(
         if not rows:
             continue
         note(job, b, j.STATUS, j.PENDING)
-        if begin_fit(b, curves, fit) and (
-            not curves.n_others or math.isnan(curves.others.values[b * curves.others.step])
-        ):
+        one_start = not curves.n_others or math.isnan(curves.others.values[b * curves.others.step])
+        if begin_fit(b, curves, fit) and one_start:
             rule.least_scale = _least_scale(job, rows)
             copy(3, rule.values, loss.corners + 3 * loss.first_stage)
             begin_scale(search, _find_scale(job, fit, rows), curves.tol, False)

@@ -82,10 +82,8 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
             return places[intrinsic("smin", i, count - 1)] * stride + address
 
         # Where rows lie close together on average, their places need not be looked up ahead.
-        span, packed = (
-            origin(lift(count)) - origin(lift(0)),
-            (step == dtype.itemsize) & (repeats > 2),
-        )
+        span = origin(lift(count)) - origin(lift(0))
+        packed = (step == dtype.itemsize) & (repeats > 2)
         far = (count > WIDTH) & ((span < 0) | (span > count * _CLOSE))
         lines = where(far, where(packed, repeats * step, 1), 0)
         for i in loop(0, where(far, _AHEAD, 0)):
@@ -189,9 +187,8 @@ def _screen(job: Job, first: int, rows: int) -> Int:
             checksum[0], key[0] = checksum[0] + mix(value, key[0]), key[0] + WIDTH * ROW_KEY
             peaks[0] = at_least(peaks[0], abs(value))
             gaps[0] |= (value != value).cast("sext", I64)
-        checksum[0] -= where(
-            lanes < rows - last, 0, digest(x.load(last), lanes + (first + last), c)
-        )
+        ending = digest(x.load(last), lanes + (first + last), c)
+        checksum[0] -= where(lanes < rows - last, 0, ending)  # The padding does not count.
         peaks[1] = where(shape.weights >= 0, 0.0, peaks[0])
         for i in loop(0, where(shape.weights >= 0, rows, 0), WIDTH):
             peaks[1] = at_least(peaks[1], where(weights.load(i) > 0.0, abs(x.load(i)), 0.0))

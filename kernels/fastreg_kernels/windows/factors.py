@@ -35,9 +35,8 @@ def factor_entries(columns: int) -> int:
 
 def mean(factor: Floats, j: Operand) -> tuple[Value, Value]:
     """Return column j's weighted mean, as the two halves of a double-double number."""
-    return factor.load((MEANS + 2 * j) * LANES, LANES), factor.load(
-        (MEANS + 2 * j + 1) * LANES, LANES
-    )
+    pair = factor + (MEANS + 2 * j) * LANES
+    return pair.load(0, LANES), pair.load(LANES, LANES)
 
 
 def from_mean(head: Floats, factor: Floats, j: Operand) -> Value:

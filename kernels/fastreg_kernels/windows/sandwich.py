@@ -12,9 +12,10 @@ and vectors run down the rows of one.
 import math
 from collections.abc import Iterable
 from functools import reduce
-from operator import or_
+from operator import mul, or_
 from typing import NamedTuple
 
+from ..engine.vectors import as_ints
 from ..jit import Bool, Float, Floats, routine, traced
 from ..jit.simd import (
     Value,
@@ -35,7 +36,7 @@ from ..jit.simd import (
 )
 from . import solve as s
 from .factors import MASS, MEANS, USED, triangle_row
-from .series import Rules, Series, as_ints, band_of, decay, load_ints, read_rows, store_ints
+from .series import Rules, Series, band_of, decay, load_ints, read_rows, store_ints
 from .shape import LANES, Shape
 from .work import Work
 
@@ -188,21 +189,14 @@ def _find_influence(
         matters[0] &= room.centred[_BLOCK - 1] * heaviest[0] > _NEGLIGIBLE
     alone = [w * h > _LEVERAGE_ONE for w, h in zip(weights, leverage, strict=True)]
     any_alone = any_of(reduce(or_, alone))
-    store(
-        room.centred,
-        [w * e for w, e in zip(weights, load(room.whitened + y * _BLOCK), strict=True)],
-    )
-
+    store(room.centred, map(mul, weights, load(room.whitened + y * _BLOCK)))
     for c in loop(0, y + shape.intercept):
         i = c - shape.intercept
         moves = Variables([splat(where(i < 0, inverse_mass, 0.0), LANES)] * _UNROLL)
         for j in loop(at_least(i, 0), y):
             entry = where(i < 0, work.x[j * LANES + lane], v(at_least(i, 0), j))
             add(moves, entry, room.whitened + j * _BLOCK)
-        store(
-            out + c * height,
-            [h * score for h, score in zip(moves, load(room.centred), strict=True)],
-        )
+        store(out + c * height, map(mul, moves, load(room.centred)))
         with when(any_alone):
             shares = (
                 where(a, w * h * h, 0.0) for a, w, h in zip(alone, weights, moves, strict=True)

@@ -87,12 +87,6 @@ class Series(NamedTuple):
 
 
 @traced
-def as_ints(x: Floats) -> Ints:
-    """Return floats' memory as integers."""
-    return x.as_ints()
-
-
-@traced
 def band_of(shape: Shape, series: Series) -> Ints:
     """Return the bytes from y's ADDRESS to each lane's own, and then how many lanes have output."""
     return series.columns + (shape.columns + 2) * FIELDS

@@ -148,9 +148,8 @@ def solve(shape: Shape, rules: Rules, series: Series, work: Work) -> None:
             with when(any_of(~kept)):
                 _remove(shape, work, j, kept)
     needed, p = (lift(n).cast("sitofp", F64) for n in (rules.min_periods, slopes + shape.intercept))
-    few = (window.load(PRESENT * LANES, LANES) < needed) | (
-        window.load(MASS * LANES, LANES) < _FAINT
-    )
+    few = window.load(PRESENT * LANES, LANES) < needed
+    few |= window.load(MASS * LANES, LANES) < _FAINT
     verdict = where(finite, where(rank[0] < p, float(ALIASED), float(FITTED)), float(NOT_FINITE))
     work.verdict.store(0, where(few, float(TOO_FEW), verdict))
     work.rank.store(0, rank[0])
@@ -186,9 +185,8 @@ def write_coefficients(shape: Shape, series: Series, work: Work) -> None:
         value = zeros(1, LANES)
         with when(c < shape.intercept):
             high, low = mean(work.window, y)
-            value[0] = (
-                high + along_slopes(shape, work, y, lambda i: mean(work.window, i)[0])
-            ) + low
+            change = along_slopes(shape, work, y, lambda i: mean(work.window, i)[0])
+            value[0] = (high + change) + low
         with when(c >= shape.intercept):
             value[0] = 0.0 - entry(shape, work.solved, c - shape.intercept, y)
         work.record.store(c * LANES, value[0] * units(shape, series, work, c))

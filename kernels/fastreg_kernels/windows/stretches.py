@@ -11,6 +11,7 @@ gives a prefix factor for every end. A window is the merge of one of each, so a 
 updates and one merge however long its window is.
 """
 
+from ..engine.vectors import as_ints
 from ..jit import Floats, Int, indirect, kernel, routine, traced
 from ..jit.simd import any_of, at_least, largest, loop, splat, vector, when, where
 from . import moments
@@ -28,7 +29,6 @@ from .ranges import add_rows, factor_range, merge, select_rows
 from .series import (
     Rules,
     Series,
-    as_ints,
     band_of,
     decay,
     gather,
