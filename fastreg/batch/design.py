@@ -90,7 +90,7 @@ class DesignBatch(BatchFit):
     def _predicting_coef(self) -> Array:
         """Return the coefficients that predictions are made from, with 0 for aliased columns."""
         coef = self._fitted_coef
-        if self._measures.worst == Status.OK:
+        if not np.count_nonzero(np.isnan(coef)):
             return coef
         aliased = np.isnan(coef) & self._shaped(self._measures.has_estimates)[..., None]
         return np.where(aliased, 0, coef)
