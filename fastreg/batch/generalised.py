@@ -102,8 +102,8 @@ class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
     @lazy
     def loglik(self) -> Array:
         """The log-likelihood, which is NaN for the quasi and Tweedie families, as in R."""
-        own = self._measures
-        sums = LikelihoodSums(*map(self._shaped, (own.loglik_constant, own.objective, own.n_obs)))
+        own: Any = self._measures.loglik_constant, self._measures.objective, self._measures.n_obs
+        sums = LikelihoodSums(*(values.reshape(self.shape) for values in own))
         if self._family.has_remainder and "weights" in self._rows().parts:
             sums = sums._replace(remainders=self._sum_remainders(sums.log_dispersion))
         return self._member("loglik", np.asarray(sums.log_likelihood(self._family)))

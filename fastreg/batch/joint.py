@@ -101,4 +101,4 @@ class JointBatch(NonlinearBatch):
 
     @lazy
     def _influence(self) -> BatchInfluence:
-        return _JointInfluence(self)  # type: ignore[arg-type]
+        return _JointInfluence(self)
