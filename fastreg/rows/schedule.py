@@ -118,6 +118,11 @@ def count_jobs(effort: float) -> int:
     return 1 + int(max(effort / _JOB, min(effort / WORTH_A_THREAD / 2, 4 * thread_count())))
 
 
+def job_size(cost: float, multiple: int) -> int:
+    """Return how many fits of this cost in rough nanoseconds make a job: a `multiple`."""
+    return multiple * (1 + int(_JOB / cost / multiple))
+
+
 def pipeline_copies(layout: Layout, rows: int) -> int:
     """Return the copies of a Gram matrix for a pass to keep, so that its threads seldom wait."""
     affordable = rows // (_ROWS_FOR_COPY * layout.columns)

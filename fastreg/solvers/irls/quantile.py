@@ -190,12 +190,12 @@ def _estimate(search: _QuantileSearch, multiple: int) -> NormEstimate:
 
 def refit_quantiles(rows: Rows, quantiles: Sequence[float], whole: Solution) -> Array:
     """Return the coefficients for the same rows under other weights, from the `whole` fit's."""
-    plain, starts = least_squares(rows), np.nan_to_num(whole.coefficients())
+    plain, starts = least_squares(rows), whole.coefficients()
     pairs = zip(quantiles, starts, strict=True)
     return np.concatenate([_refit(_QuantileSearch(rows, plain, q), start) for q, start in pairs])
 
 
 def _refit(search: _QuantileSearch, start: Array) -> Array:
-    search.smoothed.set_coefficients(np.where(search.plain.kept, start, 0.0))
+    search.smoothed.set_coefficients(np.where(search.plain.kept & (start == start), start, 0.0))
     found = search.solve()
     return converged(on_design(search.plain, found.coef_dd).coefficients(), found.confirmed)
