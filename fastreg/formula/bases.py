@@ -67,6 +67,21 @@ def present_rows(x: Any) -> tuple[Array, Array | None]:
     return x, nan_rows(x)
 
 
+def _scaled(function: Any, x: Array, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
+    """Return `center` or `scale` of x, on threads if it is a long vector and has no options."""
+    if args or options or x.ndim != 1 or len(x) <= LONG_RUN:
+        return function(x, *args, _state=_state, **options)
+    if not _state:
+        function(x[:2], _state=_state)
+        mean = _state["center"] = np.sum(map_runs(len(x), lambda run: x[run].sum())) / len(x)
+        if _state["scale"] is not None:
+            squares = map_runs(len(x), lambda run: np.square(x[run] - mean).sum())
+            _state["scale"] = np.sqrt(np.sum(squares) / (len(x) - _state["ddof"]))
+    found = np.empty(len(x))
+    map_runs(len(x), lambda run: np.copyto(found[run], function(x[run], _state=_state)))
+    return found
+
+
 def _polynomials(x: Array, degree: Any = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
     """Return orthogonal polynomials by the three-term recurrence (Forsythe, 1957).
 
@@ -293,6 +308,7 @@ def _mixed(weights: Array, columns: Array) -> Array:
 
 _QUICKER: dict[Any, Callable[..., Any]] = {
     poly: _polynomials,
+    **{TRANSFORMS[name]: partial(_scaled, TRANSFORMS[name]) for name in ("center", "scale")},
     basis_spline: _splines,
     **{TRANSFORMS[name]: partial(_cubics, TRANSFORMS[name]) for name in ("cr", "cc")},
 }

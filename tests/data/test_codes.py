@@ -135,3 +135,11 @@ def test_repeated_values_are_coded_as_pandas_codes_them(levels, sort, rng):
         found, expected = hash_values(column, sort), pd.factorize(column, sort=sort)
         np.testing.assert_array_equal(found[0], expected[0])
         assert found[1].tolist() == expected[1].tolist()
+
+
+def test_two_keys_with_too_many_pairs_to_list(rng):
+    first, second = rng.integers(900, size=(2, 3001))
+    groups = to_groups([np.where(first % 50, first, np.nan), second])
+    kept = np.flatnonzero(first % 50)
+    np.testing.assert_array_equal(groups.order, kept[np.lexsort((second[kept], first[kept]))])
+    assert groups.keys.tolist() == sorted(set(zip(first[kept], second[kept], strict=True)))

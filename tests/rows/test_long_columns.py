@@ -39,6 +39,8 @@ def long():
         ("np.log(x + 3)", lambda d: np.log((d.x + 3).where(d.x > -3))),
         ("I((x > 0) & (z < 1))", lambda d: (1.0 * ((d.x > 0) & (d.z < 1))).where(d.z.notna())),
         ("I(x * x - x.mean() * z)", lambda d: d.x * d.x - d.x.mean() * d.z),
+        ("center(z)", lambda d: d.z - d.z.mean()),
+        ("scale(x)", lambda d: (d.x - d.x.mean()) / d.x.std()),
         ("x:z", lambda d: d.x * d.z),
     ],
 )
