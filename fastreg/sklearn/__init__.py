@@ -241,7 +241,7 @@ class ElasticNet(_Regressor):
     array([0.875])
     """
 
-    _model = staticmethod(elastic_net)
+    _model: Callable[..., Any] = staticmethod(elastic_net)
 
     def __init__(
         self,

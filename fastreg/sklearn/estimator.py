@@ -85,7 +85,8 @@ class Estimator(base.BaseEstimator):
             sample_weight = real_array("sample_weight", sample_weight)
             if not sample_weight.ndim:
                 sample_weight = np.broadcast_to(sample_weight, rows)
-        options = {name: getattr(self, name) for name in _parameter_names(type(self))}
+        kind: Any = type(self)
+        options = {name: getattr(self, name) for name in _parameter_names(kind)}
         intercept = to_flag("fit_intercept", options.pop("fit_intercept"))
         return {"intercept": intercept, "weights": sample_weight, **options}
 
