@@ -10,6 +10,7 @@ A problem tries the tiers in turn, until one of them gives it a status:
 Threads take the problems in pieces that are short enough for Ctrl-C to be heard.
 """
 
+from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -34,7 +35,7 @@ from ..rows.base import DataChangedError, Rows
 from ..rows.memory import reader_of
 from ..rows.schedule import WORTH_A_THREAD, count_jobs
 from ..rows.step import Step
-from ..support.jobs import run_jobs
+from ..support import jobs
 from ..support.progress import Progress
 from .lanes import UNUSED, bundle
 from .lazy import map_blocks
@@ -243,7 +244,7 @@ def run_tiers(
         own = (UNUSED,) * 3 if tier.lane_rows else _new_buffers(shape, p)
         return tier.new_worker(bundle(Job, *common, *own))
 
-    def new_worker() -> Callable[[int, int], int]:
+    def new_worker() -> jobs.Worker:
         workers = [start(tiers[0])]  # Later tiers are seldom needed, so they wait until they are.
         if len(cuts) > 2:  # Compile now, before other threads start and where Ctrl-C can stop it.
             workers[0](np.arange(0))
@@ -274,7 +275,7 @@ def run_tiers(
     if effort >= 2 * WORTH_A_THREAD:
         multiple = WIDTH if tiers[0].lane_rows == problems.most_rows else 1
         cuts = problems.cuts(count_jobs(effort), _OVERHEAD, multiple)
-    run_jobs(cuts, new_worker, progress)
+    jobs.run_jobs(cuts, new_worker, progress)
     return outputs
 
 
@@ -303,7 +304,7 @@ def rerun(
     Also return the problems that had estimates then, but that the kernels did not take now.
     """
     found = run(problems, fitter, request)
-    if np.count_nonzero(found.measures.checksum != first.checksum):
+    if found.measures.checksum.tobytes() != first.checksum.tobytes():
         raise DataChangedError
     lost = (found.measures.status > j.UNCONVERGED).nonzero()[0]
     return found.out, lost[first.status[lost] <= j.UNCONVERGED] if len(lost) else lost
@@ -320,7 +321,7 @@ def check_unchanged(
         raise DataChangedError
 
 
-def _descriptors(problems: Problems) -> Array:
+def _descriptors(problems: Problems) -> "array[int]":
     """Return the integers that tell the kernels how to read each block: `Job.blocks`."""
     fields = []
     for block, count in problems.blocks:
@@ -333,7 +334,7 @@ def _descriptors(problems: Problems) -> Array:
         else:
             *strides, packed = problems.strides(block)
             fields += [picker(block.dtype).address, address_of(block), *strides, count, packed]
-    return np.array(fields, np.int64)
+    return array("q", fields)
 
 
 def buffer_parts(problems: Problems, job: Job) -> dict[str, Columns]:

@@ -113,6 +113,7 @@ def _resample(
     Many are solved at a time where there is a quick way, and one by one where that is in doubt.
     """
     samples, status = np.full((total, *fit.coef.shape), np.nan), np.full(total, OK, object)
+    values = rows.x.rows * fit.coef.size
     quick: whitened.Whitened | batched.Batched | None = None
     is_linear = fit._refit is refits.linear and not rows.absorbed  # whose effects must be refitted
     if isinstance(fit, Fit) and is_linear and whitened.is_worthwhile(rows, scheme.rows):
@@ -120,7 +121,10 @@ def _resample(
     elif not rows.absorbed and batched.is_worthwhile(fit, rows, scheme.rows):
         quick, shared = batched.Batched(fit, rows, scheme), False  # A batch shares its own work.
     else:  # A model that is called in Python may not be safe to call from several threads.
-        shared = rows.x.rows * fit.coef.size in RESAMPLE_EACH and getattr(fit, "compiled", True)
+        shared = values in RESAMPLE_EACH and getattr(fit, "compiled", True)
+
+    # A small refit runs on the caller's thread and hears Ctrl-C itself, so a job may have several.
+    size = quick.size if quick else 8 if values < RESAMPLE_EACH.start else 1
 
     def work(first: int, end: int) -> None:
         with quiet(), threads(1) if shared else nullcontext():
@@ -131,7 +135,7 @@ def _resample(
             for resample in left.tolist():
                 samples[resample], status[resample] = _attempt(fit, scheme, resample)
 
-    run_jobs(even_cuts(total, quick.size if quick else 1), lambda: work, bar, shared)
+    run_jobs(even_cuts(total, size), lambda: work, bar, shared)
     return samples, status
 
 
