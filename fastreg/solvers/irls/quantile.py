@@ -196,6 +196,6 @@ def refit_quantiles(rows: Rows, quantiles: Sequence[float], whole: Solution) -> 
 
 
 def _refit(search: _QuantileSearch, start: Array) -> Array:
-    search.smoothed.set_coefficients(np.where(search.plain.kept & (start == start), start, 0.0))
+    search.smoothed.set_coefficients(np.where(search.plain.kept & np.isfinite(start), start, 0.0))
     found = search.solve()
     return converged(on_design(search.plain, found.coef_dd).coefficients(), found.confirmed)
