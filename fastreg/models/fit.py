@@ -20,7 +20,7 @@ from ..reports.reporting import InferenceReports
 from ..reports.reporting import Pick as Pick
 from ..rows.base import Rows
 from ..solvers.null_space import NullSpace
-from ..solvers.solution import FEW_COLUMNS, Solution
+from ..solvers.solution import FEW_COLUMNS, FEW_WITH_MEAT, Solution
 from ..support.alerts import RankWarning, warn
 from ..support.frozen import lazy
 from ..support.saved import saved
@@ -115,7 +115,8 @@ class Fit(BaseFit, InferenceReports):
     def se(self) -> Array:
         """The standard errors, of the kind that `cov=` chose."""
         solution, sandwich = self._solution, self._sandwich
-        if self._ERRORS_FROM_R and self._flat and solution.layout.p <= FEW_COLUMNS:
+        most = FEW_WITH_MEAT if sandwich else FEW_COLUMNS
+        if self._ERRORS_FROM_R and self._flat and solution.layout.p <= most:
             se = solution.errors(sandwich and sandwich.meats[0])
             if sandwich and sandwich.unreplicated:
                 se[sandwich.unreplicated.coefficients] = np.nan

@@ -39,8 +39,9 @@ Output: TypeAlias = Literal[
 #: marks a part that multi-way clustering subtracts (Cameron, Gelbach and Miller, 2011).
 Meat: TypeAlias = Sequence[tuple[float, Array]]
 
-#: Up to this many columns, planning threads or calling BLAS takes longer than the work on R⁻¹.
-FEW_COLUMNS = 48
+#: Up to this many columns, one kernel call finds R⁻¹ sooner than threads would. Up to the second
+#: number, it also multiplies a meat by R⁻¹ sooner than BLAS does.
+FEW_COLUMNS, FEW_WITH_MEAT = 128, 48
 #: A column is held out of R by multiplying its tolerance by this, which makes it seem dependent.
 HELD = 2.0**100
 
@@ -216,7 +217,7 @@ class Solution(LinearPredictor):
     def errors(self, meat: Meat | None) -> Array:
         """Return one response's standard errors under a meat, or else the classic ones.
 
-        It is for a design with `FEW_COLUMNS`.
+        It is for a design with `FEW_COLUMNS`, or `FEW_WITH_MEAT`.
         """
         layout, state = self.layout, self.state
         p = layout.p
