@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from fastreg_kernels.irls.links import LINKS
 from fastreg_kernels.jit import Floats, kernel, traced
 from fastreg_kernels.jit.simd import loop
 from fastreg_kernels.jit.target import WIDTH
@@ -45,7 +46,13 @@ CASES = {
     "tanh": (elementary.tanh, mp.tanh, np.concatenate([around(25), around(1), SIZES]), 4, 0),
     "power": (lambda x: elementary.power(x, 0.75), lambda x: x**0.75, SIZES, 600, 0),
     "normal_density": (special.normal_density, mp.npdf, around(39), 4, 0),
-    "normal_cdf": (special.normal_cdf, mp.ncdf, np.concatenate([around(39), around(3)]), 6, 0),
+    "normal_cdf": (
+        lambda x: LINKS["probit"].mean(x).value,
+        mp.ncdf,
+        np.concatenate([around(39), around(3)]),
+        6,
+        0,
+    ),
     "mills": (special.mills, mills, np.concatenate([SIZES, np.linspace(0, 40, 300)]), 4, 0),
     "gamma_remainder": (special.gamma_remainder, remainder, SHAPES, 4, 2e-14),
     "first_slope": (

@@ -323,22 +323,17 @@ class IRLS:
 
     def typical_residual(self, n: int) -> float:
         """Return the middle of the n finite `abs_residuals` or, if that is 0, the least other."""
-        rows = self.rows
+        rows, step, state = self.rows, self._residual_step(), self.state
         if self.is_fetching:
-            step, state = self._residual_step(), self.state
-            return rows.order_statistic(step, state, n // 2) or rows.least_positive(step, state)
-        values, count = self.abs_residuals(), rows.x.rows
-        return order_statistic(count, values, n // 2) or least_positive(values[:count])
+            middle = rows.order_statistic(step, state, n // 2)
+        else:
+            middle = order_statistic(rows.x.rows, self.abs_residuals(), n // 2)
+        return middle or rows.least_positive(step, state)
 
     def _residual_step(self) -> Step:
         loop.prepare(self.layout, self.state, GRADIENT)
         passes = reweighted_steps(self.layout, self.rule, self.rescale, self.multinomial, 1)
         return passes[loop.ABS_RESIDUALS]
-
-
-def least_positive(values: Array) -> float:
-    """Return the least positive value, or infinity if there is none."""
-    return float(values.min(initial=math.inf, where=values > 0))
 
 
 def set_median_scale(controls: s.Controls, median: float) -> None:

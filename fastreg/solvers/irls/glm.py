@@ -22,7 +22,7 @@ from ..bounded import Box
 from ..qr import solve
 from ..solution import Solution
 from .bounded import BoundedIRLS
-from .driver import IRLS, Outcome, least_positive
+from .driver import IRLS, Outcome
 from .family import FamilyLink, sum_responses
 from .likelihood import LikelihoodSums
 from .null_model import NullModel
@@ -143,8 +143,8 @@ def tolerance_for(rows: Rows, tol: float) -> float:
     if not (rows.weights and rows.costs.gram_rounding) or rows.costs.fetch:
         return tol
     weights = rows.row_weights()
-    least, most = least_positive(weights), float(np.fmax.reduce(weights))
-    return tol * (max(1e6 * (least / most), 1e-10) if 1e6 * least < most else 1.0)
+    least, most = weights.min(initial=math.inf, where=weights > 0), np.fmax.reduce(weights)
+    return tol * (max(1e6 * float(least / most), 1e-10) if 1e6 * least < most else 1.0)
 
 
 def _by_least_squares(fit: IRLS) -> tuple[Outcome, float] | None:

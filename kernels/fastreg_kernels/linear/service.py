@@ -10,8 +10,7 @@ from numba.core import cgutils
 
 from ..engine.layout import EQUILIBRATED, OFFSET, Layout, arrange
 from ..engine.readers import BLOCK, describe
-from ..engine.sweep import Pass, clear, sweep
-from ..engine.team import CANCELLED, NEXT
+from ..engine.sweep import Pass, clear, pass_once
 from ..engine.vectors import copy, inner
 from ..jit import Float, Floats, Ints, Strided, kernel, routine, traced
 from ..jit.memory import RecordType
@@ -76,22 +75,6 @@ _arrange = routine(arrange)
 
 
 @routine
-def _sweep(
-    layout: Layout,
-    descriptors: Ints,
-    state: Floats,
-    job: Pass,
-    rows: int,
-    total: Floats,
-    work: Floats,
-) -> None:
-    """Make one pass over the first rows on this thread."""
-    team = descriptors + (1 + 2 * BLOCK)
-    team[CANCELLED] = team[NEXT] = 0
-    sweep(layout, descriptors, state, job, 0, rows, rows, total, team, work)
-
-
-@routine
 def _fit(directory: int, layout: Layout, descriptors: Ints, rows: int, state: Floats) -> bool:
     """Fit least squares, and return whether the data were finite.
 
@@ -107,7 +90,7 @@ def _fit(directory: int, layout: Layout, descriptors: Ints, rows: int, state: Fl
         if stage == EQUILIBRATE:
             clear(peaks, layout.columns + OFFSET + 1)
             stage = begin(layout, descriptors, state, True)
-            _sweep(layout, descriptors, state, job, rows, peaks, work)
+            pass_once(layout, descriptors, state, rows, job, peaks, work)
             for j in range(layout.intercept, used):
                 state[layout.scale + j] = _scale_for(peaks[j])
             state[EQUILIBRATED] = 1
@@ -118,7 +101,7 @@ def _fit(directory: int, layout: Layout, descriptors: Ints, rows: int, state: Fl
         elif stage == GRADIENT:
             first, end = layout.gradient, layout.factor
         clear(state + first, end - first)
-        _sweep(layout, descriptors, state, job, stop, state + first, work)
+        pass_once(layout, descriptors, state, stop, job, state + first, work)
         stage = advance(layout, state, work, stage, options)
     return inner(used, state + layout.length, state + layout.length) < math.inf
 
@@ -151,7 +134,7 @@ def serve(
         return _FIXED + before_work + layout.work_size
     descriptors = _ints(memory.address, _FIXED) + _LAYOUT
     state = _floats(memory.address, memory.rows) + _FIXED
-    descriptors[0] = 0
+    clear(_floats(memory.address, _FIXED) + _LAYOUT, _FIXED - _LAYOUT)
     _describe(directory, descriptors, x, intercept)
     if layout.k:
         _describe(directory, descriptors, y, layout.p)
@@ -163,13 +146,6 @@ def serve(
     elif layout.k:
         copy(size, result, state + layout.coef)
     else:
-        _sweep(
-            layout,
-            descriptors,
-            state,
-            _pass(directory, LEVERAGE),
-            rows,
-            result,
-            state + before_work,
-        )
+        leverage = _pass(directory, LEVERAGE)
+        pass_once(layout, descriptors, state, rows, leverage, result, state + before_work)
     return 0

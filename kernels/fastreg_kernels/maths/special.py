@@ -36,12 +36,6 @@ def mills(x: Value) -> Value:
     return polynomial(1.0 - 10.0 / (x + 5.0), _MILLS) / (1.0 + x)
 
 
-def normal_cdf(x: Value) -> Value:
-    """Return Φ(x), with full relative accuracy in the lower tail."""
-    tail = normal_density(x) * mills(abs(x))
-    return where(x < 0.0, tail, 1.0 - tail)
-
-
 def _stirling(x: Value, order: int) -> Value:
     """Return Stirling's series for `gamma_remainder`, or for its first or second derivative."""
     inverse = 1.0 / x
