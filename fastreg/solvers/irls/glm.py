@@ -9,9 +9,9 @@ import numpy as np
 from fastreg_kernels.engine.layout import STEPS
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
-from fastreg_kernels.irls.loop import AT_BOUNDARY
+from fastreg_kernels.irls.loop import AT_BOUNDARY, prepare
 from fastreg_kernels.irls.response import ResponseSums
-from fastreg_kernels.linear.factor import DONE
+from fastreg_kernels.linear.factor import DONE, GRADIENT
 from fastreg_kernels.linear.solver import ALIAS
 
 from ...data.columns import Array, Columns
@@ -158,6 +158,7 @@ def _by_least_squares(fit: IRLS) -> tuple[Outcome, float] | None:
     fit.state[: layout.state_size], rss = plain.state, plain.rss.item()
     c.objective = c.first_objective = fit.total[s.LOSS] = fit.total[s.PEARSON] = rss
     c.double_double = plain.state.item(STEPS) > 0
+    prepare(layout, fit.state, GRADIENT)  # Outputs for each row take η as a pass would.
     return Outcome(DONE, 1, True), rss + plain.explained.item()
 
 

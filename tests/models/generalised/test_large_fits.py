@@ -44,3 +44,29 @@ def test_an_aliased_column(rng):
     with pytest.warns(fr.RankWarning):
         fit = fr.glm(np.column_stack([X, X[:, 1] - X[:, 2]]), y, "poisson")
     assert_allclose(fit.se[:-1], fr.glm(X, y, "poisson").se, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning", "ignore::fastreg.MissingDataWarning")
+@pytest.mark.parametrize("kind", ["plain", "origin", "gaps", "aliased", "repeated", "collinear"])
+def test_gaussian_fit_by_least_squares_agrees_with_the_loop(kind, rng, monkeypatch):
+    X, options = rng.normal(size=(3001, 3)) + 5, {"intercept": kind != "origin", "cov": "HC3"}
+    y = X.sum(axis=1) + rng.normal(size=len(X))
+    if kind == "gaps":
+        options |= {"weights": rng.integers(3, size=len(y)), "offset": y / 3, "missing": "drop"}
+        X[7, 1] = np.nan
+    elif kind == "repeated":
+        options["frequencies"] = rng.integers(3, size=len(y))
+    elif kind in ("aliased", "collinear"):
+        X[:, 1] = X[:, 0] + (kind == "collinear") * 1e-5 * X[:, 1]
+
+    def members():
+        fit = fr.glm(X, y, "gaussian", **options)
+        names = "coef se deviance null_deviance dispersion loglik n_obs df_resid fitted".split()
+        found = [getattr(fit, name) for name in names]
+        found += [fit.residuals(), fit.influence().cooks_distance, fit.conf_int(method="profile")]
+        return [*found, fr.glm(X, y, "gaussian", **options | {"cov": "classic"}).residuals()]
+
+    direct = members()
+    monkeypatch.setattr("fastreg.solvers.irls.glm._by_least_squares", lambda _: None)
+    for ours, theirs in zip(direct, members(), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9)
