@@ -36,6 +36,8 @@ from .theta import MAX_THETA, estimate_theta
 _EXTREME = 64
 #: A row is on the boundary if a typical row's deviance is this many times what would take it there.
 _JAMMED = 1e8
+#: Residuals need double-double if y's sum of squares is this many times theirs, as in the loop.
+_FAR = 1e8
 #: A fit keeps up to this many weights, if that spares it a pass for the likelihood.
 _KEPT_WEIGHTS = 1 << 21
 
@@ -157,7 +159,7 @@ def _by_least_squares(fit: IRLS) -> tuple[Outcome, float] | None:
         return None
     fit.state[: layout.state_size], rss = plain.state, plain.rss.item()
     c.objective = c.first_objective = fit.total[s.LOSS] = fit.total[s.PEARSON] = rss
-    c.double_double = plain.state.item(STEPS) > 0
+    c.double_double = plain.state.item(STEPS) > 0 or plain.response_lengths[0] ** 2 > _FAR * rss
     prepare(layout, fit.state, GRADIENT)  # Outputs for each row take η as a pass would.
     return Outcome(DONE, 1, True), rss + plain.explained.item()
 

@@ -61,8 +61,8 @@ def test_gaussian_fit_by_least_squares_agrees_with_the_loop(kind, rng, monkeypat
 
     def members():
         fit = fr.glm(X, y, "gaussian", **options)
-        names = "coef se deviance null_deviance dispersion loglik n_obs df_resid fitted".split()
-        found = [getattr(fit, name) for name in names]
+        found = [fit.coef, fit.se, fit.deviance, fit.null_deviance, fit.dispersion, fit.loglik]
+        found += [fit.n_obs, fit.df_resid, fit.fitted]
         found += [fit.residuals(), fit.influence().cooks_distance, fit.conf_int(method="profile")]
         return [*found, fr.glm(X, y, "gaussian", **options | {"cov": "classic"}).residuals()]
 
