@@ -13,6 +13,7 @@ from ..inference.hypotheses import parse
 from ..inference.wald import WaldTest
 from ..reports import summary as text
 from ..reports.reporting import InferenceReports, Pick
+from ..rows.factor import power_of_two
 from ..support.checks import to_at_least
 from ..support.frozen import lazy, quiet
 from ..support.saved import saved
@@ -100,7 +101,7 @@ def average(fits: Any, coef: Array, lags: int) -> AverageFit:
     with quiet():
         means = np.where(known, series, 0).sum(axis=1) / counts
         deviations = np.where(known, series - means[:, None], 0)
-        units = np.ldexp(1.0, np.frexp(np.abs(deviations).max(axis=1))[1])  # Squares may overflow.
+        units = power_of_two(np.abs(deviations).max(axis=1))  # Squares may overflow.
         deviations /= units[:, None]
         root = np.array([_moving_sums(own, lags) for own in deviations])
         # A coefficient's variance closes up the gaps in its own series. Its correlations cannot.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..support.words import first_few
 from .columns import Columns
 from .labels import to_classes
 
@@ -12,7 +13,7 @@ from .labels import to_classes
 def check_two_levels(place: str, levels: Sequence[Any]) -> None:
     """Raise ValueError unless a binomial response has exactly two levels."""
     if len(levels) != 2:
-        listed = ", ".join(map(repr, levels[:6])) + ", ..." * (len(levels) > 6)
+        listed = first_few(levels, repr, 6)
         advice = "; merge some, or use multinomial" if len(levels) > 2 else ""
         raise ValueError(
             f"{place} must have two levels to be binomial, but has {len(levels):,} ({listed})"

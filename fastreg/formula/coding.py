@@ -11,6 +11,7 @@ from ..data.codes import Labels, look_up
 from ..data.columns import Array
 from ..data.text import check_not_numbers
 from ..data.times import like
+from ..support.words import first_few
 from .limits import UNSEEN_ADVICE, check_identifier, check_size
 from .values import Categories
 
@@ -88,7 +89,7 @@ class Coding:
         places = self.find(labels)
         unknown = places[:-1] < 0
         if unknown.any() and (unseen := unknown & used_levels(labels, missing)).any():
-            listed = ", ".join(map(repr, self.levels[:12])) + ", ..." * (len(self.levels) > 12)
+            listed = first_few(self.levels, repr, 12)
             raise ValueError(
                 f"the term {self.label!r} has the level {labels.levels[unseen.argmax()]!r}, which "
                 f"the fit did not see; its levels are {listed}. {UNSEEN_ADVICE}"

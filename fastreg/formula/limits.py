@@ -1,9 +1,7 @@
 """What a term refuses: to be too wide, before anything is allocated for it, and unseen values."""
 
-from ..support.resources import memory_limit
+from ..support.resources import check_bytes
 
-#: Bytes that need no comparing with the limit on memory.
-_SMALL = 1 << 26
 #: For each pair of columns, a fit holds R, R⁻¹, the covariance and a temporary.
 _PAIR = 4 * 8
 _ADVICE = "Is it an ID, or a column of numbers that was read as text?"
@@ -13,13 +11,8 @@ UNSEEN_ADVICE = 'Pass unseen="nan" to predict NaN for such rows'
 
 def check_size(term: str, count: int, column_bytes: float = 0) -> None:
     """Raise ValueError if `count` columns, most of them from `term`, do not fit in memory."""
-    needed = count * (column_bytes + _PAIR * count)
-    if needed > _SMALL and needed > (memory := memory_limit()):
-        raise ValueError(
-            f"the term {term!r} makes too many columns ({count:,}): the fit needs "
-            f"{needed / 2**30:,.1f} GiB of memory, and the limit is {memory / 2**30:,.1f} GiB. "
-            + _ADVICE
-        )
+    subject = f"the term {term!r} makes too many columns ({count:,}): the fit"
+    check_bytes(count * (column_bytes + _PAIR * count), subject, f". {_ADVICE}")
 
 
 def check_identifier(term: str, levels: int, rows: int) -> None:

@@ -18,7 +18,7 @@ from ..rows.memory import MemoryRows
 from ..solvers.null_space import NullSpace
 from ..solvers.solution import Solution, least_squares
 from ..support.errors import BadValueError
-from ..support.words import label
+from ..support.words import and_more, label
 
 if TYPE_CHECKING:
     from ..formula.spec import ModelSpec
@@ -57,9 +57,7 @@ def describe_columns(names: Sequence[str], chosen: Array, spec: "ModelSpec | Non
             if (count := np.count_nonzero(chosen[own] & is_dummy[own])) > _MOST_DUMMIES:
                 labels[own.start], chosen[own] = f"{count:,} columns of {term.name}", False
     labels |= {j: label(names[j]) for j in np.flatnonzero(chosen).tolist()}
-    more = len(labels) - _MOST_COLUMNS
-    shown = ", ".join(labels[j] for j in sorted(labels)[:_MOST_COLUMNS])
-    return f"{shown} and {more:,} more" if more > 0 else shown
+    return and_more([labels[j] for j in sorted(labels)[:_MOST_COLUMNS]], len(labels))
 
 
 def confounded_by_weights(rows: Rows, solution: Solution, spec: "ModelSpec") -> Array | None:

@@ -8,7 +8,7 @@ import numpy as np
 from ..data.columns import Array, Columns, as_table
 from ..data.frames import is_structured, unlabelled
 from ..rows.base import DataChangedError, Rows
-from ..rows.memory import MemoryRows
+from .estimates import coefficient_names
 
 _COMPARED_ROWS = 1 << 17
 
@@ -101,7 +101,7 @@ def named_columns(columns: Columns, names: tuple[str, ...] | None = None) -> dic
     if columns.sparse:
         return {}
     views = [view for block, _ in columns.blocks for view in np.atleast_2d(block[:].T)]
-    names = names or columns.names or tuple(f"x{j + 1}" for j in range(len(views)))
+    names = coefficient_names(names or columns.names, len(views), False)
     return dict(zip(names, views, strict=True))
 
 
@@ -119,18 +119,3 @@ def response_columns(spec: Any) -> list[str]:
 def is_column(spec: Any, name: str) -> bool:
     """Return whether a name in a formula has a value for each row."""
     return any(spec.state.origins.get((name, role)) == "rows" for role in ("value", "labels"))
-
-
-class Marked(MemoryRows):
-    """Rows that record which were `used`, for a model that may have no residual at those."""
-
-    __slots__ = ("used",)
-    used: Array
-
-
-def rows_in_fit(rows: Rows, resid: Array) -> Array:
-    """Return whether each row has a positive weight and no missing value."""
-    if isinstance(rows, Marked):
-        return rows.used
-    present = ~np.isnan(resid if resid.ndim == 1 else resid[:, 0])
-    return present & (rows.row_weights() > 0) if rows.weights else present

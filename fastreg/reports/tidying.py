@@ -163,7 +163,7 @@ def _arguments(fit: ReportedWithRows) -> dict[str, Array]:
     rows = fit._rows()
     assert rows.y is not None
     if fit._classes is not None:
-        used = observed.rows_in_fit(rows, fit.resid)
+        used = fit._in_fit()
         codes = np.where(used, observed.responses_of(rows)[:, 0], 0).astype(np.intp)
         labels = fit._classes[codes]
         if not used.all():

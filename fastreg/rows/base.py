@@ -16,6 +16,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import Layout
 
 from ..data.columns import Array, Columns
+from ..data.faults import incomplete_rows
 from ..data.labels import Roles
 from .step import RowValues, Step
 
@@ -287,6 +288,13 @@ class Rows(ABC):
         """Return a copy of the weights, or ones."""
         self.require_memory("this model")
         return self.weights.vector() if self.weights else np.ones(self.x.rows)
+
+    def used(self) -> Array:
+        """Return whether each row has a positive weight and, if such rows are dropped, no NaN."""
+        self.require_memory("this model")
+        used = self.weights.vector() > 0 if self.weights else np.ones(self.x.rows, bool)
+        incomplete = incomplete_rows(self.parts) if self.drop else None
+        return used if incomplete is None else used & ~incomplete
 
     def row_offsets(self) -> Array:
         """Return a copy of the offsets, or zeros."""

@@ -101,3 +101,8 @@ def _run_blocks(kernel: Compiled, shared: tuple[Any, ...]) -> None:
     """Run a kernel that takes n³/3 operations on blocks of a matrix of order n = `shared[0]`."""
     blocks = 1 + shared[0] // cholesky.BLOCK_ROWS
     run_team(kernel, shared, blocks, blocks, shared[0] ** 3 / 100)
+
+
+def power_of_two(sizes: Any) -> Array:
+    """Return a power of two near each size, by which it can be divided without rounding."""
+    return np.ldexp(1.0, np.frexp(sizes)[1] - 1)

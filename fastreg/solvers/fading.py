@@ -88,11 +88,7 @@ class FadingFactor(NamedTuple):
     @classmethod
     def _of_piece(cls, rows: Rows, half_life: float) -> "FadingFactor":
         weights, count = rows.row_weights(), rows.x.rows
-        usable = weights > 0
-        for part in filter(None, rows.parts if rows.drop else ()):
-            for block, _ in part.dense_part().blocks:
-                usable &= ~np.isnan(block).reshape(count, -1).any(axis=1)
-        used = np.flatnonzero(usable)
+        used = np.flatnonzero(rows.used())
         last = int(used[-1]) if len(used) else -1
         fading = _fading(np.maximum(last - np.arange(count), 0), half_life)
         factors = tuple(RunningFactor.of(rows.reweighted(weights * fading**n)) for n in (1, 2, 3))

@@ -73,15 +73,14 @@ class PowerProfile:
 
     def __init__(self, rows: Rows, plain: Solution) -> None:
         assert rows.y is not None
-        y, used = rows.y.take(slice(None))[:, 0], np.ones(rows.x.rows, bool)
+        y, used = rows.y.vector(), np.ones(rows.x.rows, bool)
         every: Any = slice(None)
         if plain.n_obs < len(y):
-            used = ~np.isnan(plain.residuals(rows)[0]) & (rows.row_weights() > 0)
-            every = used
+            every = used = rows.used()
         if (least := float(y[every].min())) <= 0:
             row = (used & (y <= 0)).argmax()
             raise BadValueError(f"y must be positive for boxcox, but is {y[row]} at row {row}")
-        self.rows, self.plain, self.n, self.used = rows, plain, plain.n_obs, used
+        self.rows, self.plain, self.n = rows, plain, plain.n_obs
         # Ratios keep the digits of a response that varies little.
         middle = math.sqrt(least) * math.sqrt(y[every].max())
         if every is used:

@@ -13,6 +13,7 @@ from fastreg_kernels.sparse.compressed import add_lagged_products
 
 from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
+from ..rows.factor import power_of_two
 from ..rows.sparse_design import times
 from ..rows.sparse_gram import SparseGram
 from .qr import triangular_factor
@@ -70,17 +71,12 @@ def sums_by_group(
         return times((dense, sparse), (on_dense, on_sparse))
     sparse.sum_duplicates()
     # Scores times columns can be so small that a QR pass would take them for rounding.
-    unit, peaks = _power_of_two(np.abs(factors).max()), _power_of_two(np.abs(on_dense).max(axis=1))
+    unit, peaks = power_of_two(np.abs(factors).max()), power_of_two(np.abs(on_dense).max(axis=1))
     block = Sparse(sparse.shape[1], sparse.indices, sparse.data / unit, sparse.indptr)
     dense *= peaks / unit
     blocks = [(block, block.width), (dense, dense.shape[1])]
     sums = Columns.from_blocks("the sums", count, [pair for pair in blocks if pair[1]])
     return unit * (triangular_factor(sums) @ np.vstack([on_sparse, on_dense / peaks[:, None]]))
-
-
-def _power_of_two(sizes: Array) -> Array:
-    """Return a power of two near each size, or 1 for 0."""
-    return np.ldexp(1.0, np.frexp(sizes)[1])
 
 
 def lagged_factor(

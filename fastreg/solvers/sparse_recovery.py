@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..data.columns import Array, Columns
+from ..rows.factor import power_of_two
 from ..rows.memory import MemoryRows
 from ..support.frozen import quiet
 from .correlation import cross_products
@@ -87,7 +88,7 @@ def _sizes(matrix: Array, axis: int) -> Array:
 
 def _peaks(matrix: Array, axis: int) -> Array:
     """Return powers of two near the largest absolute value along an axis."""
-    return np.ldexp(1.0, np.frexp(_sizes(matrix, axis))[1] - 1)
+    return power_of_two(_sizes(matrix, axis))
 
 
 def _is_graded(matrix: Array) -> bool:

@@ -92,11 +92,11 @@ class Stages(NamedTuple):
         solution.state[layout.length + layout.p] = wide.response_lengths[0]
         return KClass(solution, kappa, widened, residuals, scores)
 
-    def control_function(self, kept: Array) -> tuple[Solution, Array]:
+    def control_function(self, kept: Array) -> tuple[Solution, Array, float]:
         """Fit y to the `kept` regressors and the first stages' residuals (Wu, 1973).
 
-        Return the fit among all the columns, and orthonormal whitened columns that span what the
-        residuals add.
+        Return the fit among all the columns, orthonormal whitened columns that span what the
+        residuals add, and the scaled residual sum of squares.
         """
         factor, split = ColumnSubsets(self.wide).factor, self.first_endogenous
         regressors, y = factor[:, self.regressors][:, kept], factor[:, -1]
@@ -107,7 +107,7 @@ class Stages(NamedTuple):
         residuals = y - span @ (y @ span)
         solution = _with_residuals(self.wide, residuals)
         move(solution.layout, solution.state, 0, -residuals)
-        return solution, added
+        return solution, added, solution.state[solution.layout.rss]
 
     def surplus(self, estimate: KClass) -> Array:
         """Return orthonormal whitened columns for the instruments that the estimate left unused."""

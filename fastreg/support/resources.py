@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 _MEMBERSHIP, _MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+#: Bytes that need no comparing with the limit, which is slow to read.
+_SMALL = 1 << 26
 
 
 def _groups(controller: str) -> Iterator[Path]:
@@ -44,6 +46,15 @@ def memory_limit() -> int:
     for group in _groups("memory"):
         limits += _limits(group / "memory.max") or _limits(group / "memory.limit_in_bytes")
     return min(limits)
+
+
+def check_bytes(needed: float, subject: str, advice: str = "") -> None:
+    """Raise ValueError if what the `subject` of the message needs is over `memory_limit`."""
+    if needed > _SMALL and needed > (memory := memory_limit()):
+        raise ValueError(
+            f"{subject} needs {needed / 2**30:,.1f} GiB of memory, "
+            f"and the limit is {memory / 2**30:,.1f} GiB{advice}"
+        )
 
 
 @cache

@@ -53,11 +53,11 @@ class LinearModel(NamedTuple):
 
     @property
     def work(self) -> int:
-        """See `Averaged`."""
+        """The floats that each row needs, besides the design."""
         return len(self.coef)
 
     def sums(self, request: Request, block: Block, weights: Array) -> Sums:
-        """See `Averaged`."""
+        """Yield the weighted sum of each thing that is requested, with its gradient."""
         coef, width = self.coef, self.coef.shape[1]
         for setting in request.settings:
             design = block.design(setting)
@@ -95,11 +95,11 @@ class MultinomialModel(NamedTuple):
 
     @property
     def work(self) -> int:
-        """See `Averaged`."""
+        """The floats that each row needs, besides the design."""
         return 4 * (len(self.coef) + 1) ** 2
 
     def sums(self, request: Request, block: Block, weights: Array) -> Sums:
-        """See `Averaged`."""
+        """Yield the weighted sum of each thing that is requested, with its gradient."""
         count = len(weights)
 
         def gradient(design: Design, slopes: Array) -> Array:
@@ -139,7 +139,7 @@ class CurveModel(NamedTuple):
     work: int = 32
 
     def sums(self, request: Request, block: Block, weights: Array) -> Sums:
-        """See `Averaged`."""
+        """Yield the weighted sum of each thing that is requested, with its gradient."""
         for setting in request.settings:
             yield self._with_gradient(partial(self.function, block.matrix(setting)), weights)
         x = block.matrix(request.at)

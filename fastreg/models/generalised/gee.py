@@ -9,7 +9,6 @@ from ...data.columns import Array
 from ...inference.covariance import unreplicated
 from ...inference.covariance.estimator import Draws
 from ...inference.covariance.factored import Sandwich
-from ...inference.observed import rows_in_fit
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
@@ -70,7 +69,7 @@ class MarginalFit(LinkedFit):
     @staticmethod
     def _refit(fit: Any, counts: Array) -> Array:
         codes = fit._rows().roles["groups"][0].codes
-        used, most = rows_in_fit(fit._rows(), fit.resid), np.zeros(codes.max() + 1)
+        used, most = fit._in_fit(), np.zeros(codes.max() + 1)
         most[codes[used]] = counts[used]
         if (most[codes] != counts)[used].any():
             raise ValueError("clusters or block would split the groups of gee; leave them out")

@@ -1,11 +1,18 @@
 """The result of `multinomial`."""
 
-from typing import Literal, overload
+from typing import Literal, Unpack, overload
 
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.prediction import Prediction, Scale, Unseen, check_interval, checked
+from ...inference.prediction import (
+    CommonOptions,
+    Prediction,
+    Scale,
+    Unseen,
+    check_interval,
+    checked,
+)
 from ...inference.wald import t_quantile
 from ...reports import summary as text
 from ...solvers.irls.multinomial import MultinomialSolution, refit_multinomial, to_probabilities
@@ -66,24 +73,12 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
 
     @overload  # type: ignore[override]
     def predict(
-        self,
-        new: DataLike,
-        *,
-        interval: None = None,
-        level: float = 0.95,
-        scale: Scale = "response",
-        unseen: Unseen = "raise",
+        self, new: DataLike, *, interval: None = None, **options: Unpack[CommonOptions]
     ) -> Array: ...
 
     @overload
     def predict(
-        self,
-        new: DataLike,
-        *,
-        interval: Literal["confidence"],
-        level: float = 0.95,
-        scale: Scale = "response",
-        unseen: Unseen = "raise",
+        self, new: DataLike, *, interval: Literal["confidence"], **options: Unpack[CommonOptions]
     ) -> Prediction: ...
 
     def predict(

@@ -5,7 +5,7 @@ from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...solvers.correlated import correlated_least_squares
-from ...support.resources import memory_limit
+from ...support.resources import check_bytes
 from ...support.saved import saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from ..warnings import warn_of_omissions
@@ -62,8 +62,7 @@ def gls(
         found = "is a vector; for unequal variances alone, give ols weights"
         found = found if matrix.flat else f"is {matrix.rows:,} × {matrix.count:,}"
         raise ValueError(f"error_cov must be {n:,} × {n:,}, as there are so many rows, but {found}")
-    if (needed := 16 * (n + rows.layout.p) ** 2) > 1 << 26 and needed > memory_limit():
-        raise ValueError(f"error_cov needs {needed / 2**30:,.1f} GiB, which is over the limit")
+    check_bytes(16 * (n + rows.layout.p) ** 2, "error_cov")
     fit = CorrelatedFit(rows, correlated_least_squares(rows, matrix), None)
     warn_of_omissions(fit, rows)
     return fit

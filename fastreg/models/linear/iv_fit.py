@@ -147,11 +147,11 @@ class InstrumentalFit(SquaresFit):
         It tests the first stages' residuals as further regressors in least squares.
         """
         rows, stages = self._checked_design
-        solution, added = stages.control_function(self._solution.kept)
+        solution, added, rss = stages.control_function(self._solution.kept)
         df, effects = added.shape[1], solution.factor[:, -1] @ added
         df_resid = df_test = self.df_resid - df
         with quiet():
-            squares = effects @ effects * df_resid / solution.state[solution.layout.rss]
+            squares = effects @ effects * df_resid / rss
         if df_resid < 1 or not (df and self._solution.rss[0]):
             squares = math.nan
         elif self._estimator:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, Self, Unpack, overload
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ...inference.prediction import (
     Prediction,
     Scale,
     Unseen,
+    WeightedOptions,
     check_interval,
     checked,
     default_weights,
@@ -262,15 +263,13 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
 
     @overload  # type: ignore[override]
     def predict(
-        self, new: object, *, interval: None = None, level: float = 0.95,
-        scale: Scale = "response", weights: ColumnLike | None = None, unseen: Unseen = "raise",
-    ) -> Array: ...  # fmt: skip
+        self, new: object, *, interval: None = None, **options: Unpack[WeightedOptions]
+    ) -> Array: ...
 
     @overload
     def predict(
-        self, new: object, *, interval: Interval, level: float = 0.95,
-        scale: Scale = "response", weights: ColumnLike | None = None, unseen: Unseen = "raise",
-    ) -> Prediction: ...  # fmt: skip
+        self, new: object, *, interval: Interval, **options: Unpack[WeightedOptions]
+    ) -> Prediction: ...
 
     def predict(
         self,

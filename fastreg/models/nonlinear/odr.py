@@ -49,7 +49,7 @@ class OrthogonalFit(NonlinearFit):
 
     @lazy
     def _shifted(self) -> ShiftedTangent:
-        return ShiftedTangent(self._solution.layout, self._solution.state, self._mean_square)
+        return self._solution.shifted(self._mean_square)
 
     @lazy
     def _residuals(self) -> Array:
@@ -207,7 +207,7 @@ def _to_column(given: object, table: object, rows: Rows) -> Array:
         given = to_named("x_weights", given, Table("data", table))
     column = given if isinstance(given, Columns) else to_vector("x_weights", given)
     check_aligned(rows.x, [column])
-    return np.asarray(column.take(slice(None))[:, 0], np.float64)
+    return np.asarray(column.vector(), np.float64)
 
 
 def _with_errors(rows: Rows, common: Any, precisions: list[Array]) -> tuple[Rows, list[Array]]:
@@ -225,7 +225,7 @@ def _with_errors(rows: Rows, common: Any, precisions: list[Array]) -> tuple[Rows
                 row = int(bad.argmax())
                 raise ValueError(f"x_weights must be 0 or more, but is {column[row]} in row {row}")
             known = column > 0
-            weights = Columns("weights", weights.take(slice(None))[:, 0] * np.sign(column))
+            weights = Columns("weights", weights.vector() * np.sign(column))
             column = np.where(known, column, math.inf)
         errors.append(np.broadcast_to(1 / np.sqrt(column), n))
     return MemoryRows(rows.x, rows.y, weights, drop=rows.drop), errors

@@ -17,6 +17,7 @@ from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...reports.reporting import Pick
 from ...rows.base import Rows
+from ...rows.factor import power_of_two
 from ...solvers.priors.scales import KERNELS, Process, fit_process
 from ...solvers.solution import least_squares
 from ...support.alerts import ConvergenceWarning, warn
@@ -44,7 +45,7 @@ class Standardisation(NamedTuple):
     @classmethod
     def of(cls, values: Array) -> "Standardisation":
         """Measure each row of a matrix, in any units. A constant one has the spread 0."""
-        peaks = np.ldexp(1.0, np.frexp(np.abs(values).max(axis=1))[1] - 1)
+        peaks = power_of_two(np.abs(values).max(axis=1))
         scaled = values / peaks[:, None]
         first = scaled[:, 0].copy()
         scaled -= first[:, None]

@@ -31,7 +31,7 @@ class CurveModel(Submodels):
         self.unit = 1 / float(solution.residual_scales[0])
         self.deviance, self.dispersion = fit._fit_measures.squares, float(solution.variance[0])
         y = observed.responses_of(rows)[:, 0] * np.sqrt(rows.row_weights()) / self.unit
-        if self.deviance <= np.sum((_ROUNDING * y[observed.rows_in_fit(rows, fit.resid)]) ** 2):
+        if self.deviance <= np.sum((_ROUNDING * y[fit._in_fit()]) ** 2):
             self.deviance, self.dispersion = 0.0, self.dispersion * self.known_dispersion
 
 

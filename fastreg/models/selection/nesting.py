@@ -68,9 +68,9 @@ def check_same_rows(small: Any, large: Any, pair: str) -> None:
     a, b = small._rows(), large._rows()
     for rows in a, b:
         rows.require_memory("comparing two fits")
-    used = observed.rows_in_fit(a, small.resid)
+    used = small._in_fit()
     if not (
-        np.array_equal(used, observed.rows_in_fit(b, large.resid))
+        np.array_equal(used, large._in_fit())
         and np.array_equal(observed.responses_of(a)[used], observed.responses_of(b)[used])
         and np.array_equal(a.row_weights()[used], b.row_weights()[used])
     ):

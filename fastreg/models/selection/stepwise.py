@@ -11,6 +11,7 @@ from ...data.columns import Array
 from ...inference.hypotheses import find_term
 from ...support.checks import check_choice, to_keys, to_number
 from ...support.frozen import quiet
+from ...support.words import first_few
 from ..generalised.glm_fit import GeneralisedFit
 from ..linear.linear_fit import LinearFit
 from ..warnings import warn_of_aliasing
@@ -130,7 +131,7 @@ def _to_terms(fit: Any, keep: Any) -> set[int]:
     names, kept = [term.name for term in fit.terms], set()
     for name in to_keys("keep", keep):
         if not (term := find_term(name, fit.terms)):
-            listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+            listed = first_few(names)
             raise ValueError(f"keep names {name!r}, but the terms are {listed}")
         kept.add(fit.terms.index(term))
     return kept

@@ -20,7 +20,7 @@ from ...solvers.spectral.components import (
 )
 from ...solvers.spectral.passes import find_scores
 from ...support.alerts import RankWarning, warn
-from ...support.checks import to_at_least
+from ...support.checks import to_at_least, to_flag
 from ...support.frozen import lazy, quiet
 from ...support.saved import require, saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
@@ -84,7 +84,7 @@ class ComponentFit(ShrinkageFit):
     @lazy
     def scores(self) -> Array:
         """The scores, (rows, n_components), of the fit's own rows. NaN at dropped rows."""
-        return find_scores(self._rows(), self._solution.state, self._basis)
+        return find_scores(self._rows(), self._solution, self._basis)
 
     @lazy
     def explained_variance_ratio(self) -> Array:
@@ -107,7 +107,7 @@ class ComponentFit(ShrinkageFit):
         """
         rows = self._rows_to_score(new)
         check_aligned(rows.x, [rows.offset])
-        scores = find_scores(rows, self._solution.state, self._basis)
+        scores = find_scores(rows, self._solution, self._basis)
         if not np.isfinite(scores).all():
             rows.raise_fault(nan_allowed=True)
         return scores
@@ -222,18 +222,17 @@ def pls(
 def _fit(inputs: Inputs, method: Method, n_components: Any, scale: Any, folds: Any) -> ComponentFit:
     """Check the arguments that `pcr` and `pls` share, and fit either."""
     rows = to_rows(inputs, response="several")
-    if not isinstance(scale, bool | np.bool_):
-        raise TypeError(f"scale must be True or False, not {scale!r}")
+    scale = to_flag("scale", scale)
     folds = to_at_least("folds", folds, 2)
     count = None if n_components is None else to_at_least("n_components", n_components, 1)
-    found = fit_components(rows, method, count, bool(scale), folds)
+    found = fit_components(rows, method, count, scale, folds)
     fit = ComponentFit(
         rows,
         found.fit.solution,
         n_components=found.n_components,
         _fit=found.fit,
         _regression=found,
-        _scale=bool(scale),
+        _scale=scale,
         _folds=folds,
         _refit=_refit,
     )

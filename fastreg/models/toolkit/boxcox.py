@@ -9,7 +9,6 @@ import numpy as np
 from ...data.columns import Array, to_finite
 from ...data.lazy import lazy_library
 from ...inference.influence.measures import Influence
-from ...inference.observed import Marked
 from ...inference.prediction import Interval, Prediction, PredictOptions, check_interval
 from ...inference.wald import t_quantile
 from ...intake.arguments import to_rows
@@ -116,7 +115,10 @@ class BoxCoxFit(DerivedFit):
         """The residuals, y − `fitted`."""
         y = self._unchanged_rows().y
         assert y is not None
-        return y.take(slice(None))[:, 0] - self.fitted
+        return y.vector() - self.fitted
+
+    def _in_fit(self) -> Array:
+        return self._rows().used()  # A row in the fit has no residual if it has no median.
 
     def influence(self) -> Influence:
         """Return the deletion diagnostics of least squares at this λ.
@@ -329,13 +331,11 @@ def boxcox(
     if lam is not None:
         lam = to_number("lam", lam, "finite", math.isfinite)
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, missing=missing)
-    given = to_rows(inputs, in_memory="this model")
-    if given.offset:
+    rows = to_rows(inputs, in_memory="this model")
+    if rows.offset:
         raise ValueError("the formula of boxcox must have no offset")
-    rows = Marked(given.x, given.y, given.weights, None, given.intercept, given.drop)
     plain = least_squares(rows)
     powers, estimated, lam_se = PowerProfile(rows, plain), lam is None, math.nan
-    rows.used = powers.used
     if lam is None:
         if powers.spread < 1e-13 or plain.df_resid < 1:
             cause = "y is constant" if plain.df_resid else "there are too few rows"

@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from ...data.columns import Array, to_columns
 from ...data.faults import raise_first_fault
+from ...rows.factor import power_of_two
 from ...solvers.completion import Entries, complete
 from ...support.alerts import ConvergenceWarning, warn
 from ...support.checks import to_at_least
@@ -34,7 +35,7 @@ def complete_matrix(M: DataLike, rank: int) -> Array:
     raise_first_fault([columns], nan_allowed=True)
     matrix = columns.take(slice(None))
     known = ~np.isnan(matrix)
-    unit = np.ldexp(1.0, np.frexp(np.abs(values := matrix[known]).max(initial=0))[1] - 1)
+    unit = power_of_two(np.abs(values := matrix[known]).max(initial=0))
     entries = Entries(known, values / unit)
     _check_pattern(entries, rank)
     if known.all() or not values.any():  # Eckart and Young (1936)

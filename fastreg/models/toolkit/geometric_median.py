@@ -50,7 +50,7 @@ def geometric_median(
 def _to_points(x: Columns, given: Columns | None, missing: str) -> tuple[Array, Array]:
     """Return a (d, n) copy of the complete points of positive weight, and their weights."""
     values = np.ascontiguousarray(x.take(slice(None)).T)
-    w = given.take(slice(None))[:, 0] if given else np.ones(x.rows)
+    w = given.vector() if given else np.ones(x.rows)
     complete = np.isfinite(values).all(axis=0) & np.isfinite(w)
     if (used := complete & (w > 0)).all():
         return values, w

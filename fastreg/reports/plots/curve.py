@@ -13,6 +13,7 @@ from ...inference import observed
 from ...inference.prediction import check_interval
 from ...rows.repeated import precisions
 from ...support.checks import to_number
+from ...support.words import and_more
 from .. import summary as text
 from ..protocols import ReportedWithRows
 from .canvas import CURVE, axes_for, choose_outcome, legend, literal
@@ -36,7 +37,7 @@ def draw(
     """Draw the figure of `RowReports.plot_fit`."""
     check_interval(interval, "response", normal=True)  # `predict` says whether the model has it.
     rows, outcome = fit._unchanged_rows(), choose_outcome(fit, response)
-    in_fit = np.flatnonzero(observed.rows_in_fit(rows, fit.resid))
+    in_fit = np.flatnonzero(fit._in_fit())
     along = profile(rows, in_fit, x, at)
     options: dict[str, Any] = {"interval": interval, "level": level}
     held = list(along.held.items())
@@ -134,5 +135,4 @@ def _conditions(held: list[tuple[str, Any]]) -> str:
         + (text.number(value) if isinstance(value, float) else literal(value, 16))
         for name, value in held[:3]
     ]
-    more = f" and {len(held) - 3:,} more" if len(held) > 3 else ""
-    return f"\n(fit at {', '.join(shown)}{more})" if held else ""
+    return f"\n(fit at {and_more(shown, len(held))})" if held else ""

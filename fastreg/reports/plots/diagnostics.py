@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from ...data.columns import Array
 from ...support.checks import to_keys, to_whole
 from ...support.frozen import quiet
+from ...support.words import and_more
 from .. import summary as text
 from ..protocols import HasInfluence, ReportedWithRows
 from .canvas import CURVE, GUIDE, POINTS, axes_for, choose_outcome, legend, literal
@@ -209,9 +210,8 @@ def _has_contours(r: Residuals) -> bool:
 def _undrawn(r: Residuals) -> str:
     """Return a note that names the rows of leverage 1, which have no place on the axes."""
     points = np.flatnonzero(r.leverage >= 1)
-    names = ", ".join(literal(r.name(point), 12) for point in points[:3])
-    more = f" and {len(points) - 3:,} more" if len(points) > 3 else ""
-    return f"\n(rows of leverage 1, not drawn: {names}{more})" if len(points) else ""
+    names = and_more([literal(r.name(point), 12) for point in points[:3]], len(points))
+    return f"\n(rows of leverage 1, not drawn: {names})" if len(points) else ""
 
 
 _PANELS: dict[str, Panel] = {

@@ -75,7 +75,7 @@ def _count_components(ax: Axes) -> None:
 
 
 def _predictors(fit: Any) -> tuple[int, tuple[str, ...]]:
-    first = fit._solution.layout.intercept
+    first = int(fit._solution.has_intercept)
     return first, fit.names[first:]
 
 

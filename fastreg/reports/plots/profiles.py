@@ -9,6 +9,7 @@ import numpy as np
 from ...data.columns import Array, Columns
 from ...data.sparse import Sparse
 from ...inference import observed
+from ...inference.estimates import coefficient_names
 from ...rows.base import Rows
 from .canvas import choose
 from .lagged import LaggedVariable, design_with, lagged_values
@@ -93,7 +94,7 @@ def _span(values: Array, only_seen: bool = False) -> Array:
 def _of_arrays(rows: Rows, in_fit: Array, x: Any, at: Mapping[str, Any]) -> Profile:
     """Return the profile of a fit to arrays."""
     columns, sample = observed.named_columns(rows.x), _sample(in_fit)
-    names = list(columns) or [f"x{j + 1}" for j in range(rows.x.count)]
+    names = list(columns) or list(coefficient_names(None, rows.x.count, False))
     name = _pick(names, x, at)
     if wrong := [key for key, value in at.items() if not isinstance(value, Real)]:
         raise TypeError(f"at must give {wrong[0]!r} one number, not {at[wrong[0]]!r}")

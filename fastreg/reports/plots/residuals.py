@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ...data.columns import Array
-from ...inference import observed
 from ...solvers.influence import NEARLY_ONE
 from ...support.frozen import quiet
 from ..protocols import Generalised, HasInfluence, ReportedWithRows
@@ -19,7 +18,7 @@ class Residuals:
         self.fit: Any = fit
         self.outcome, self.rows = outcome, fit._rows()
         #: Their positions in the input.
-        self.numbers = np.flatnonzero(observed.rows_in_fit(self.rows, fit.resid))
+        self.numbers = np.flatnonzero(fit._in_fit())
         self.generalised = isinstance(fit, Generalised)
         self.classified = fit._classes is not None
 

@@ -17,7 +17,7 @@ from ...data.columns import Array
 from ...rows.base import Rows
 from ...support.errors import FitError
 from ...support.frozen import quiet
-from ...support.resources import memory_limit
+from ...support.resources import check_bytes
 from .driver import IRLS
 from .family import FamilyLink
 from .solution import ReweightedSolution
@@ -69,8 +69,7 @@ def solve_equations(
     """
     n, p = rows.x.rows, rows.layout.p
     kept = np.ix_(start.kept, start.kept) if start.rank < p else ...
-    if (needed := 8 * n * (p + 8)) > 1 << 26 and needed > memory_limit():
-        raise ValueError(f"gee needs {needed / 2**30:,.1f} GiB for X, which is over the limit")
+    check_bytes(8 * n * (p + 8), "gee's copy of X")
     used = start.sqrt_weights(rows) > 0 if start.n_obs < n else np.ones(n, bool)
     working = WorkingCorrelation(rows, used, options.correlation)
     if options.is_robust and len(working.sizes) < 2:

@@ -30,7 +30,7 @@ from ..irls.driver import set_median_scale
 from ..irls.solution import output
 from .curve import MANY_ROWS
 from .driver import Marquardt
-from .tape_rows import is_used, response
+from .tape_rows import response
 
 #: Iterates from `fit.point` with a tolerance and a most steps, and returns why it stopped.
 Minimiser = Callable[[Marquardt, float, int], int]
@@ -143,7 +143,7 @@ def _typical_response(chunk: Rows) -> float:
 def _chunk_abs_residuals(step: Step, state: Array, chunk: Rows) -> Array:
     """Return |r| for each row, or infinity if it is not in the fit."""
     sizes = np.abs(chunk.map(step, state, 1))
-    sizes[np.isnan(sizes) | ~is_used(chunk)] = math.inf
+    sizes[np.isnan(sizes) | ~chunk.used()] = math.inf
     return sizes
 
 

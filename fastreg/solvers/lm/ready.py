@@ -20,7 +20,7 @@ from ...support.errors import BadStartError, NoRowsError
 from ...tape.model import Model, Predictors, pack_one
 from .curve import Curve
 from .solve import CurveOptions, CurveSolution, solve
-from .tape_rows import find_totals, is_used, response, take_rows, weights_of
+from .tape_rows import find_totals, response, take_rows, weights_of
 
 #: The most rows of one curve that are searched.
 _MOST_ROWS = 1 << 16
@@ -100,7 +100,7 @@ def guess_rows(model: Model, bounds: Array, positive: bool, rows: Rows) -> Array
     """Return `STARTS` points of all the parameters for rows in memory. Some may be NaN."""
     rows.raise_fault(rows.drop)
     if rows.drop or rows.weights or rows.x.rows > _MOST_ROWS:
-        if not len(picks := np.flatnonzero(is_used(rows))):
+        if not len(picks := np.flatnonzero(rows.used())):
             raise NoRowsError
         if (spacing := -(-len(picks) // _MOST_ROWS)) > 1:
             places = np.arange(0, len(picks) - spacing + 1, spacing)

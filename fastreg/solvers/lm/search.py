@@ -23,7 +23,7 @@ from .convolved import in_stages
 from .curve import Curve, is_faithful
 from .driver import Marquardt
 from .losses import Minimiser, poisson_rule
-from .tape_rows import is_used, response
+from .tape_rows import response
 
 Starts = Sequence[Sequence[float]]
 
@@ -282,7 +282,7 @@ def _check_start(start: Sequence[float], minimise: Minimiser, curve: Curve) -> b
 def raise_invalid_start(curve: Curve, fit: Marquardt, start: Sequence[float]) -> NoReturn:
     """Raise for a bad value in the data, or else say where a fit by calls failed at its start."""
     curve.rows.raise_fault(curve.rows.drop)
-    values, names, used = fit.captured[0], curve.model.names, is_used(curve.rows)
+    values, names, used = fit.captured[0], curve.model.names, curve.rows.used()
     where = ", ".join(f"{name}={value:g}" for name, value in zip(names, start, strict=True))
     bad = ~np.isfinite(values) & used[:, None]
     if positive := not fit.rule_controls.sees_residual:  # The model is the mean of counts.

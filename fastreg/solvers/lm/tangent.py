@@ -52,6 +52,10 @@ class Tangent(ReweightedSolution):
         """Return the same least-squares fit with an estimated variance."""
         return Tangent(self.layout, self.state, variance)
 
+    def shifted(self, variance: float) -> "ShiftedTangent":
+        """Return the same fit with errors in x, whose rows count at their nearest points."""
+        return ShiftedTangent(self.layout, self.state, variance)
+
     def robust_weights(self, rows: Rows) -> Array:
         """Return ψ(u) / u for each row, if this is the tangent with a robust loss's weights."""
         return self.per_row(rows, "weighted_residuals", kind=ROBUST_WEIGHTS).responses[0]

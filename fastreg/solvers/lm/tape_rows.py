@@ -103,15 +103,6 @@ def weights_of(chunk: Rows) -> Array | None:
     return None if chunk.weights is None else vectors(chunk.weights)[0]
 
 
-def is_used(chunk: Rows) -> Array:
-    """Return whether each row is in the fit."""
-    weights = weights_of(chunk)
-    used = np.ones(chunk.x.rows, bool) if weights is None else weights > 0
-    for column in (response(chunk), *vectors(chunk.x)) if chunk.drop else ():
-        used &= ~np.isnan(column)
-    return used
-
-
 def log_weights(chunk: Rows) -> float:
     """Return Σ log w over the rows in the fit."""
     if chunk.weights is None:
@@ -120,7 +111,7 @@ def log_weights(chunk: Rows) -> float:
     for start in range(0, len(weights), _BLOCK):
         part = weights[block := slice(start, start + _BLOCK)]
         if chunk.drop or not part.item(part.argmin()) > 0:
-            part = part[is_used(take_rows(chunk, block))]
+            part = part[take_rows(chunk, block).used()]
         total += float(np.log(part, dtype=np.float64).sum())
     return total
 
@@ -134,7 +125,7 @@ class Peaks(NamedTuple):
 
 def find_peaks(chunk: Rows) -> Peaks:
     """Return the peaks of the rows that the fit uses. The others may hold anything."""
-    weights, used = weights_of(chunk), is_used(chunk)
+    weights, used = weights_of(chunk), chunk.used()
     largest = float(np.fmax.reduce(np.abs(response(chunk)), where=used, initial=0))
     heaviest = 1.0 if weights is None else float(np.fmax.reduce(weights, where=used, initial=0))
     return Peaks(largest, heaviest)
@@ -156,7 +147,7 @@ def find_totals(rows: Rows) -> Totals:
 
 def _chunk_totals(chunk: Rows) -> Totals:
     chunk.raise_fault(chunk.drop)
-    return Totals(int(np.count_nonzero(is_used(chunk))), log_weights(chunk), find_peaks(chunk))
+    return Totals(int(np.count_nonzero(chunk.used())), log_weights(chunk), find_peaks(chunk))
 
 
 def _add_totals(a: Totals, b: Totals) -> Totals:

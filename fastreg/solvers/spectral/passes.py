@@ -13,6 +13,7 @@ from ...data.columns import Array
 from ...rows.base import Rows
 from ...rows.step import Step
 from ...support.frozen import quiet
+from ..predictor import LinearPredictor
 from .spectrum import Spectrum
 
 #: A row whose leverage is this close to 1 is taken to be fitted exactly by least squares.
@@ -31,9 +32,9 @@ def _panels(matrix: Array) -> Array:
     return matrix.reshape(len(matrix), -1, PANEL).transpose(1, 0, 2).ravel()
 
 
-def find_scores(rows: Rows, state: Array, basis: Array) -> Array:
+def find_scores(rows: Rows, solution: LinearPredictor, basis: Array) -> Array:
     """Return the scaled and shifted design times `basis`, with NaN at dropped rows."""
-    return rows.gather(partial(_chunk_scores, state, basis))
+    return rows.gather(partial(_chunk_scores, solution.state, basis))
 
 
 def _chunk_scores(state: Array, basis: Array, rows: Rows) -> Array:

@@ -1,0 +1,49 @@
+"""The source keeps to the conventions that docs/architecture.md states."""
+
+import ast
+import re
+from functools import cache
+from pathlib import Path
+
+import fastreg
+import fastreg_kernels
+
+#: A docstring that begins so only continues a sentence, which the name above it began.
+CONTINUATION = re.compile(r"(And|As|But|Else|Likewise|Of|Or|See|So)\b")
+#: The ways to ask where rows are kept, or how a solver's state is laid out.
+BELOW_THE_SEAMS = re.compile(r"\b(solution|tangent|plain)\.state\b|isinstance\([\w.]+, \w*Rows\)")
+
+
+@cache
+def sources():
+    """The text and the syntax tree of each module, by its path."""
+    roots = (Path(package.__file__).parent for package in (fastreg, fastreg_kernels))
+    texts = {path: path.read_text("utf-8") for root in roots for path in root.rglob("*.py")}
+    return {path: (text, ast.parse(text)) for path, text in texts.items()}
+
+
+def test_each_docstring_begins_with_a_sentence():
+    faulty = []
+    for path, (_, tree) in sources().items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+                first = (ast.get_docstring(node) or ".").split("\n\n")[0]
+                if CONTINUATION.match(first) or not first.rstrip('"').endswith("."):
+                    faulty.append((path.name, first))
+    assert faulty == []
+
+
+def test_each_module_is_short_and_says_what_it_is_for():
+    assert [path for path, (_, tree) in sources().items() if not ast.get_docstring(tree)] == []
+    assert [path for path, (text, _) in sources().items() if text.count("\n") > 400] == []
+
+
+def test_the_upper_layers_look_below_neither_seam():
+    found = [
+        (path.name, match[0])
+        for path, (text, _) in sources().items()
+        if path.is_relative_to(root := Path(fastreg.__file__).parent)
+        and path.relative_to(root).parts[0] in ("inference", "reports", "models")
+        for match in BELOW_THE_SEAMS.finditer(text.replace("_solution", "solution"))
+    ]
+    assert found == []
