@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..inference.prediction import (
     Prediction,
     Scale,
     Unseen,
+    WeightedOptions,
     check_interval,
     default_weights,
 )
@@ -178,10 +179,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         *,
         by: KeysLike | None = None,
         interval: None = None,
-        level: float = 0.95,
-        scale: Scale = "response",
-        weights: ColumnLike | None = None,
-        unseen: Unseen = "raise",
+        **options: Unpack[WeightedOptions],
     ) -> Array: ...
 
     @overload
@@ -191,10 +189,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         *,
         by: KeysLike | None = None,
         interval: Interval,
-        level: float = 0.95,
-        scale: Scale = "response",
-        weights: ColumnLike | None = None,
-        unseen: Unseen = "raise",
+        **options: Unpack[WeightedOptions],
     ) -> Prediction: ...
 
     def predict(

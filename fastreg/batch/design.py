@@ -1,13 +1,20 @@
 """What the results of batches of models with a design share: estimability and predictions."""
 
 from functools import partial
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 import numpy as np
 
 from ..data.columns import Array
 from ..inference.estimability import describe_columns
-from ..inference.prediction import Interval, Prediction, Scale, Unseen, check_interval
+from ..inference.prediction import (
+    Interval,
+    Prediction,
+    PredictOptions,
+    Scale,
+    Unseen,
+    check_interval,
+)
 from ..models.separation import describe_separation
 from ..rows.step import Step
 from ..support.frozen import lazy
@@ -122,17 +129,23 @@ class DesignBatch(BatchFit):
 
     @overload
     def predict(
-        self, new: DataLike, *, by: KeysLike | None = None, offset: ColumnLike | None = None,
-        interval: None = None, level: float = 0.95,
-        scale: Scale = "response", weights: ColumnLike | None = None, unseen: Unseen = "raise",
-    ) -> Array: ...  # fmt: skip
+        self,
+        new: DataLike,
+        *,
+        by: KeysLike | None = None,
+        interval: None = None,
+        **options: Unpack[PredictOptions],
+    ) -> Array: ...
 
     @overload
     def predict(
-        self, new: DataLike, *, by: KeysLike | None = None, offset: ColumnLike | None = None,
-        interval: Interval, level: float = 0.95,
-        scale: Scale = "response", weights: ColumnLike | None = None, unseen: Unseen = "raise",
-    ) -> Prediction: ...  # fmt: skip
+        self,
+        new: DataLike,
+        *,
+        by: KeysLike | None = None,
+        interval: Interval,
+        **options: Unpack[PredictOptions],
+    ) -> Prediction: ...
 
     def predict(
         self,

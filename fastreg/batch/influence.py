@@ -20,11 +20,11 @@ from ..inference.influence.definitions import (
     Diagnostics,
     RowMeasures,
     most_influential,
-    to_top_count,
 )
 from ..rows.step import Step
 from ..solvers.influence import NEARLY_ONE, residual_flags
 from ..solvers.irls.solution import output
+from ..support.checks import to_at_least
 from ..support.frozen import lazy, quiet
 from ..support.types import Frame
 from .measures import Measures
@@ -226,7 +226,7 @@ class BatchInfluence(Diagnostics):
         >>> fits.influence().top(1)[["fit", "row"]].to_numpy()
         array([[0, 3]])
         """
-        k = to_top_count(k)
+        k = to_at_least("k", k, 0)
         rows = most_influential(self.cooks_distance.ravel(), self.leverage.ravel(), k)
         problems, places = self._fits._rows().locate(rows)
         columns = {name: getattr(self, name).ravel()[rows] for name in TOP_MEASURES}

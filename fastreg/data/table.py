@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..support.frozen import once
+from ..support.words import first_few
 from .columns import Extent, as_table, check_aligned, distinct_names, series_as_frame
 from .frames import (
     NATIVE_FLOATS,
@@ -132,7 +133,7 @@ class Table:
         """Return the error for a name that is not a column, with the nearest that is."""
         lowered = {key.lower(): key for key in self.keys}
         near = difflib.get_close_matches(name.lower(), lowered, 1, 0.5)
-        advice = f"its columns are {', '.join(list(self.keys)[:12])}{', ...' * (len(lowered) > 12)}"
+        advice = f"its columns are {first_few(list(self.keys), most=12)}"
         if near:
             best = lowered[near[0]]
             advice = f"did you mean {repr(best) if best.isidentifier() else f'`{best}`'}?"

@@ -34,14 +34,24 @@ Scale: TypeAlias = Literal["response", "link"]
 Unseen: TypeAlias = Literal["raise", "nan"]
 
 
-class PredictOptions(TypedDict, total=False):
-    """The keywords of `predict` besides `interval`, for an override that passes them on."""
+class CommonOptions(TypedDict, total=False):
+    """The keywords that every `predict` takes, besides `interval`."""
 
-    offset: ColumnLike | None
     level: float
     scale: Scale
-    weights: ColumnLike | None
     unseen: Unseen
+
+
+class WeightedOptions(CommonOptions, total=False):
+    """The keywords of `predict` for a model that has prediction intervals, but no offset."""
+
+    weights: ColumnLike | None
+
+
+class PredictOptions(WeightedOptions, total=False):
+    """The keywords of `predict` for a model with a linear predictor."""
+
+    offset: ColumnLike | None
 
 
 class DesignShape(Protocol):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple, Self, overload
+from typing import Any, Literal, NamedTuple, Self, Unpack, overload
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..inference.estimates import coefficient_names
 from ..inference.prediction import (
     Interval,
     Prediction,
+    PredictOptions,
     Scale,
     Unseen,
     check_interval,
@@ -200,28 +201,12 @@ class BaseFit(RowReports, AverageEffects):
 
     @overload
     def predict(
-        self,
-        new: DataLike,
-        *,
-        offset: ColumnLike | None = None,
-        interval: None = None,
-        level: float = 0.95,
-        scale: Scale = "response",
-        weights: ColumnLike | None = None,
-        unseen: Unseen = "raise",
+        self, new: DataLike, *, interval: None = None, **options: Unpack[PredictOptions]
     ) -> Array: ...
 
     @overload
     def predict(
-        self,
-        new: DataLike,
-        *,
-        offset: ColumnLike | None = None,
-        interval: Interval,
-        level: float = 0.95,
-        scale: Scale = "response",
-        weights: ColumnLike | None = None,
-        unseen: Unseen = "raise",
+        self, new: DataLike, *, interval: Interval, **options: Unpack[PredictOptions]
     ) -> Prediction: ...
 
     def predict(
@@ -351,6 +336,12 @@ class BaseFit(RowReports, AverageEffects):
                 "this fit is compact, so it has no rows; use the fit that it came from"
             )
         return self._kept_rows
+
+    def _in_fit(self) -> Array:
+        """Return whether each row has a positive weight and no missing value."""
+        rows, resid = self._rows(), self.resid
+        present = ~np.isnan(resid if resid.ndim == 1 else resid[:, 0])
+        return present & (rows.row_weights() > 0) if rows.weights else present
 
     def _unchanged_rows(self) -> Rows:
         """Return the fit's rows, after a pass that raises if the caller's arrays have changed."""

@@ -30,7 +30,7 @@ class Collinearity(Fit):
         have their working weights (Fox and Monette, 1992). `cov=` makes no difference.
         """
         solution = self._solution
-        first = solution.layout.intercept
+        first = int(solution.has_intercept)
         if first or self._constant is None:  # The solver has found the spreads.
             is_held = first and solution.n_held and solution.held[0]
             spreads = solution.lengths if is_held else solution.norms

@@ -17,6 +17,7 @@ from ..inference.estimability import describe_columns
 from ..rows.base import Rows
 from ..solvers.solution import Solution, least_squares
 from ..support.frozen import quiet
+from ..support.words import and_more
 
 if TYPE_CHECKING:
     from ..formula.spec import ModelSpec
@@ -108,8 +109,7 @@ def _name_levels(spec: "ModelSpec", outcomes: Seen) -> list[str]:
             for pairs in cells[:_MOST_LEVELS]
         ]
         if shown:
-            more = f" and {len(cells) - len(shown):,} more" * (len(cells) > len(shown))
-            phrases.append(f"the level{'s' * (len(cells) > 1)} {', '.join(shown)}{more}")
+            phrases.append(f"the level{'s' * (len(cells) > 1)} {and_more(shown, len(cells))}")
     return phrases
 
 

@@ -10,7 +10,6 @@ from ..data.codes import renumber
 from ..data.columns import Array, check_aligned
 from ..data.labels import to_classes, to_groupings
 from ..data.order import check_order
-from ..inference import observed
 from ..inference.covariance.estimator import Draws
 from ..inference.estimability import describe_columns
 from ..models import refits
@@ -150,7 +149,7 @@ def _to_scheme(fit: BaseFit, clusters: Any, block: Any, seed: int) -> Scheme:
     """Return what is to be drawn, from the arguments or else from the fit's covariance."""
     rows = fit._rows()
     rows.require_memory("bootstrap")
-    used, groupings = observed.rows_in_fit(rows, fit.resid), []
+    used, groupings = fit._in_fit(), []
     if clusters is not None and block is not None:
         raise ValueError("give clusters or block, but not both")
     if clusters is not None:

@@ -22,7 +22,7 @@ from ..data.labels import Grouping, factorise, labels_at
 from ..rows.base import Rows
 from ..rows.schedule import LEAST_VALUES
 from ..support.jobs import map_items
-from ..support.resources import memory_limit
+from ..support.resources import check_bytes
 from .bounded import least_squares_like
 from .deletion import leverage_rounding
 from .qr import triangular_factor
@@ -138,11 +138,9 @@ def _check_size(rows: Rows, clusters: int) -> None:
     """Refuse blocks that would not fit in memory, with the copies that are made of them."""
     columns = rows.layout.p + rows.layout.k
     needed = 32 * min(rows.x.rows, clusters * columns) * columns
-    if needed > _WAITING and needed > (memory := memory_limit()):
-        raise ValueError(
-            f"the clusters' leverages on {rows.layout.p:,} columns need {needed / 2**30:,.1f} GiB "
-            f'of memory, and the limit is {memory / 2**30:,.1f} GiB; use cov="cluster"'
-        )
+    check_bytes(
+        needed, f"each cluster's leverage on {rows.layout.p:,} columns", '; use cov="cluster"'
+    )
 
 
 def _in_terms_of(solution: Solution, wide: Solution) -> tuple[Array, Array]:

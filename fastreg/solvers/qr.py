@@ -22,7 +22,7 @@ from ..rows.memory import MemoryRows, reader_of
 from ..rows.schedule import FEW_ROWS, WORTH_A_THREAD
 from ..rows.step import Step
 from ..support.errors import NoRowsError
-from ..support.resources import memory_limit
+from ..support.resources import check_bytes
 
 #: Up to this many products, refinement costs less than the call around it, so it is always done.
 FREE_REFINEMENT = 4096
@@ -166,12 +166,7 @@ def check_memory(rows: Rows, floats: int) -> None:
 
 def check_columns(argument: str, count: int, floats: int) -> None:
     """Refuse a state of so many `floats` if it is too large, and blame an argument's columns."""
-    needed, memory = _COPIES * 8 * floats, memory_limit()
-    if needed > memory:
-        raise ValueError(
-            f"{argument} has too many columns ({count:,}): the fit needs "
-            f"{needed / 2**30:,.1f} GiB of memory, and the limit is {memory / 2**30:,.1f} GiB"
-        )
+    check_bytes(_COPIES * 8 * floats, f"{argument} has too many columns ({count:,}): the fit")
 
 
 def _equilibrate(rows: Rows, state: Array) -> Array | None:

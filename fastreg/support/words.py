@@ -19,8 +19,12 @@ def label(name: str) -> str:
 def name_list(names: Sequence[str], chosen: Iterable[bool]) -> str:
     """Return the first few of the chosen names, and how many more there are."""
     labels = [label(name) for name, wanted in zip(names, chosen, strict=True) if wanted]
-    more = len(labels) - _MOST_NAMES
-    return ", ".join(labels[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+    return and_more(labels[:_MOST_NAMES], len(labels))
+
+
+def and_more(shown: Sequence[str], total: int) -> str:
+    """Return the first of so many items, with commas between them, and a count of the others."""
+    return ", ".join(shown) + f" and {total - len(shown):,} more" * (total > len(shown))
 
 
 def first_few(

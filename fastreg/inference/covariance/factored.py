@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.columns import Array
+from ...rows.factor import power_of_two
 from ...solvers.scores import Meat, condensed
 from ...solvers.solution import Solution
 from ...support.frozen import quiet
@@ -74,7 +75,7 @@ class FactoredCovariance(NamedTuple):
     @classmethod
     def from_root(cls, root: Array, kept: Array | None = None) -> "FactoredCovariance":
         """Return the covariance T Tᵀ, from a (p, r) matrix T in the caller's units."""
-        scales = np.ldexp(1.0, np.frexp(np.abs(root).max(axis=-1, initial=0))[1])
+        scales = power_of_two(np.abs(root).max(axis=-1, initial=0))
         return cls(
             root / scales[:, None], np.ones(len(root), bool) if kept is None else kept, scales
         )

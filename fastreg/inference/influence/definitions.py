@@ -4,10 +4,9 @@ Least squares has closed forms (Belsley, Kuh and Welsch, 1980). Other models use
 their last weighted fit, which is Pregibon's (1981) one-step approximation.
 """
 
-import operator
 from abc import ABC, abstractmethod
 from functools import cache
-from typing import Literal, NamedTuple, SupportsIndex
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -169,17 +168,6 @@ class Diagnostics(Frozen, ABC):
     def dfbetas(self) -> Array:
         """The change in each coefficient, in standard errors, with a last axis for `names`."""
         return self._values("dfbetas")
-
-
-def to_top_count(k: SupportsIndex) -> int:
-    """Return the checked number of rows for `top`."""
-    try:
-        count = operator.index(k)
-    except TypeError:
-        raise TypeError(f"k must be a whole number of rows, not {k!r}") from None
-    if count < 0:
-        raise ValueError(f"k must not be negative, but is {count}")
-    return count
 
 
 def most_influential(cooks: Array, leverage: Array, k: int) -> Array:

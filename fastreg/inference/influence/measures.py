@@ -15,6 +15,7 @@ from ...rows.step import RowValues
 from ...solvers import influence as compiled
 from ...solvers.deletion import Deletion, Refits, leverage_rounding, reduce_with_refits
 from ...solvers.solution import Solution
+from ...support.checks import to_at_least
 from ...support.frozen import lazy, quiet
 from ...support.types import Frame
 from .definitions import (
@@ -25,7 +26,6 @@ from .definitions import (
     Diagnostics,
     RowMeasures,
     most_influential,
-    to_top_count,
 )
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Influence(Diagnostics):
         Rows of leverage 1 come before them: each decides a coefficient alone. `row` is the position
         in the input. With several responses there are `k` rows for each `response`.
         """
-        k, x, y = to_top_count(k), self._rows.x, self._rows.y
+        k, x, y = to_at_least("k", k, 0), self._rows.x, self._rows.y
         assert y is not None
         columns: Table = self._reduce(partial(_ChunkMeasures.top, k=k), partial(_merge_tops, k))
         if self._flat:

@@ -189,7 +189,7 @@ def _warn_of_no_maximum(fit: GeneralisedFit, at_boundary: bool) -> None:
 
 def to_start(start: ArrayLike, p: int) -> Array:
     """Check a first guess at p coefficients."""
-    values = to_vector("start", start).take(slice(None))[:, 0]
+    values = to_vector("start", start).vector()
     if len(values) != p:
         raise ValueError(f"start must have {p} values, one for each coefficient, not {len(values)}")
     if np.isinf(values).any():
