@@ -44,8 +44,6 @@ READER, ADDRESS, ROW_STRIDE, COLUMN_STRIDE, COUNT, FIRST, ITEMSIZE, DIGITS = ran
 BLOCK = 8
 #: Bytes to prefetch ahead in an array of whole rows.
 _LEAD = 16384
-#: Bytes in a line of the cache.
-_LINE = 64
 #: Rows of so few values would fill too little of a transposed square, and have their own loops.
 NARROW = range(2, WIDTH // 2 + 1)
 ROW_KEY, COLUMN_KEY = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
@@ -151,10 +149,8 @@ def traverse(
     dense = down == size * count
     # Rows are transposed in runs, a few columns at a time. Long ones may share a set of the cache.
     run_rows = where(count < 24, 64, where(count < 64, 32, 16))
-    lead = where(dense, at_least(run_rows * down, _LEAD // 2), 32 * down)
-    # Each square prefetches as many lines as it reads, so strips that share a line take turns.
-    lines, sharing = max(size * WIDTH * WIDTH // _LINE, 1), min(_LINE // (size * WIDTH), WIDTH)
-    pitch, advance = where(dense, _LINE, down), WIDTH * where(dense, size * WIDTH, down)
+    lead = where(dense, at_least(run_rows * down, _LEAD), 32 * down)
+    pitch = where(dense, size * WIDTH, down)
     squares = by_row
     for few in NARROW if dtype == np.float64 else ():
         packed = by_row & dense & (count == few)
@@ -176,12 +172,10 @@ def traverse(
         puts = [target(first + (c if left is None else at_most(c, count - 1))) for c in columns]
         key = Variables([keys + (top * ROW_KEY + j * COLUMN_KEY)])
         # Whole rows are prefetched in the order of memory, and not in that of the strips.
-        turn = (j >> WIDTH.bit_length() - 1 & sharing - 1) * lines
-        skipped = where(dense, j * size * run_rows, j * size + turn * down)
-        coming = Variables([origin + top * down + lead + skipped])
+        coming = Variables([origin + top * down + lead + j * where(dense, size * run_rows, size)])
         for i in loop(top, end, WIDTH):
             corner = origin + i * down + j * size
-            for a in range(lines):
+            for a in range(WIDTH):
                 prefetch(coming[0] + a * pitch)
             square = _read_square(dtype, corner, down, left)
             with at_row(i):
@@ -190,7 +184,7 @@ def traverse(
                         note(key[0] + a * COLUMN_KEY, value)
                         puts[a](i, value, None)
             key[0] += WIDTH * ROW_KEY
-            coming[0] += advance
+            coming[0] += WIDTH * pitch
 
     # Squares that need no masks have their own loop only where that repays compiling it.
     unmasked = count & -WIDTH if dtype == np.float64 else 0
