@@ -1,6 +1,7 @@
 """The row steps of a reweighted fit. Each finds η in a tile, and most then apply the rule."""
 
 import math
+from functools import reduce
 
 from ..engine.gram import add_gram as add_products
 from ..engine.householder import merge_factors, qr_update
@@ -124,22 +125,21 @@ def _find_spike(layout: Layout, state: Floats, tile: Tile) -> Float:
     It bounds how far a step can change one row's weight. It is large for a column that few rows
     share, and Newton's decrement then says little of how their weights move.
     """
-    controls, spike, lanes = controls_of(layout, state), zeros(1), range(0, 4 * WIDTH, WIDTH)
-    for i in loop(0, tile.rows, 4 * WIDTH):
-        peaks = zeros(4)
-        for j in loop(0, layout.p):
-            x, norm = column(layout, tile, j), state[layout.norm + j]
-            unit = where(norm > 0.0, 1.0 / norm, 0.0)
-            shift = -unit * state[layout.shift + j]
-            for a, lane in enumerate(lanes):
-                peaks[a] = at_least(peaks[a], abs(fma(x.load(i + lane), unit, shift)))
-        for a, lane in enumerate(lanes):
-            with when(controls.absolute_eta == 0.0):
-                peaks[a] /= _distance_to_boundary(
-                    controls, column(layout, tile, layout.p).load(i + lane)
-                )
-            used = extra(layout, tile, WEIGHT).load(i + lane) > 0.0
-            spike[0] = at_least(spike[0], where(used, peaks[a], 0.0))
+    controls, spike, nearness = controls_of(layout, state), zeros(1), extra(layout, tile, HIGH)
+    for i in loop(0, tile.rows, WIDTH):
+        used = where(extra(layout, tile, WEIGHT).load(i) > 0.0, 1.0, 0.0)
+        nearness.store(i, used)
+        with when(controls.absolute_eta == 0.0):
+            eta = column(layout, tile, layout.p).load(i)
+            nearness.store(i, used / _distance_to_boundary(controls, eta))
+    for j in loop(0, layout.p):
+        x, shift, peaks = column(layout, tile, j), state[layout.shift + j], zeros(4)
+        for i in loop(0, tile.rows, 4 * WIDTH):
+            for a in range(4):
+                at = i + a * WIDTH
+                peaks[a] = at_least(peaks[a], abs(x.load(at) - shift) * nearness.load(at))
+        norm = state[layout.norm + j]
+        spike[0] = at_least(spike[0], reduce(at_least, peaks) * where(norm > 0.0, 1.0 / norm, 0.0))
     return largest(spike[0])
 
 
