@@ -133,7 +133,6 @@ def _members(
         active = (x == bounds[1]).astype(int) - (x == bounds[0])
         room = np.abs(np.where(gradient < 0, bounds[1], bounds[0]) - x)  # in the way downhill
         free = gradient * (np.where(room < math.inf, room, 1) if method == "trf" else room > 0)
-        gradient = gradient if method == "trf" else free
     return {
         "x": x, "cost": 0.5 * cost, "fun": f, "jac": jacobian, "grad": gradient,
         "optimality": np.abs(free).max(), "active_mask": active,
