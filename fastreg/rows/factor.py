@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.engine.householder import merge_factors
-from fastreg_kernels.engine.layout import COUNTS, OFFSET, Layout
+from fastreg_kernels.engine.layout import COUNTS, OFFSET, WEIGHT, Layout
 from fastreg_kernels.engine.peaks import merge_peaks, peak_step
 from fastreg_kernels.engine.rank import LANES
 from fastreg_kernels.engine.triangular import unshift
@@ -48,6 +48,11 @@ def factor_of(layout: Layout, state: Array) -> Array:
     """Return [R, Qᵀy] of the scaled and shifted columns, as a view of the state."""
     factor = state[layout.factor : layout.factor + layout.tails]
     return factor.reshape(-1, layout.columns)[: layout.p, : layout.p + layout.k]
+
+
+def weight_scale_at(layout: Layout) -> int:
+    """Return where a state has the power of four that multiplies the weights."""
+    return layout.scale + layout.columns + WEIGHT
 
 
 def invert_triangle(count: int, side: int, r: Array, inverse_pivots: Array) -> Array:

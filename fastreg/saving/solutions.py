@@ -12,7 +12,7 @@ from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.engine.layout import Layout, plan
 
 from ..data.columns import Array
-from ..rows.factor import factor_of
+from ..rows.factor import factor_of, weight_scale_at
 from ..solvers.irls.multinomial import MultinomialSolution
 from ..solvers.irls.solution import ReweightedSolution, StackedSolution
 from ..solvers.predictor import LinearPredictor
@@ -29,7 +29,7 @@ def _coefficient_parts(layout: Layout, state: Array) -> dict[str, Array]:
         "coef": state[layout.coef : layout.coef_dd].reshape(k, p),
         "coef_pairs": state[layout.coef_dd : layout.rss].reshape(k, p, 2),
         "scales": state[layout.scale :][: p + k],
-        "weight_scale": state[layout.scale + layout.columns + parts.WEIGHT :][:1],
+        "weight_scale": state[weight_scale_at(layout) :][:1],
         "centres": state[layout.shift :][: p + k],
     }
 

@@ -9,12 +9,12 @@ import operator
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED, WEIGHT
+from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED
 
 from ..data.columns import Array
 from ..data.sparse import Sparse
 from ..rows.base import Rows
-from ..rows.factor import factor_of, qr_step
+from ..rows.factor import factor_of, qr_step, weight_scale_at
 from .qr import solve
 
 #: A column is aliased if less than this share of its centred length is left.
@@ -34,7 +34,7 @@ def solve_absorbed(rows: Rows, options: int) -> Array:
         absorbed.rounding |= dict.fromkeys(np.flatnonzero(left[:p] <= least).tolist(), 1.0)
         state = solve(rows, options)[0] if p else _without_columns(rows)
         units = state[layout.scale :][: layout.filled]
-        units = units * np.sqrt(state[layout.scale + layout.columns + WEIGHT])
+        units = units * np.sqrt(state[weight_scale_at(layout)])
         pivots = np.abs(factor_of(layout, state).diagonal())
         remainders = np.append(pivots, np.sqrt(state[layout.rss :][: layout.k])) / units
         is_kept = np.append(state[layout.inverse :][:p] != 0, left[p:] > 0)

@@ -255,7 +255,7 @@ def _rounding(solution: Solution, coef: Array) -> float:
 
 
 def _scaled_coef(solution: Solution) -> Array:
-    return solution.state[solution.layout.coef_dd : solution.layout.rss : 2]
+    return solution.coef_dd[::2]
 
 
 def _settle(solve_held: Callable[[Array, Array], Solution], box: Box, point: Array) -> Solution:

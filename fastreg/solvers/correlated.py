@@ -115,7 +115,7 @@ def _correct(solution: Solution, white: Solution) -> None:
     factor[kept] = triangle[:, :-1] @ factor[kept]
     factor[kept, -1] += triangle[:, -1]
     solution.inverse_pivots[kept] /= triangle.diagonal()
-    high, low = state[layout.coef_dd : layout.rss].reshape(-1, 2).T
+    high, low = solution.coef_dd.reshape(-1, 2).T
     change += low
     moved = high + change
     high[:], low[:] = moved, change - (moved - high)

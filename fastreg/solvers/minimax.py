@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.linear.factor import NEGLIGIBLE, move
+from fastreg_kernels.linear.factor import NEGLIGIBLE
 from fastreg_kernels.quantile.exchange import exchange
 
 from ..data.columns import Array
@@ -48,14 +48,9 @@ class _Candidates:
 
     def moved(self, step: Array) -> Solution:
         """Return the solution that lies a whitened step from the present point."""
-        layout, state, whole = (
-            self.plain.layout,
-            self.point.state.copy(),
-            np.zeros(self.rows.layout.p),
-        )
+        whole = np.zeros(self.plain.n_columns)
         whole[self.plain.kept] = step
-        move(layout, state, 0, whole)
-        return Solution(layout, state)
+        return self.point.at(self.point.coef_dd, whole)
 
     def residuals(self, solution: Solution) -> Array:
         """Return w·residual in scaled units, with 0 for rows that are left out."""
@@ -144,6 +139,6 @@ def minimise_maximum(rows: Rows) -> NormEstimate:
         largest = sizes.max()
         if not (converged := bool(largest - level <= _TOLERANCE * largest + rounding)):
             found.admit(sizes, level)
-    solution = on_design(plain, found.point.state[plain.layout.coef_dd : plain.layout.rss])
+    solution = on_design(plain, found.point.coef_dd)
     objective = float(largest / plain.weight_scale / plain.response_scales[0])
     return NormEstimate(solution, None, objective, converged, rounds)

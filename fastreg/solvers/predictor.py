@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import lru_cache
 
-from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.streaming import streamed_step
 
 from ..data.columns import Array
 from ..rows.base import Rows
+from ..rows.factor import weight_scale_at
 from ..rows.step import RowValues, Step
 
 
@@ -75,7 +75,7 @@ class LinearPredictor(ABC):
     @property
     def weight_scale(self) -> float:
         """The power of four that multiplies the weights."""
-        return self.state.item(self.layout.scale + self.layout.columns + parts.WEIGHT)
+        return self.state.item(weight_scale_at(self.layout))
 
     @property
     def residual_scales(self) -> Array:
@@ -91,6 +91,11 @@ class LinearPredictor(ABC):
     def response_shifts(self) -> Array:
         """What is subtracted from each scaled response before it is factorised."""
         return self._part(self.layout.shift + self.layout.p, self.layout.k)
+
+    @property
+    def coef_dd(self) -> Array:
+        """A view of the scaled coefficients, each followed by its low part in double-double."""
+        return self.state[self.layout.coef_dd : self.layout.rss]
 
     def coefficients(self, flat: bool = False) -> Array:
         """Return a copy in the caller's units, of shape (k, p) or, if `flat`, (p,)."""

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastreg_kernels.engine.householder import merge_factors
-from fastreg_kernels.engine.layout import COUNTS, DROPPED, WEIGHT, Layout
+from fastreg_kernels.engine.layout import COUNTS, DROPPED, Layout
 from fastreg_kernels.irls import scores as reweighted
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
@@ -24,7 +24,7 @@ from fastreg_kernels.linear.scores import exceeds_everywhere, scale_block, score
 
 from ..data.columns import Array
 from ..rows.base import Rows
-from ..rows.factor import factor_of, qr_step
+from ..rows.factor import factor_of, qr_step, weight_scale_at
 from ..rows.memory import MemoryRows
 from ..rows.repeated import are_repeated, per_copy
 from ..rows.step import RowValues, Step
@@ -215,7 +215,7 @@ class Scores:
         if math.isnan(largest := np.abs(by_row).max()):
             return np.full((1, self.p), np.nan)
         state, unit = self.solution.state[: layout.state_size].copy(), 2.0 ** math.frexp(largest)[1]
-        state[layout.scale + layout.columns + WEIGHT] = 1
+        state[weight_scale_at(layout)] = 1
         run_stage(self.rows.reweighted(np.square(by_row / unit)), state, QR_PASS)
         return unit * factor_of(layout, state)[:, : self.p] @ self.solution.inverse(shifted=True)
 

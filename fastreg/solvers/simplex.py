@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.linear.factor import move
 from fastreg_kernels.quantile.rows import divide_rows
 
 from ..data.columns import Array
@@ -125,17 +124,9 @@ class Vertices:
         values[self.unused] = 0
         return values
 
-    def at(self, coef_dd: Array, step: Array | None = None) -> Solution:
-        """Return the solution with these coefficients, after any whitened step."""
-        layout, state = self.plain.layout, self.plain.state.copy()
-        state[layout.coef_dd : layout.rss] = coef_dd
-        if step is not None:
-            move(layout, state, 0, step)
-        return Solution(layout, state)
-
     def solve(self, q: float, coef_dd: Array, r: Array | None = None) -> Vertex:
         """Return the optimum, from a start whose residuals `r` may be known."""
-        layout, r = self.plain.layout, self.residuals(self.at(coef_dd)) if r is None else r
+        r = self.residuals(self.plain.at(coef_dd)) if r is None else r
         band, slopes = self._first_band(q, r)
         for rounds in range(1, _MAX_ROUNDS + 1):
             groups = self.all_rows or self.coordinates.groups(
@@ -147,8 +138,8 @@ class Vertices:
             signs, step, ray, solved = solve_groups(groups, centres, linear, q, noise, rounds)
             if slopes is not None and ray.any() and self._widen(band, slopes, coef_dd, r, ray):
                 continue
-            solution = self.at(coef_dd, self.coordinates.whitened(step))
-            coef_dd = solution.state[layout.coef_dd : layout.rss]
+            solution = self.plain.at(coef_dd, self.coordinates.whitened(step))
+            coef_dd = solution.coef_dd
             r = self.residuals(solution)
             own, sides, shared = r[band.rows], signs[band.labels], band.is_shared()
             alone = ~shared & (self.roots[band.rows] > 0)
@@ -194,7 +185,7 @@ class Vertices:
         step = self.coordinates.whitened(ray)
         step *= _FAR_ALONG * (np.abs(r).max() + self.rounding) / np.linalg.norm(step)
         beyond = self.residuals(
-            self.at(coef_dd, step * self.mean_root / math.sqrt(self.greatest_leverage))
+            self.plain.at(coef_dd, step * self.mean_root / math.sqrt(self.greatest_leverage))
         )
         met = _crossed(slopes, beyond, self.rounding)
         if not len(met):

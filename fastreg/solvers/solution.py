@@ -11,7 +11,7 @@ from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.irls.steps import OUTPUT
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.errors import add_to_errors, invert_narrow
-from fastreg_kernels.linear.factor import NEGLIGIBLE
+from fastreg_kernels.linear.factor import NEGLIGIBLE, move
 from fastreg_kernels.linear.solver import ALIAS, FINAL
 
 from ..data.columns import Array
@@ -169,6 +169,14 @@ class Solution(LinearPredictor):
     def as_least_squares(self) -> "Solution":
         """Return the same R and coefficients, with outputs that use the rows' own weights."""
         return Solution(self.layout, self.state)
+
+    def at(self, coef_dd: Array, step: Array | None = None) -> "Solution":
+        """Return the same R with other coefficients, after any step in their effects R·coef."""
+        other = Solution(self.layout, self.state.copy())
+        other.coef_dd[:] = coef_dd
+        if step is not None:
+            move(self.layout, other.state, 0, step)
+        return other
 
     def uncount_dropped(self, count: int) -> None:
         """Take rows off the count of dropped ones, if they were left out for another reason."""

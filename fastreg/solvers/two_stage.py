@@ -153,10 +153,10 @@ class Stages(NamedTuple):
 
     def _widened(self, solution: Solution, residuals: Array) -> Solution:
         """Return the coefficients of the regressors as a solution on all the columns."""
-        widened, own = _with_residuals(self.wide, residuals), solution.layout
-        pairs = widened.state[widened.layout.coef_dd : widened.layout.rss].reshape(-1, 2)
+        widened = _with_residuals(self.wide, residuals)
+        pairs = widened.coef_dd.reshape(-1, 2)
         pairs[:] = 0
-        pairs[self.regressors] = solution.state[own.coef_dd : own.rss].reshape(-1, 2)
+        pairs[self.regressors] = solution.coef_dd.reshape(-1, 2)
         return widened
 
 

@@ -19,7 +19,7 @@ from fastreg_kernels.linear.rows import NEED_DESIGN
 
 from ..data.columns import Array, Columns
 from ..rows.base import Rows
-from ..rows.factor import column_squares, factor_of, invert_triangle
+from ..rows.factor import column_squares, factor_of, invert_triangle, weight_scale_at
 from ..rows.memory import MemoryRows
 from ..rows.repeated import are_repeated
 from ..rows.step import RowValues
@@ -161,7 +161,7 @@ def solve_wide(rows: Rows, held: Array | None = None, values: Array | None = Non
     if held is not None and values is not None:
         solution.tolerances[held] *= HELD
         scaled = values * solution.response_scales / solution.column_scales
-        solution.state[short.coef_dd : short.rss : 2][held] = scaled[held]
+        solution.coef_dd[::2][held] = scaled[held]
         solution.state[short.coef : short.coef_dd][held] = values[held]
     solution.verify(rows)  # to take their checksum
     if are_repeated(rows):
@@ -206,12 +206,12 @@ def _copy_fit(solution: Solution, narrow: Solution, places: Array) -> None:
     state[: parts.EQUILIBRATED] = known[: parts.EQUILIBRATED]
     for part in "scale", "shift", "norm", "length":
         state[getattr(to, part) + with_responses] = known[getattr(of, part) :][: of.p + k]
-    state[to.scale + to.columns + parts.WEIGHT] = narrow.weight_scale
+    state[weight_scale_at(to)] = narrow.weight_scale
     state[to.inverse + places] = narrow.inverse_pivots
     coef = state[to.coef : to.coef_dd].reshape(k, to.p)
     coef[:], coef[:, places] = np.nan, narrow.coefficients()
-    pairs = state[to.coef_dd : to.rss].reshape(k, to.p, 2)
-    pairs[:, places] = known[of.coef_dd : of.rss].reshape(k, of.p, 2)
+    pairs = solution.coef_dd.reshape(k, to.p, 2)
+    pairs[:, places] = narrow.coef_dd.reshape(k, of.p, 2)
     state[to.rss : to.gradient] = known[of.rss : of.gradient]
     solution.factor[:, with_responses] = narrow.factor[narrow.kept]
     state[-parts.COUNTS :] = known[-parts.COUNTS :]

@@ -5,14 +5,19 @@ precisions: row i has the dispersion φ / wᵢ, so the scale of the weights does
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg_kernels.irls.family_rules import remainders
+from fastreg_kernels.irls.repeated import sum_saturated
 
 from ...data.columns import Array
 from ...support.frozen import quiet
+from ..repeated import sum_over_copies
+from ..solution import Solution
+from .driver import IRLS
 from .family import FamilyLink
 
 
@@ -65,3 +70,29 @@ def remainder(model: FamilyLink, precisions: Array) -> Array:
     values = np.array(precisions, np.float64)
     remainders(model.kernel)(values.size, values.reshape(-1))
     return values
+
+
+def likelihood_of_copies(family: FamilyLink, fit: IRLS, log_unit: float) -> LikelihoodSums:
+    """Return the sums of a finished fit, in which every copy of a row has its own density."""
+    rows, plain = fit.rows, Solution(fit.layout, fit.finished_state())
+    constants = partial(_constants, family.kernel, fit.controls.values.copy())
+    saturated, n = sum_over_copies(rows, plain, constants).tolist()
+    sums = LikelihoodSums(saturated, fit.deviance, n, log_unit)
+    if not family.has_remainder:
+        return sums
+    remainders = partial(_remainders, family, sums.log_dispersion)
+    return sums._replace(remainders=float(sum_over_copies(rows, plain, remainders)))
+
+
+def _constants(
+    kernel: str, controls: Array, y: Array, weights: Array, counts: Array
+) -> tuple[float, float]:
+    return sum_saturated(kernel)(controls, len(y), y, weights, counts), counts.sum()
+
+
+@quiet()
+def _remainders(
+    family: FamilyLink, log_dispersion: float, _y: Array, weights: Array, counts: Array
+) -> float:
+    root = np.exp(-log_dispersion / 2)  # 1 / φ itself may overflow.
+    return float((counts * remainder(family, weights * root * root)).sum(where=counts > 0))

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.irls.powers import power_sums
 from fastreg_kernels.linear.factor import QR_PASS
 from fastreg_kernels.quantile.rows import set_densities, square_spreads
 
 from ...data.columns import Array, Columns
 from ...rows.base import Rows
-from ...rows.factor import column_squares, factor_of
+from ...rows.factor import column_squares, factor_of, weight_scale_at
 from ...rows.memory import MemoryRows
 from ...rows.products import multiply
 from ...support.jobs import map_runs
@@ -167,7 +166,7 @@ class _Reweighted:
     def __init__(self, rows: Rows, plain: Solution) -> None:
         self._rows, self._plain, self._whitening = rows, plain, plain.inverse(shifted=True)
         layout, self._state = plain.layout, plain.state.copy()
-        self._state[layout.scale + layout.columns + WEIGHT] = 1  # The weights come scaled.
+        self._state[weight_scale_at(layout)] = 1  # The weights come scaled.
 
     def factor(self, weights: Array) -> Array:
         """Return F for which FᵀF is that sum, from one QR pass. A row left out needs v = 0."""

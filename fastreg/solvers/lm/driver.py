@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import COUNTS, RANK, WEIGHT, Layout
+from fastreg_kernels.engine.layout import COUNTS, RANK, Layout
 from fastreg_kernels.engine.readers import BLOCK, ROW_STRIDE
 from fastreg_kernels.engine.sweep import pass_once
 from fastreg_kernels.irls import state as irls
@@ -19,7 +19,7 @@ from fastreg_kernels.nonlinear import state as s
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.factor import factor_of, qr_step
+from ...rows.factor import factor_of, qr_step, weight_scale_at
 from ...rows.schedule import WORTH_A_THREAD
 from ...rows.step import Step
 from ...tape.program import Program
@@ -161,11 +161,11 @@ class Marquardt:
     @property
     def weight_scale(self) -> float:
         """The power of two that multiplies the weights."""
-        return self.state.item(self.layout.scale + self.layout.columns + WEIGHT)
+        return self.state.item(weight_scale_at(self.layout))
 
     @weight_scale.setter
     def weight_scale(self, scale: float) -> None:
-        self.state[self.layout.scale + self.layout.columns + WEIGHT] = scale
+        self.state[weight_scale_at(self.layout)] = scale
 
     @property
     def rank(self) -> int:

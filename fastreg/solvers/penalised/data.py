@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import MAX_HEIGHT, ROW_BLOCK, WEIGHT
+from fastreg_kernels.engine.layout import MAX_HEIGHT, ROW_BLOCK
 from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.shrinkage import deviance, products
 
 from ...data.columns import Array
 from ...data.labels import factorise as code_labels
 from ...rows.base import Rows
+from ...rows.factor import weight_scale_at
 from ...rows.memory import MemoryRows
 from ...rows.sparse_design import SparseDesign
 from ...rows.step import Step
@@ -216,5 +217,5 @@ def _whole_state(design: SparseDesign, dense: Array) -> Array:
     for part in "scale", "shift", "tolerance":
         own = np.append(np.arange(len(design.dense)), inner.p) + getattr(inner, part)
         state[getattr(layout, part) + to] = dense[own]
-    state[layout.scale + layout.columns + WEIGHT] = dense[inner.scale + inner.columns + WEIGHT]
+    state[weight_scale_at(layout)] = dense[weight_scale_at(inner)]
     return state

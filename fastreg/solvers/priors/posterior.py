@@ -112,7 +112,7 @@ def gaussian_posterior(rows: Rows, prior: Prior, sigma: float | None) -> Posteri
         state[EQUILIBRATED], state[RECENTRED], state[used] = 1, 1, plain.n_obs + p
         state[layout.inverse :][:p] = 0
         machine.advance(layout, state, np.empty(layout.work_size), QR_PASS, machine.ALIAS)
-        coef_dd, state[used] = state[layout.coef_dd : layout.rss], plain.n_obs
+        coef_dd, state[used] = solution.coef_dd, plain.n_obs
         coef_dd[::2], coef_dd[1::2], state[layout.moved] = origin, 0, 0
         move(layout, state, 0, solution.factor[:, p] * solution.kept)
     if sigma is not None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import DROPPED, ROW_BLOCK, USED, WEIGHT, Layout
+from fastreg_kernels.engine.layout import DROPPED, ROW_BLOCK, USED, Layout
 from fastreg_kernels.engine.readers import BLOCK
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import CENTRE, SAFE, begin
@@ -16,6 +16,7 @@ from fastreg_kernels.shrinkage.steps import copy_step
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...rows.factor import weight_scale_at
 from ...rows.step import Step
 from ...support.errors import NoRowsError
 from .. import qr as solver
@@ -65,7 +66,7 @@ class Factors(NamedTuple):
     @property
     def root_scale(self) -> float:
         """What √w is multiplied by."""
-        return math.sqrt(self.state[self.layout.scale + self.layout.columns + WEIGHT])
+        return math.sqrt(self.state[weight_scale_at(self.layout)])
 
     def root_mean_square(self, squares: Array) -> Array:
         """Return root mean squares in the caller's units, from sums in those of `y_units`."""
