@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED, RANK, UNREFINED, WEIGHT, Layout
+from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED, RANK, UNREFINED, Layout
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.irls import loop
 from fastreg_kernels.irls import state as s
@@ -22,7 +22,7 @@ from fastreg_kernels.linear.factor import CENTRE, DONE, EQUILIBRATE, GRADIENT, Q
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.factor import eliminate_all, find_peaks, keeps_digits
+from ...rows.factor import eliminate_all, find_peaks, keeps_digits, weight_scale_at
 from ...rows.schedule import WORTH_A_THREAD
 from ...rows.step import Step
 from ..qr import FREE_REFINEMENT, check_memory, linear_passes
@@ -143,12 +143,12 @@ class IRLS:
     def scales(self) -> tuple[float, float]:
         """The powers of two that the (first) response and the weights are multiplied by."""
         layout, item = self.layout, self.state.item
-        return item(layout.scale + layout.p), item(layout.scale + layout.columns + WEIGHT)
+        return item(layout.scale + layout.p), item(weight_scale_at(layout))
 
     @scales.setter
     def scales(self, scales: tuple[float, float]) -> None:
         layout, state = self.layout, self.state
-        state[layout.scale + layout.p], state[layout.scale + layout.columns + WEIGHT] = scales
+        state[layout.scale + layout.p], state[weight_scale_at(layout)] = scales
 
     def coefficients(self) -> Array:
         """Return the coefficients, flat and in the caller's units. An aliased one is 0."""

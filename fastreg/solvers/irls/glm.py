@@ -24,10 +24,9 @@ from ..solution import Solution
 from .bounded import BoundedIRLS
 from .driver import IRLS, Outcome
 from .family import FamilyLink, sum_responses
-from .likelihood import LikelihoodSums
+from .likelihood import LikelihoodSums, likelihood_of_copies
 from .null_model import NullModel
 from .refits import check_refit, refit_coefficients, resume
-from .repeated import likelihood_of_copies
 from .search import FEW_STEPS, follow_barrier, search
 from .solution import ReweightedSolution
 from .theta import MAX_THETA, estimate_theta
