@@ -8,8 +8,8 @@ import numpy as np
 
 from ..data.columns import Array, distinct_names, to_columns
 from ..data.frames import is_structured
-from ..data.groups import MOST_NAMES
-from ..data.lazy import lazy_library
+from ..data.groups import MOST_NAMES, to_groups
+from ..data.lazy import check_in_memory, lazy_library
 from ..data.outcomes import to_successes
 from ..data.units import in_units_of, units_of
 from ..intake.arguments import to_rows
@@ -67,9 +67,13 @@ def to_problems(
     return problems, intercept
 
 
-def _to_groups(inputs: Inputs, by: KeysLike, binomial: bool) -> tuple[Problems, bool]:
+def _to_groups(inputs: Inputs, by: Any, binomial: bool) -> tuple[Problems, bool]:
+    inputs = replace(inputs, X=_without_keys(inputs.X, by))
+    if isinstance(inputs.X, str):  # A formula's lags need the groups too.
+        check_in_memory("a batch", inputs.y)
+        by = to_groups(by, inputs.y)
     rows = to_rows(
-        replace(inputs, X=_without_keys(inputs.X, by)),
+        inputs,
         response="binomial" if binomial else "single",
         in_memory="a batch",
         assume_complete=True,

@@ -85,14 +85,14 @@ def rolling(
     """
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing="drop")
     data = y if isinstance(X, str) else None
-    if on is not None:
+    if on is not None or by is not None:
         check_in_memory("this model", X, y)
     clock = None if on is None else to_clock(on, data)
     times = None if clock is None else clock.times
-    rows = to_rows(
-        inputs, response="several", in_memory="this model", by=by, rolling=True, times=times
-    )
     groups = None if by is None else to_groups(by, data)
+    rows = to_rows(
+        inputs, response="several", in_memory="this model", by=groups, rolling=True, times=times
+    )
     check_aligned(rows.x, (rows.y, rows.weights, rows.offset, groups, clock))
     limits = _to_limits(window, min_periods, half_life, clock, rows.layout.p)
     if rows.weights and np.fmin.reduce(rows.weights.blocks[0][0], axis=None) < 0:
