@@ -6,6 +6,8 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+from .helpers.optional import pl
+
 ROOT = Path(__file__).parents[1]
 PAGES = {
     page.name: blocks
@@ -25,6 +27,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for block in PAGES[page]:
+        if "import polars" in block:
+            pl.DataFrame()  # This skips the page where Polars is absent.
         exec(compile(block, page, "exec"), names)
     assert any("fastreg" in block for block in PAGES[page])
 

@@ -29,6 +29,7 @@ def test_estimator_checks(estimator):
 
 @pytest.mark.parametrize(("classes", "l2"), [(2, 0), (2, 5.0), (3, 0)])
 @pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # Older versions have nothing else.
 def test_logistic_equals_scikit_learn(rng, classes, l2, intercept):
     X, w = rng.normal(size=(300, 3)), rng.uniform(0.5, 2, 300)
     y = np.array(list("cab"))[(X + rng.gumbel(size=X.shape))[:, :classes].argmax(1)]

@@ -88,7 +88,7 @@ def test_result_dtypes(dtype, tolerance, rng):
 
 
 def test_qr_passes_nan_through():
-    a = problem(1000, 5)[0]
+    a = problem(3000, 5)[0]
     a[3, 2] = np.nan
     assert_array_equal(fr.qr(a).R, np.linalg.qr(a).R)
 

@@ -78,6 +78,8 @@ def test_every_member_is_scipys(changes, _ours_alone):
     assert type(found) is type(wanted) and found.keys() == wanted.keys() and found.success
     for name in "x", "cost", "fun", "jac":
         assert_allclose(found[name], wanted[name], rtol=1e-5, atol=2e-6, err_msg=name)
+    if call.get("method") == "dogbox":  # It zeroes the gradient at a bound, if its last step fails.
+        wanted.grad = wanted.fun @ wanted.jac
     assert_allclose(found.grad, wanted.grad, rtol=1e-5, atol=1e-4)
     assert found.optimality < 1e-4 and 0 < found.nfev < 40
     assert_array_equal(found.active_mask, wanted.active_mask)

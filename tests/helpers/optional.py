@@ -5,8 +5,6 @@ import sysconfig
 
 import pytest
 
-FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
-
 
 class Absent:
     """Anything made from a missing library. Collection may build on it, but a test is skipped."""
@@ -23,10 +21,15 @@ class Absent:
 
     __getitem__ = __call__
 
+    @property
+    def __class__(self):
+        """Skip a test that hands this to a call, which starts by asking what it is."""
+        return type(self())
+
 
 try:
     import polars as pl
 except ModuleNotFoundError:
-    if not FREE_THREADED:
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise
     pl = Absent()

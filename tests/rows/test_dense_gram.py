@@ -14,8 +14,8 @@ import fastreg as fr
 from fastreg.rows import dense_gram, schedule
 from fastreg.rows.factor import eliminate_all, invert_triangle, keeps_digits, qr_step
 from fastreg.rows.memory import MemoryRows
+from fastreg.solvers import folds
 from fastreg.solvers.irls import driver
-from fastreg.solvers.penalised import folds
 from fastreg_kernels.engine.layout import plan
 
 ROWS, COLUMNS = 12_007, 9

@@ -8,6 +8,7 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from importlib.util import find_spec
 from pkgutil import walk_packages
+from types import CodeType
 from typing import Any
 
 _PACKAGE = __name__.partition(".")[0]
@@ -21,11 +22,20 @@ def _read_files(folder: Traversable) -> Iterator[bytes]:
             yield from _read_files(entry)
 
 
+def _without_slices(value: Any) -> Any:
+    """Return code or a constant with text for each slice, which marshal's format 2 cannot hold."""
+    if isinstance(value, CodeType):
+        return value.replace(co_consts=_without_slices(value.co_consts))
+    if isinstance(value, tuple):
+        return tuple(map(_without_slices, value))
+    return repr(value) if isinstance(value, slice) else value
+
+
 def _read_bytecode() -> Iterator[bytes]:
     for module in walk_packages(sys.modules[_PACKAGE].__path__, f"{_PACKAGE}."):
         spec: Any = find_spec(module.name)
         # Later formats depend on reference counts, and so differ from run to run.
-        yield marshal.dumps(spec.loader.get_code(module.name), 2)
+        yield marshal.dumps(_without_slices(spec.loader.get_code(module.name)), 2)
 
 
 def read_sources() -> list[bytes]:
