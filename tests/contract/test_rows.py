@@ -73,8 +73,11 @@ def test_missing_rows_are_dropped_rows(name):
 @pytest.mark.parametrize("name", [n for n in MODELS if dropping(n) and n not in DROP_INS])
 def test_a_gap_raises_unless_it_may_be_dropped(name):
     options = {} if "missing" in MODELS[name].lacks else {"missing": "raise"}
+    words = (
+        r"missing.*\b7\b" if options and "batch" not in name else "missing|NaN|nan|too few known"
+    )
     for field in data_of(name, ROWS):
-        with pytest.raises(ValueError, match="missing|NaN|nan|too few known"):
+        with pytest.raises(ValueError, match=words):
             fit(name, ROWS.each(with_value(np.nan, 7), [field]), **options)
 
 
@@ -110,7 +113,7 @@ def test_weights_of_one_are_no_weights(name):
 @models_with("weights", "repeats", "order")
 def test_whole_weights_give_the_estimates_of_repeated_rows(name):
     repeated = ROWS.rows(ROWS.row.repeat(ROWS.copies.astype(int))).but(w=None)
-    weighted, members = ROWS.but(w=ROWS.copies), ("coef", "coef_")
+    weighted, members = ROWS.but(w=ROWS.copies), ("coef", "coef_", "rss")
     assert_agree(numbers(fit(name, weighted), members), numbers(fit(name, repeated), members))
 
 

@@ -6,6 +6,7 @@ import pickle
 import pytest
 
 import fastreg as fr
+from fastreg.models.base_fit import BaseFit
 from fastreg.support.saved import declaration_of
 
 from ..helpers.calls import needs
@@ -45,6 +46,9 @@ def test_a_pickle_has_every_number(name):
         found = numbers(pickle.loads(pickle.dumps(result.compact())))
         assert_agree(found, {member: expected[member] for member in found}, 0)
         assert not found.keys() & {".fitted", ".resid"}
+        if isinstance(result, BaseFit):
+            with pytest.raises(ValueError, match="compact"):
+                _ = result.compact().fitted
 
 
 @each_model

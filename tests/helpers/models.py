@@ -187,6 +187,7 @@ MODELS = {
     "glm, absorbed": glm.but(absorb=groups),
     "glm, bounded": glm.but(bounds=pair(in_units([0.5, -9], -1), in_units([9, 9], -1))),
     "glm, theta": glm.but(family="negative_binomial", theta=2.0),
+    "glm, free theta": glm.but(family="negative_binomial", y=field("spread")),
     "glm, gamma": positive,
     "glm, power": positive.but(family="tweedie", power=1.5),
     "multinomial": Model(fr.multinomial, "chunks w_unit", X=X, y=field("classes"), weights=w),
@@ -196,6 +197,7 @@ MODELS = {
     "quantile, several": Model(fr.quantile, "chunks", **LINEAR, q=[0.31, 0.77]),
     "lad": Model(fr.lad, "chunks", **LINEAR),
     "lp": Model(fr.lp, "chunks", **LINEAR, p=1.5),
+    "lp, high": Model(fr.lp, "chunks", **LINEAR, p=4),
     "lp, minimax": Model(fr.lp, "chunks repeats", **LINEAR, p=np.inf),
     "bayes": Model(
         fr.bayes, "repeats", **LINEAR, prior=pair(in_units([0, 0]), in_units([1, 1], -1, 1))

@@ -74,6 +74,7 @@ def sample(n=90):
         "firms": row // 3,
         "row": row,
     }
+    fields["spread"] = fields["counts"] ** 2  # more than Poisson's law allows
     return Sample(fields | {"x_unit": 1.0, "y_unit": 1.0})
 
 

@@ -1,11 +1,9 @@
 """What all the reweighted models do with awkward, extreme and bad input."""
 
-import pickle
 import tracemalloc
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,31 +45,6 @@ def assert_same(fit, base, columns=slice(None)):
 
 
 @each_model
-def test_missing_values(name):
-    (X, y), fit = data(name), MODELS[name]
-    base = fit(X[2:], y[2:])
-    X[0, 1] = np.nan
-    with pytest.raises(ValueError, match="X has a missing value.*row 0, column 1"):
-        fit(X, y)
-    y[1] = np.nan
-    with pytest.warns(fr.MissingDataWarning, match="2 of 120"):
-        found = fit(X, y, missing="drop")
-    assert_same(found, base)
-    assert np.isnan(found.resid[:2]).all()
-    assert_close(found.resid[2:], base.resid, 1e-6)
-    X[7, 0] = np.inf
-    with pytest.raises(ValueError, match="infinite.*row 7"):
-        fit(X, y, missing="drop")
-
-
-@each_model
-def test_rows_of_zero_weight_may_hold_anything(name):
-    X, y = data(name)
-    X[0], y[1] = 1e300, -1e300
-    assert_same(MODELS[name](X, y, weights=np.arange(120) > 1), MODELS[name](X[2:], y[2:]))
-
-
-@each_model
 def test_aliased_columns(name):
     X, y = data(name)
     with pytest.warns(fr.RankWarning, match="x2.*x4"):
@@ -85,36 +58,6 @@ def test_an_offset_moves_a_coefficient(name):
     X, y = data(name)
     fit, base = LINEAR[name](X, y, offset=0.5 * X[:, 0]), LINEAR[name](X, y)
     assert_close(fit.coef + [0, 0.5, 0], base.coef, 1e-6)
-
-
-@each_model
-def test_narrow_types_and_frames(name):
-    X, y = data(name)
-    frame = pd.DataFrame({"a": X[:, 0].astype(np.float32), "b": (99 * X[:, 1]).astype(np.int8)})
-    fit = MODELS[name](frame, y.astype(np.float32))
-    assert fit.names == ("Intercept", "a", "b")
-    assert_same(fit, MODELS[name](frame.to_numpy(float), y.astype(np.float32).astype(float)))
-
-
-@each_model
-def test_pickled_and_compact_fits(name):
-    X, y = data(name)
-    fit = MODELS[name](X, y)
-    whole, small = (pickle.loads(pickle.dumps(form)) for form in (fit, fit.compact()))
-    assert whole.summary() == small.summary() == fit.summary()
-    assert_close(whole.resid, fit.resid)
-    assert_close(small.predict(X), fit.fitted)
-    with pytest.raises(ValueError, match="compact"):
-        _ = small.fitted
-
-
-@each_model
-def test_changed_data_are_noticed(name):
-    X, y = data(name)
-    fit = MODELS[name](X, y)
-    X[3, 0] += 1
-    with pytest.raises(ValueError, match="have changed"):
-        _ = fit.resid
 
 
 def assert_scales(name, x_units, y_unit, w_unit):

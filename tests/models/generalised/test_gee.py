@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
 
 import fastreg as fr
@@ -197,12 +197,3 @@ def test_intervals_cover():
         y = rng.normal(size=100)[ids] + rng.normal(size=400) > 0
         hits.append(fr.gee(X, y, "binomial", groups=ids).p_values > 0.05)
     assert_allclose(np.mean(hits, axis=0), 0.945, atol=0.04)
-
-
-def test_threads_change_no_bit():
-    d, found = panel(12_000), []
-    for count in 1, 3:
-        with fr.threads(count):
-            fit, _ = fits(d, "poisson", "ar1")
-        found.append([fit.coef, fit.se])
-    assert_array_equal(*found)

@@ -60,15 +60,6 @@ def test_a_line_in_closed_form():
     assert type(fit.rank) is type(fit.n_obs) is type(fit.df_resid) is int
 
 
-def test_whole_weights_give_the_estimates_of_repeated_rows(rng):
-    X, y = problem()
-    counts = rng.integers(1, 5, len(y))
-    fit, repeated = fr.ols(X, y, weights=counts), fr.ols(X.repeat(counts, 0), y.repeat(counts))
-    assert_close(fit.coef, repeated.coef)
-    assert_close(fit.rss, repeated.rss)
-    assert fit.n_obs == len(y)
-
-
 @pytest.mark.kernels
 @pytest.mark.parametrize(("n", "left_out"), [(40, np.s_[::3]), (3000, np.s_[:1000])])
 def test_zero_weights_take_rows_out_but_leave_them_fitted(n, left_out):
