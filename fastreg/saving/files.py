@@ -34,7 +34,8 @@ def load(path: FileLike, *, functions: Mapping[str, object] | None = None) -> An
     Neither loading nor predicting runs code from the file, beyond arithmetic and a fixed list of
     mathematical functions. If a formula or a curve needs a function of your own, give it by name in
     `functions`; the error says which. A file that is damaged or edited, or has a later format than
-    this release knows, raises ValueError.
+    this release knows, raises ValueError. The checksum is no signature: a file that someone has
+    edited and given a new one still runs no code, but may load and then give any numbers or errors.
 
     >>> import io, fastreg as fr
     >>> file = io.BytesIO()

@@ -220,3 +220,16 @@ def test_a_call_changes_no_input_and_later_changes_spoil_no_result(name):
         arrays[key][...] = np.flip(arrays[key]) + (arrays[key].dtype.kind == "f")
         found = numbers(result)  # Members that need the rows may now refuse.
         assert_agree(found, {member: expected[member] for member in found}, 0, key)
+
+
+@pytest.mark.parametrize("name", [n for n in MODELS if n not in DROP_INS and n[0].islower()])
+def test_indexes_that_disagree_raise(name):
+    def labelled(values, index):
+        return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index)
+
+    arrays = converted(MODELS[name].given(ROWS), np.asarray)
+    tall = [key for key, values in arrays.items() if len(values) == N and key != "error_cov"]
+    for other in tall[1:]:
+        indexes = {tall[0]: ROWS.row + 5, other: ROWS.row[::-1] + 5}
+        with pytest.raises(ValueError, match="indexes|labels of the rows"):
+            fit(name, ROWS, **{key: labelled(arrays[key], own) for key, own in indexes.items()})

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.text import Text
+from matplotlib.ticker import FixedLocator
 
 import fastreg as fr
 
@@ -93,6 +93,18 @@ DECLINED = "is compact|effects are absorbed|needs a linear predictor or a curve"
 _drawn = set()
 
 
+def labels_of(figure):
+    """Yield the text that may hold names. Automatic ticks are slow to make, and hold none."""
+    yield from figure.texts
+    for axes in figure.axes:
+        yield from (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.texts)
+        for axis in axes.xaxis, axes.yaxis:
+            if isinstance(axis.get_major_locator(), FixedLocator):
+                yield from axis.get_ticklabels()
+    for legend in filter(None, [*figure.legends, *(axes.get_legend() for axes in figure.axes)]):
+        yield from (legend.get_title(), *legend.get_texts())
+
+
 @each_model
 def test_plots(name):
     result, given = oddly_named(name)
@@ -108,6 +120,6 @@ def test_plots(name):
             continue
         _drawn.add(kind)
         assert all(axes.has_data() for axes in figure.axes if axes.axison), method
-        for text in figure.findobj(Text):
+        for text in labels_of(figure):
             if "$" in text.get_text():  # Laying it out would fail if it were taken for mathematics.
                 text.get_window_extent()
