@@ -147,6 +147,7 @@ WORKLOADS = [
     workload("logistic", 10_000, 20_000, "binomial", 4, 8),
     workload("linear, by rows", 10_000, 20_000, "gaussian", 5, order="C"),
     workload("linear, float32", 100_003, 503, "gaussian", 2, dtype=np.float32),
+    workload("linear, float64 by rows", 10_000, 2_003, "gaussian", 2, order="C", dtype=np.float64),
     workload("linear", 503, 10_333, "gaussian", 2),
     workload("Poisson", 3_001, 2_003, "poisson", 4),
 ]

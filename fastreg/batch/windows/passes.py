@@ -36,7 +36,7 @@ _SUFFIXES, _SHORTEST, _LONGEST = 1 << 16, 4, 256
 _LEAF_BITS, _MOST_LEAF_BITS, _TREE = 7, 9, 1 << 21
 #: The most multiplications and rows in a job. It may be an eighth of that, to make so many jobs.
 _JOB, _JOB_ROWS, _JOBS = 1 << 27, 1 << 16, 256
-_NOTHING, _NO_ROWS = np.zeros(1, np.int64), np.empty(0)
+_NOTHING = np.zeros(1, np.int64)
 
 
 class Limits(NamedTuple):
@@ -107,14 +107,13 @@ class Windows:
 
     def fit(self, progress: bool | None) -> tuple[Array, Array, Array, Counts]:
         """Return each window's coefficients and its row's fitted value and residual, and counts."""
-        own_rows = np.empty((*self.axes, solve.OWN_ROW))
-        coef, tally = self._run(solve.COEFFICIENTS, progress, own_rows.ravel())
+        out, tally = self._run(solve.COEFFICIENTS, progress)
         counts = tally.tolist()
         dropped = counts[MISSING] + math.prod(self.axes) - sum(counts[: solve.VERDICTS])
         found = Counts(
             dropped, counts[solve.ALIASED], counts[solve.NOT_FINITE], tally[INVOLVED:] > 0
         )
-        return coef, own_rows[..., solve.FIT], own_rows[..., solve.RESIDUAL], found
+        return out[..., solve.OWN_ROW :], out[..., solve.FIT], out[..., solve.RESIDUAL], found
 
     def statistics(self, progress: bool | None) -> Statistics:
         """Return each window's standard errors and measures of fit."""
@@ -135,9 +134,7 @@ class Windows:
         """Return each row's forecast from an earlier window."""
         return self._run(solve.FORECASTS, progress)[0][..., 0]
 
-    def _run(
-        self, wanted: int, progress: bool | None, own_rows: Array = _NO_ROWS
-    ) -> tuple[Array, Array]:
+    def _run(self, wanted: int, progress: bool | None) -> tuple[Array, Array]:
         """Return the output of each window along a last axis, and the tally of `stretches.roll`."""
         rows, positions, k = self.rows.x.rows, int(self.starts[-1]), self.rows.layout.k
         shape, times = self._shape(wanted), self._times(wanted)
@@ -154,7 +151,7 @@ class Windows:
         out, tallies = np.empty(rows * k * rules.width), []
         tally_size = INVOLVED + self.rows.layout.p
         if positions < rows or wanted == solve.FORECASTS:
-            out[:] = own_rows[:] = np.nan
+            out[:] = np.nan
 
         def new_builder(level: int) -> Worker:
             memory = np.empty(scratch)
@@ -174,9 +171,8 @@ class Windows:
             def work(first: int, end: int) -> int:
                 place, start = divmod(first, positions)
                 band, tally = bands[place], np.zeros((tally_size, LANES))
-                outs = out[band.first * rules.width :], own_rows[band.first * solve.OWN_ROW :]
-                stop = start + end - first
-                roll(shape, rules, series[place], start, stop, memory, robust, tally, *outs)
+                own, stop = out[band.first * rules.width :], start + end - first
+                roll(shape, rules, series[place], start, stop, memory, robust, tally, own)
                 tallies.append(np.add.reduce(tally[:, : band.responses] if band_bits else tally, 1))
                 return (end - first) * band.responses
 
@@ -227,7 +223,7 @@ class Windows:
         while 2 << leaf_bits + FAN_BITS * levels <= window - stretch:
             levels += 1
         widths = {
-            solve.COEFFICIENTS: p,
+            solve.COEFFICIENTS: solve.OWN_ROW + p,
             solve.ROBUST_ERRORS: p,
             solve.STATISTICS: solve.MEASURES + p + solve.N_DF * bool(shape.moments),
             solve.COVARIANCE: p * p,

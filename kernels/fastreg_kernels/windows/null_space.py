@@ -164,7 +164,8 @@ def blank_coefficients(shape: Shape, rules: Rules, series: Series, work: Work) -
 
         unknown = _fails_any(shape, work, is_factor, absorbs)
         with when(rules.wanted != s.COVARIANCE):
-            _blank(work.record, c + where(rules.wanted == s.STATISTICS, s.MEASURES, 0), unknown)
+            first = where(rules.wanted == s.STATISTICS, s.MEASURES, rules.width - p)
+            _blank(work.record, first + c, unknown)
         for other in loop(0, where(rules.wanted == s.COVARIANCE, p, 0)):
             _blank(work.record, c * p + other, unknown)
             _blank(work.record, other * p + c, unknown)

@@ -3,7 +3,7 @@
 Everything is in scaled units: each column is multiplied by a power of two.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -171,25 +171,25 @@ def first_unsorted(rules: Rules, series: Series) -> int:
     return -1
 
 
-def _read_column(column: Ints, rows: Value, apart: list[Value], alike: Value) -> Value:
+def _read_column(column: Ints, rows: Value, apart: Value, alike: Value) -> Value:
     """Return a column's values at some rows as float64, whatever its dtype.
 
     Each lane's column lies so many bytes `apart` from it. If `alike`, all lanes read one value.
     """
-    values, kind = Variables([splat(0.0, LANES)]), column[KIND]
+    addresses, kind = rows * column[STRIDE] + column[ADDRESS] + apart, column[KIND]
+    values = Variables([splat(0.0, LANES)])
 
-    def fetch(lane: int, dtype: Any) -> Value:
-        address = rows[lane] * column[STRIDE] + column[ADDRESS] + apart[lane]
-        return read(address, ir.IntType(8 * dtype.itemsize))
+    def fetch(size: int) -> Value:
+        return join([read(addresses[lane], ir.IntType(8 * size)) for lane in range(LANES)])
 
     with when((kind == 0) & alike):
-        values[0] = splat(widen(fetch(0, KINDS[0]), KINDS[0]), LANES)
+        values[0] = splat(read(rows[0] * column[STRIDE] + column[ADDRESS], F64), LANES)
     with when((kind == 0) & ~alike):
-        values[0] = widen(join([fetch(lane, KINDS[0]) for lane in range(LANES)]), KINDS[0])
+        values[0] = widen(fetch(8), KINDS[0])
     with when(kind != 0):
         for code, dtype in enumerate(KINDS[1:], 1):
             with when(kind == code):
-                values[0] = widen(join([fetch(lane, dtype) for lane in range(LANES)]), dtype)
+                values[0] = widen(fetch(dtype.itemsize), dtype)
     with when(kind == SPARSE):
         for lane in loop(0, LANES):
             own = vector(range(LANES)) == lane
@@ -222,12 +222,11 @@ def read_rows(shape: Shape, rules: Rules, series: Series, positions: Floats, row
     at = load_ints(positions, 0)
     rows, means = rows_at(rules, series, where(at < 0, 0, at)), row + MEANS * LANES
     present, y = Variables([at >= 0]), shape.columns - 1
+    apart = join([band_of(shape, series)[lane] for lane in range(LANES)])
     for j in loop(0, shape.columns + 2):
         column = series.columns + j * FIELDS
         alike = ((column[STRIDE] == 0) | (rules.band_bits != 0)) & (j != y)
-        band = band_of(shape, series)  # Its first lane is 0 bytes from y.
-        apart = [band[lane * where(j == y, 1, 0)] for lane in range(LANES)]
-        value = _read_column(column, rows, apart, alike)
+        value = _read_column(column, rows, where(j == y, apart, 0), alike)
         present[0] &= value == value
         means.store(2 * j * LANES, value * series.scales[j])
         means.store((2 * j + 1) * LANES, splat(0.0, LANES))

@@ -42,7 +42,7 @@ MEASURES = 5
 # With `moments`, these follow the standard errors. The last is that of the total sum of squares.
 DF_RESID, DF_TEST, DF_TOTAL = range(3)
 N_DF = 3
-# With the COEFFICIENTS, these go to an output of their own.
+# COEFFICIENTS come after these, for the window's own row. FORECASTS have just the first.
 FIT, RESIDUAL, OWN_ROW = range(3)
 
 #: Less than this is too near underflow to be trusted.
@@ -189,7 +189,7 @@ def write_coefficients(shape: Shape, series: Series, work: Work) -> None:
             value[0] = (high + change) + low
         with when(c >= shape.intercept):
             value[0] = 0.0 - entry(shape, work.solved, c - shape.intercept, y)
-        work.record.store(c * LANES, value[0] * units(shape, series, work, c))
+        work.record.store((OWN_ROW + c) * LANES, value[0] * units(shape, series, work, c))
 
 
 def _df_resid(shape: Shape, work: Work) -> Value:

@@ -183,14 +183,14 @@ def _add_to_tally(work: Work, tally: Floats) -> None:
 
 
 @routine
-def _emit(shape: Shape, rules: Rules, series: Series, work: Work, width: int, out: Floats) -> None:
-    """Copy the start of each lane's record to the output of its row."""
+def _emit(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
+    """Copy each lane's record to the output of its row."""
     for lane in range(band_of(shape, series)[LANES]):
         position = as_ints(work.positions)[lane]
         if position >= 0:
             row = series.order[position] if rules.grouped else position
-            to = out + (row * rules.responses + (lane if rules.band_bits else 0)) * width
-            for i in range(width):
+            to = out + (row * rules.responses + (lane if rules.band_bits else 0)) * rules.width
+            for i in range(rules.width):
                 to[i] = work.record[i * LANES + lane]
 
 
@@ -214,23 +214,16 @@ def _look_ahead(rules: Rules, series: Series, work: Work, tied: bool) -> bool:
 
 
 @routine
-def _predict(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
-    """Write the fitted value and residual of each lane's `row`, or else its forecast."""
-    ahead = rules.wanted == s.FORECASTS
-    s.write_prediction(shape, series, work, ahead)
-    if has_aliased(work):
-        find_allowances(shape, work)
-        blank_prediction(shape, work, ahead)
-    _emit(shape, rules, series, work, 1 if ahead else s.OWN_ROW, out)
-
-
-@routine
 def _write_forecasts(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
     """Write each window's forecasts, if it is the last window of its time."""
     more = _look_ahead(rules, series, work, False)
     while more:
         read_rows(shape, rules, series, work.positions, work.row)
-        _predict(shape, rules, series, work, out)
+        s.write_prediction(shape, series, work, True)
+        if has_aliased(work):
+            find_allowances(shape, work)
+            blank_prediction(shape, work, True)
+        _emit(shape, rules, series, work, out)
         more = rules.timed != 0 and _look_ahead(rules, series, work, True)
 
 
@@ -240,34 +233,26 @@ def _call_sandwich(address: int, shape: Shape, rules: Rules, series: Series, wor
 
 
 @routine
-def _write_estimates(
-    shape: Shape, rules: Rules, series: Series, work: Work, robust: int, out: Floats
-) -> None:
-    """Write each window's coefficients, statistics or covariance."""
+def _review_aliased(shape: Shape, rules: Rules, series: Series, work: Work, marks: Floats) -> None:
+    """Blank what aliased windows cannot estimate, and mark the columns of any new dependence."""
+    find_allowances(shape, work)
     if rules.wanted == s.COEFFICIENTS:
-        s.write_coefficients(shape, series, work)
-    elif rules.wanted == s.STATISTICS:
-        s.write_statistics(shape, series, work)
-    elif rules.sandwich:
-        _call_sandwich(robust, shape, rules, series, work)
-    else:
-        s.write_covariance(shape, series, work)
-    if rules.has_factors and has_aliased(work):
-        find_allowances(shape, work)
+        blank_prediction(shape, work, False)
+        if has_new_dependence(shape, work, marks):
+            mark_dependences(shape, work, marks)
+    if rules.has_factors:
         blank_coefficients(shape, rules, series, work)
-    _emit(shape, rules, series, work, rules.width, out)
 
 
 @kernel
 def roll(
     shape: Shape, rules: Rules, series: Series, position: int, end: int, memory: Floats,
-    robust: int, tally: Floats, out: Floats, own_rows: Floats,
+    robust: int, tally: Floats, out: Floats,
 ) -> None:  # fmt: skip
     """Write the output of the windows that end at some positions.
 
     `tally` has a vector for each of its counts. `robust` is the address of `write_sandwich`, if the
-    rules call for it. `out` and `own_rows`, for fitted values and residuals, start at the band's
-    first response.
+    rules call for it. `out` starts at the band's first response.
     """
     work = divide(shape, rules, memory)
     empty(shape, work.suffixes)
@@ -293,12 +278,19 @@ def roll(
             if shape.moments:
                 moments.load(shape, joint_of(shape, work), work.window)
             s.solve(shape, rules, series, work)
-            if rules.wanted == s.COEFFICIENTS:
-                _add_to_tally(work, tally)
-                _predict(shape, rules, series, work, own_rows)
-                if has_aliased(work) and has_new_dependence(shape, work, tally + INVOLVED * LANES):
-                    mark_dependences(shape, work, tally + INVOLVED * LANES)
             if rules.wanted == s.FORECASTS:
                 _write_forecasts(shape, rules, series, work, out)
+                continue
+            if rules.wanted == s.COEFFICIENTS:
+                _add_to_tally(work, tally)
+                s.write_prediction(shape, series, work, False)
+                s.write_coefficients(shape, series, work)
+            elif rules.wanted == s.STATISTICS:
+                s.write_statistics(shape, series, work)
+            elif rules.sandwich:
+                _call_sandwich(robust, shape, rules, series, work)
             else:
-                _write_estimates(shape, rules, series, work, robust, out)
+                s.write_covariance(shape, series, work)
+            if has_aliased(work):
+                _review_aliased(shape, rules, series, work, tally + INVOLVED * LANES)
+            _emit(shape, rules, series, work, out)

@@ -67,7 +67,8 @@ def _begin(scan: Scan, G: Strided, j: int, state: State, tabulated: Floats) -> N
             sums[s.PRODUCTS + k * WIDTH] = sign * tabulated[k]
         return
     for top in range(0, plan.rows, BLOCK):
-        for i in range(read_tile(scan, G, j, top, 0.0, BLOCK)):
+        read_tile(scan, G, j, top, 0.0, BLOCK)
+        for i in range(min(BLOCK, plan.rows - top)):
             if scan.weighted[(top + i) * pitch] != 0.0 and not math.isnan(scan.work[i]):
                 column.shift = scan.work[i]
                 return
