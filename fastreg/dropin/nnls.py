@@ -48,7 +48,7 @@ def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Arr
         return _solve_tall(matrix, target)
     joined = np.empty((m, n + 1))
     joined[:, :n], joined[:, n] = matrix, target.ravel()
-    x, norm = solve_within(joined, 0.0, math.inf)
+    x, norm = solve_within(joined)
     if math.isnan(norm):
         raise ValueError(_NOT_FINITE)
     return x, norm
@@ -61,7 +61,7 @@ def _solve_tall(matrix: Array, target: Array) -> tuple[Array, float]:
         solution = Solution(rows.layout, solve(rows, FACTOR_ONLY)[0])
     except BadValueError as error:
         raise ValueError(f"{_NOT_FINITE}: {error}") from None
-    x, norm = solve_within(solution.factor.copy(), 0.0, math.inf)
+    x, norm = solve_within(solution.factor.copy())
     norm = math.hypot(norm, math.sqrt(solution.state.item(rows.layout.rss)))
     if not solution.equilibrated:
         return x, norm

@@ -38,7 +38,8 @@ class Coefficients:
         A key may be the name of a formula's term, which stands for all its columns. Values may be
         infinite, but not NaN.
         """
-        values = np.full(len(self.names), default)
+        values = np.empty(len(self.names))
+        values.fill(default)
         if value is None or (type(value) in (int, float) and -1e308 < value < 1e308):
             values[self.intercept :] = default if value is None else value
             return values
@@ -86,7 +87,7 @@ class Coefficients:
 
     def refuse(self, wrong: Array, fault: str) -> None:
         """Raise ValueError, naming the coefficients for which something is wrong, if any are."""
-        if wrong.any():
+        if np.count_nonzero(wrong):
             raise ValueError(f"{fault} for {name_list(self.names, wrong)}")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import COUNTS, EQUILIBRATED, EXTRA, RECENTRED, Layout, plan
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear.factor import GRADIENT, QR_PASS
-from fastreg_kernels.toolkit.subsets import add_column, drop_column
+from fastreg_kernels.toolkit.subsets import add_column, drop_column, measure
 
 from ..data.columns import Array
 from ..rows.base import Rows
@@ -82,19 +82,22 @@ class ColumnSubsets:
 
         `rss` is the part of the response's sum of squares that `factor` leaves out.
         """
-        triangle = copy_of_factor(self.factor[:, [*columns, -1]])
         old, whole, p = self.full.layout, self.full.state, len(columns)
         state, places = np.zeros(layout.state_size), np.array([*columns, old.p])
-        state[layout.scale : layout.shift] = 1
-        state[EQUILIBRATED], state[RECENTRED] = 1, 1
-        for part in ("scale", "shift", "tolerance"):
-            to, start = getattr(layout, part), getattr(old, part)
-            state[to : to + p + 1] = whole[start + places]
-            state[to + layout.columns :][:EXTRA] = whole[start + old.columns :][:EXTRA]
+        triangle = copy_of_factor(self.factor.take(places, 1))
+        state[layout.scale : layout.shift] = state[EQUILIBRATED] = state[RECENTRED] = 1
+        starts = (
+            (layout.scale, old.scale),
+            (layout.shift, old.shift),
+            (layout.tolerance, old.tolerance),
+        )
+        for to, start in starts:
+            state[to : to + p + 1] = whole[start:].take(places)
+            to, start = to + layout.columns, start + old.columns
+            state[to : to + EXTRA] = whole[start : start + EXTRA]
         state[-COUNTS:] = whole[old.factor + old.counts :][:COUNTS]
-        factor = factor_of(layout, state)
-        factor[:, :p], factor[:, p] = triangle[:p, :p], triangle[:p, -1]
-        state[layout.factor + layout.tails + p] = rss + np.sum(triangle[p:, -1] ** 2)
+        factor_of(layout, state)[:, : p + 1] = triangle[:p]
+        state[layout.factor + layout.tails + p] = rss + triangle.item(p, p) ** 2
         work = np.empty(layout.work_size)
         stage = machine.advance(layout, state, work, QR_PASS, machine.ALIAS | options)
         solution = Solution(layout, state)
@@ -115,7 +118,7 @@ class UpdatableFactor:
         self.order: list[int] = []
         #: Whether no subset of the columns can be short of rank.
         self.is_clean = False
-        self._peak, self._variances = 0.0, np.empty(0)
+        self._peak, self._rises = 0.0, np.empty(2 * p)
 
     def arrange(self, columns: Sequence[int]) -> bool:
         """Make these columns the model, and return whether they are clearly independent."""
@@ -127,13 +130,11 @@ class UpdatableFactor:
         for column in sorted(set(columns).difference(order)):
             add_column(*parts, len(order), column)
             order.append(column)
-        self._variances = column_squares(self.inverse[: len(order)])
-        uncertainty = float(self._variances @ self.rounding)
+        uncertainty: float = measure(*parts, len(order), self.rounding, self._rises)
         if self._peak and not uncertainty >= _FALL * self._peak:
             for count, column in enumerate(order):
                 add_column(*parts, count, column)
-            self._variances, self._peak = column_squares(self.inverse[: len(order)]), 0.0
-            uncertainty = float(self._variances @ self.rounding)
+            uncertainty, self._peak = measure(*parts, len(order), self.rounding, self._rises), 0.0
         self._peak = max(uncertainty, self._peak) if uncertainty < np.inf else np.inf
         self.is_clean |= len(order) == self.p and uncertainty < _CLEAR**-2
         return uncertainty < _CLEAR**-2
@@ -141,13 +142,11 @@ class UpdatableFactor:
     def excess(self) -> float:
         """Return the model's residual sum of squares, less that with all the columns."""
         left = self.factor[len(self.order) :, -1]
-        return float(left @ left)
+        return float(left.dot(left))
 
     def after_dropping(self, columns: Array) -> Array:
         """Return the `excess` without each of these columns."""
-        count = len(self.order)
-        coef = np.einsum("i,ij->j", self.factor[:count, -1], self.inverse[:count])
-        return self.excess() + (coef[columns] / np.sqrt(self._variances[columns])) ** 2
+        return self.excess() + self._rises[columns]
 
     def after_adding(self, columns: Array) -> Array:
         """Return the `excess` with each of these columns, or NaN where one may be aliased."""

@@ -41,7 +41,7 @@ def test_the_conditions_hold_in_any_units_and_with_dependent_columns(form):
             # For a design, `linear` only ranks the columns for entry, and must not be negative.
             linear = scaled.T @ z if form == "gram" else np.ones(p)
             terms = linear, l1 * units, l2 * units**2, lower / units, upper / units
-            assert minimise((p, n * (form != "gram"), matrix, *terms), b, work)
+            assert minimise((p, n * (form != "gram"), matrix, *terms), b, work, np.zeros(1, int))
             descent = A.T @ (z - scaled @ b) - l2 * b * units
             assert violation(descent, b, l1, *terms[3:]) < 1e-9 * (1 + np.abs(b * units).max())
 
@@ -52,6 +52,6 @@ def test_a_design_keeps_the_digits_that_its_gram_matrix_would_lose():
     lower, upper = np.full(13, -2e3), np.full(13, np.inf)
     b, zeros = np.zeros(13), np.zeros(13)
     quadratic = 13, 60, np.column_stack([A, z]), zeros, zeros, zeros, lower, upper
-    assert minimise(quadratic, b, np.zeros(work_size(13)))
+    assert minimise(quadratic, b, np.zeros(work_size(13)), np.zeros(1, int))
     expected = lsq_linear(A, z, (lower, upper), "bvls", tol=1e-15, max_iter=1000).x
     assert np.linalg.norm(A @ b - z) <= np.linalg.norm(A @ expected - z) * (1 + 1e-7)

@@ -7,6 +7,7 @@ import numpy as np
 from fastreg_kernels.shrinkage import active_set
 
 from ...data.columns import Array
+from ..bounded import UNSTOPPED
 from .columns import Operator
 
 # The rows of a training set's penalty. Times alpha, L1 and L2 multiply |b| and b² / 2. A
@@ -50,7 +51,7 @@ class Direct:
         size, work = coef.shape[1], self._work
         least = active_set.minimise_each(
             size, len(sets), sets, alphas, self._hessians, self._penalty, about, scores, coef,
-            chained, work, work.shape[1], np.empty(2 * size),
+            chained, work, work.shape[1], np.empty(2 * size), UNSTOPPED,
         )  # fmt: skip
         self.is_accurate = least > _WELL_CONDITIONED
         return bool(least >= 0)

@@ -81,6 +81,8 @@ class Controls(Fields):
     multinomial: Flag
     #: The penalty on the slopes' squares.
     ridge: Real
+    #: Whether the penalty has the squares of PRIOR_ROOT · (coefficients − PRIOR_MEAN).
+    has_prior: Flag
     #: The rows of data for each row that a pass takes.
     sample_stride: Count
     #: The decrement, as a share of f, at which the fit has converged.
@@ -154,8 +156,9 @@ RUN_START, RUN_END = (Controls.POSITIONS[name] for name in ("predicted_gain", "w
 # Vectors with an entry for each coefficient. BASE is the last accepted point, in double-double, and
 # PLAIN is the present one in float64, for the shifted columns. STEP is the last step. The rest are
 # whitened by R: the gradient (WHITE), the gradient before it, that step (DIRECTION), the normal to
-# a fixed coefficient's constraint, and the secant pairs.
-BASE, PLAIN, STEP, WHITE, PREVIOUS, DIRECTION, NORMAL, SECANT_PAIRS = 0, *range(2, 9)
+# a fixed coefficient's constraint, and the secant pairs. A prior's are in the caller's units.
+PRIOR_MEAN, PRIOR_ROOT = 8, 9
+BASE, PLAIN, STEP, WHITE, PREVIOUS, DIRECTION, NORMAL, SECANT_PAIRS = 0, *range(2, 8), 10
 #: The most secant pairs that are kept between QR passes.
 MEMORY = 8
 

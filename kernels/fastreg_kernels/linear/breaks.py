@@ -20,8 +20,8 @@ from ..jit.target import WIDTH
 
 #: Floats in a stored `Run`.
 RUN = 6
-#: Points that are summarised together, within the first-level cache.
-_PIECE = 512
+#: The points are summarised once in pieces of this many, which later runs take whole.
+PIECE = 128
 
 
 class Run(NamedTuple):
@@ -103,19 +103,58 @@ def _summarise(count: int, x: Floats, y: Floats, w: Floats, run: Floats) -> None
 
 
 @kernel
+def lay_out(
+    count: int, sites: Ints, distinct: int, values: Floats, holds: int, breaks: Floats,
+    left: Floats, right: Floats, held: Ints,
+) -> int:  # fmt: skip
+    """Write the ends of some sorted sites, with the `breaks` held among them, and count them all.
+
+    Site 2i is the i-th of the `distinct` values, and 2i + 1 is the gap after it. A site is left out
+    if it is repeated, holds a break, or leaves no slope on one side. `held` must start as zeros.
+    """
+    size, j, previous = 0, 0, 1
+    for i in range(count + 1):
+        low = high = math.inf
+        if i < count:
+            if not previous < sites[i] <= 2 * distinct - 4:
+                continue
+            previous = sites[i]
+            low, high = values[previous >> 1], values[(previous + 1) >> 1]
+        while j < holds and breaks[j] < low:
+            left[size], right[size], held[size] = breaks[j], breaks[j], 1
+            size, j = size + 1, j + 1
+        if i < count and (j == holds or breaks[j] > high):
+            left[size], right[size] = low, high
+            size += 1
+    held[size] = 1
+    return size
+
+
+@kernel
+def make_pieces(rows: int, x: Floats, y: Floats, w: Floats, pieces: Floats) -> None:
+    """Write the run for each whole `PIECE` of points."""
+    for i in range(0, rows - PIECE + 1, PIECE):
+        _summarise(PIECE, x + i, y + i, w + i, pieces + RUN * (i // PIECE))
+
+
+@kernel
 def gather(
-    rows: int, x: Floats, y: Floats, w: Floats, sites: int, left: Floats, runs: Floats
-) -> None:
+    rows: int, x: Floats, y: Floats, w: Floats, pieces: Floats, sites: int, left: Floats,
+    runs: Floats,
+) -> None:  # fmt: skip
     """Write the run of points before each site, and that after the last. x must be sorted."""
     i = 0
     for site in range(sites + 1):
         run, limit = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), left[site] if site < sites else math.inf
         while i < rows and x[i] <= limit:
-            count = 1
-            if i + WIDTH < rows and x[i + WIDTH] <= limit:
-                count = min(_PIECE, rows - i)
-                while x[i + count - 1] > limit:
-                    count = max(count * 3 // 4, WIDTH)
+            count = min(PIECE - i % PIECE, rows - i)
+            if x[i + count - 1] > limit:
+                count = 1
+                while x[i + count] <= limit:
+                    count += 1
+            if count == PIECE:
+                run = _merge(run, _load(pieces, i // PIECE))
+            elif count > 1:
                 _summarise(count, x + i, y + i, w + i, runs + RUN * site)
                 run = _merge(run, _load(runs, site))
             else:
@@ -125,11 +164,12 @@ def gather(
 
 
 @kernel
-def find_floors(sites: int, runs: Floats, levels: int, floors: Floats) -> None:
+def find_floors(sites: int, runs: Floats, levels: int, least: float, floors: Floats) -> None:
     """Write lower bounds on the sum of squares, from segments that need not meet.
 
     Row r of `floors` is for the points after each site, with up to r more breaks at sites. The
     last row, after the `levels` of those, is for one line through the points before each site.
+    A bound that is over `least` may be too high.
     """
     before = after = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     for site in range(sites):
@@ -142,7 +182,7 @@ def find_floors(sites: int, runs: Floats, levels: int, floors: Floats) -> None:
             floors[level * sites + site] = floors[site]
         for end in range(site + 1, sites):
             run = _merge(run, _load(runs, end))
-            if run.rss >= floors[sites + site]:
+            if run.rss >= min(floors[sites + site], least):
                 break
             for level in range(1, levels):
                 at = level * sites + site

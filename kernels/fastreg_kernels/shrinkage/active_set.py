@@ -13,6 +13,7 @@ import math
 from typing import NamedTuple
 
 from ..engine.sweep import clear
+from ..engine.team import CANCELLED, peek
 from ..engine.vectors import add_multiple, as_ints, copy, inner
 from ..jit import Floats, Ints, kernel, routine, traced
 from ..jit.simd import fma, loop
@@ -141,7 +142,9 @@ def _free(q: Quadratic, w: _Work, j: int, side: float, may_depend: bool) -> bool
         for i in range(count + 1, q.rows):
             row = q.matrix + i * width
             if row[j]:
-                length = math.hypot(top[j], row[j])
+                length = math.sqrt(top[j] * top[j] + row[j] * row[j])
+                if not 1e-140 < length < 1e140:
+                    length = math.hypot(top[j], row[j])
                 rotate(width, top, row, top[j] / length, row[j] / length)
                 row[j] = 0.0
         if count == q.rows or not abs(top[j]) > 10 * _DEPENDENT * w.lengths[j]:
@@ -321,7 +324,7 @@ def _free_worst(q: Quadratic, w: _Work, b: Floats, worst: int) -> None:
 
 
 @routine
-def _minimise(q: Quadratic, origin: Floats, b: Floats, work: Floats) -> bool:
+def _minimise(q: Quadratic, origin: Floats, b: Floats, work: Floats, team: Ints) -> bool:
     """Do as `minimise` does, with b − origin for b in the terms that are not penalties.
 
     A small step then keeps its digits. After its header, `work` is left with the `descent`.
@@ -345,6 +348,8 @@ def _minimise(q: Quadratic, origin: Floats, b: Floats, work: Floats) -> bool:
         worst = _find_worst(q, w, b, size)
         if worst < 0 or size <= exact:
             return True
+        if peek(team, CANCELLED):
+            break
         _free_worst(q, w, b, worst)
         if not _descend(q, w, b):  # The excess was only rounding.
             return True
@@ -352,22 +357,23 @@ def _minimise(q: Quadratic, origin: Floats, b: Floats, work: Floats) -> bool:
 
 
 @kernel
-def minimise(q: Quadratic, b: Floats, work: Floats) -> bool:
+def minimise(q: Quadratic, b: Floats, work: Floats, team: Ints) -> bool:
     """Move b from any start to the minimum, and return whether it got there.
 
     A coefficient on a bound or at zero is exactly there. One that the minimum does not determine
-    stays as it was. `work` has `work_size` floats, and keeps T for the next call.
+    stays as it was. `work` has `work_size` floats, and keeps T for the next call. Python can stop
+    the search by cancelling the `team`.
     """
     origin = work + (2 + 8 * q.size)
     clear(origin, q.size)
-    return _minimise(q, origin, b, work)
+    return _minimise(q, origin, b, work, team)
 
 
 @kernel
 def minimise_each(
     size: int, count: int, sets: Ints, alphas: Floats, hessians: Floats, penalties: Floats,
     about: Floats, scores: Floats, coef: Floats, chained: bool, work: Floats, work_size: int,
-    scratch: Floats,
+    scratch: Floats, team: Ints,
 ) -> float:  # fmt: skip
     """Minimise the penalised quadratic models of many fits, from and in `coef`.
 
@@ -387,7 +393,7 @@ def minimise_each(
             if penalty[size + j]:
                 own[FREE] = 0
         q = Quadratic(size, 0, hessian, score, l1, l2, penalty + 2 * size, penalty + 3 * size)
-        is_solved = _minimise(q, about + fit * size, b, own)
+        is_solved = _minimise(q, about + fit * size, b, own, team)
         least = min(least, own[LEAST_PIVOT] if is_solved else -1.0)
         copy(size, score, own + 2)
     return least

@@ -3,13 +3,15 @@
 import math
 
 from ..engine.sweep import clear
-from ..jit import Floats, kernel
+from ..jit import Floats, Ints, kernel
 from .active_set import FREE, Quadratic, minimise
 
 
 @kernel
-def minimise_within(size: int, rows: int, matrix: Floats, vectors: Floats, work: Floats) -> float:
-    """Minimise ‖Ax − z‖ and return it, or NaN if a value is not finite, or −1 if the search fails.
+def minimise_within(
+    size: int, rows: int, matrix: Floats, vectors: Floats, work: Floats, team: Ints
+) -> None:
+    """Minimise ‖Ax − z‖, and write after x that norm, NaN for bad values, or −1 for failure.
 
     `matrix` has the rows of [A, z], and is overwritten. `vectors` has six of `size` + 1 floats: x,
     which starts the search, its lower and its upper bounds, and three to work in. Each column is
@@ -22,7 +24,8 @@ def minimise_within(size: int, rows: int, matrix: Floats, vectors: Floats, work:
     for i in range(rows):
         for j in range(width):
             if not abs(matrix[i * width + j]) < math.inf:
-                return math.nan
+                x[size] = math.nan
+                return
             units[j] = max(units[j], abs(matrix[i * width + j]))
     for j in range(width):
         powers[j] = min(max(math.frexp(units[j])[1], -1022), 1022)
@@ -36,11 +39,12 @@ def minimise_within(size: int, rows: int, matrix: Floats, vectors: Floats, work:
             vector[j] = math.ldexp(vector[j], int(powers[j]))
     # Columns enter by their unscaled gradients, so that of many minima this finds SciPy's.
     problem = Quadratic(size, rows, matrix, units, no_penalty, no_penalty, lower, upper)
-    if not minimise(problem, x, work):
-        return -1.0
+    if not minimise(problem, x, work, team):
+        x[size] = -1.0
+        return
     for j in range(size):
         x[j] = math.ldexp(x[j], -int(powers[j]))
     squares = 0.0
     for i in range(int(work[FREE]), rows):
         squares += matrix[i * width + size] * matrix[i * width + size]
-    return math.sqrt(squares) / units[size]
+    x[size] = math.sqrt(squares) / units[size]

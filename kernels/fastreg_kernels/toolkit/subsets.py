@@ -49,3 +49,25 @@ def drop_column(
         _lift(p, factor, inverse, row, order[row + 1], True)
     for row in range(count - 1):
         inverse[row * p + order[place]] = 0.0
+
+
+@kernel
+def measure(
+    p: int, factor: Floats, inverse: Floats, count: int, rounding: Floats, out: Floats
+) -> float:
+    """Write the rise in rss if each column is dropped, and return Σ variance · `rounding`.
+
+    Those are the coefficients' variances, at a σ of 1. `out` has room for 2p floats.
+    """
+    variances, uncertainty = out + p, 0.0
+    clear(out, 2 * p)
+    for row in range(count):
+        own = inverse + row * p
+        add_multiple(p, out, factor[row * (p + 1) + p], own)
+        for j in range(p):
+            variances[j] += own[j] * own[j]
+    for j in range(p):
+        statistic = out[j] / math.sqrt(variances[j])
+        out[j] = statistic * statistic
+        uncertainty += variances[j] * rounding[j]
+    return uncertainty
