@@ -189,6 +189,25 @@ def find_floors(sites: int, runs: Floats, levels: int, least: float, floors: Flo
                 floors[at] = min(floors[at], run.rss + floors[(level - 1) * sites + end])
 
 
+@kernel
+def subdivide(
+    count: int, sites: Ints, floors: Floats, least: float, widest: int, step: int, out: Ints
+) -> int:
+    """Write a finer grid on the stretches between sites where one break may do as well as `least`.
+
+    Return its size. `floors` are those of one level. Stretches over `widest` are already ruled out.
+    """
+    size = 0
+    for i in range(1, count):
+        low, high = sites[i - 1], sites[i]
+        if high - low <= widest and floors[count + i - 1] + floors[i] <= least:
+            size -= size > 0 and out[size - 1] == low
+            for site in range(low, high + step, step):
+                out[size] = min(site, high)
+                size += 1
+    return size
+
+
 @routine
 def _locate(
     count: int, chosen: Ints, segments: Floats, left: Floats, right: Floats, breaks: Floats
