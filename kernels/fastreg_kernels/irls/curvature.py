@@ -35,7 +35,7 @@ from .state import (
 def _prior_row(
     layout: Layout, state: Floats, j: int, shifted: bool, by: float, to: Floats, stride: int
 ) -> None:
-    """Add a multiple of the row that carries coefficient j's prior, in the scaled columns' units."""
+    """Add a multiple of the row that carries coefficient j's prior, in scaled units."""
     scales = state + layout.scale
     root = by * (state[vector_at(layout, PRIOR_ROOT) + j] * scales[j] / scales[layout.p])
     to[j * stride] += root
