@@ -21,6 +21,7 @@ from fastreg_kernels.shrinkage.bounded import minimise_within
 
 from ..data.columns import Array
 from ..rows.base import Rows
+from ..rows.schedule import WORTH_A_THREAD, run_team
 from ..support.alerts import ConvergenceWarning, warn
 from .qr import check_columns, check_memory, run_stage
 from .solution import HELD, Solution, least_squares
@@ -37,6 +38,8 @@ _LEAST_TOLERANCE = 1e-15
 _NEAR = 1e-7
 #: If rounding could hide a length that is less by this share, the minimum is not known.
 _MOST_DOUBT = 0.01
+#: The team of a search that is too short to need cancelling.
+UNSTOPPED = np.zeros(1, np.int64)
 
 
 class Box(NamedTuple):
@@ -80,9 +83,10 @@ class Box(NamedTuple):
         return np.where(room == least, ends, self.clip(point + least * direction))
 
 
-def solve_within(matrix: Array, lower: Array | float, upper: Array | float,
-                 start: Array | float = 0.0) -> tuple[Array, float]:  # fmt: skip
-    """Return the x within bounds that minimises ‖Ax − z‖, and that norm.
+def solve_within(
+    matrix: Array, box: Box | None = None, start: Array | None = None
+) -> tuple[Array, float]:
+    """Return the x that minimises ‖Ax − z‖ within a box, or else for x ≥ 0, and that norm.
 
     The C-ordered `matrix` is [A, z], and is overwritten. The norm is NaN unless that is finite.
     """
@@ -92,9 +96,17 @@ def solve_within(matrix: Array, lower: Array | float, upper: Array | float,
     floats = work_size(size) - max(size - rows - 1, 0) * (size | 8)  # T has at most A's rows.
     if floats > 1 << 20:
         check_columns("the design", size, floats)
-    vectors = np.empty((6, size + 1))
-    vectors[0, :size], vectors[1, :size], vectors[2, :size] = start, lower, upper
-    norm: float = minimise_within(size, rows, matrix, vectors, np.empty(floats))
+    vectors = np.zeros((6, size + 1))
+    if box:
+        vectors[0, :size], vectors[1:3, :size] = 0.0 if start is None else start, box
+    else:
+        vectors[2] = math.inf
+    problem, effort = (size, rows, matrix, vectors, np.empty(floats)), size * rows * min(size, rows)
+    if effort < WORTH_A_THREAD:
+        minimise_within(*problem, UNSTOPPED)
+    else:
+        run_team(minimise_within, problem, 0, 1, effort / 4)
+    norm = vectors.item(size)
     if norm < 0:
         raise RuntimeError("the search for the coefficients that are on their bounds did not end")
     return vectors[0, :size].copy(), norm
@@ -158,8 +170,8 @@ def minimise_model(
     slopes, found = r[first:, first:], point.copy()
     matrix = np.column_stack([slopes, effects[first:] + slopes @ point[first:]])
     if len(point) > first:
-        lower, upper = box.lower[first:], box.upper[first:]
-        found[first:] = solve_within(matrix[slopes.any(axis=1)], lower, upper, point[first:])[0]
+        box = Box(box.lower[first:], box.upper[first:])
+        found[first:] = solve_within(matrix[slopes.any(axis=1)], box, point[first:])[0]
     if first:
         found[0] += (effects[0] - r[0] @ (found - point)) / r[0, 0]
     moved = r @ (found - point)  # The difference of two sums of squares could cancel.
@@ -231,7 +243,7 @@ def _wide_within(rows: Rows, bounds: Box) -> Solution | None:
     units = Solution(rows.layout, np.empty(rows.layout.factor))
     matrix = np.ascontiguousarray(read_rows(rows, units.state)[0])
     size = math.hypot(*matrix[:, -1])
-    best, least = solve_within(matrix, *bounds.scaled(units))
+    best, least = solve_within(matrix, bounds.scaled(units))
     del matrix
     solution = _settle(partial(solve_wide, rows), bounds, bounds.unscaled(units, best))
     unit = solution.residual_scales[0] / units.residual_scales[0]

@@ -5,7 +5,6 @@ sites are tried if that is cheap. Otherwise the best on a grid are improved two 
 """
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -21,6 +20,8 @@ _BUDGET = 30_000_000
 #: Sites spread over all of x when a few breaks are moved, and exact neighbours of each of those.
 _COARSE, _NEAR = 200, 12
 _FIRST, _MAX_SWEEPS = 30, 100
+#: The spacing of the sites in the second grid for one break.
+_FINE = 32
 #: A summary keeps up to this many values of x apart. Beyond that, half as many runs span x evenly.
 _KEPT = 256
 #: Runs lengthen by this factor away from a break, so they end at these ranks on its two sides.
@@ -28,6 +29,7 @@ _GROWTH = 1.15
 _STEPS = np.array([(-step, step - 1) for step in (int(_GROWTH**i) for i in range(200))]).ravel()
 #: They also end at these ranks from either end of x.
 _ENDS = np.array([0, 1, 2, 4, 8, 16, -1, -2, -3, -5, -9, -17])
+_NONE = np.empty(0)
 
 
 @lru_cache(maxsize=64)
@@ -58,7 +60,7 @@ class Breaks:
     """
 
     def __init__(self, x: Array, y: Array, weights: Array | None) -> None:
-        self.points = x, y, _ = _sorted(x, y, weights)
+        x, y, weights = _sorted(x, y, weights)
         # The subtraction is exact, so that a break at a value of x comes back as that value.
         nearer = min(x.item(0), x.item(-1), key=abs)
         self.origin = nearer if x.item(-1) - x.item(0) <= abs(nearer) else 0.0
@@ -66,8 +68,10 @@ class Breaks:
             x -= self.origin
         self.level = y.item(0)
         y -= self.level
+        self.points = len(x), x, y, weights, np.empty((len(x) // kernels.PIECE, kernels.RUN))
+        kernels.make_pieces(*self.points)
         rises = x[1:] > x[:-1]
-        self.values = x if rises.all() else x[np.append(True, rises)]
+        self.values = x if np.count_nonzero(rises) == len(rises) else x[np.append(True, rises)]
         self.rss, self.best = math.inf, np.empty(0)
 
     def find(self, count: int) -> tuple[Array, bool]:
@@ -99,9 +103,9 @@ class Breaks:
             is_cut = np.zeros(len(cuts), bool)
             is_cut.put(values.searchsorted(self.best)[:, None] + steps, True, mode="clip")
             is_cut[self._grid(_KEPT // 2) // 2] = is_cut[_ENDS] = True
-            cuts = cuts[is_cut]
+            cuts = cuts.compress(is_cut)
         runs = np.empty((len(cuts) + 1, kernels.RUN))
-        kernels.gather(len(self.points[0]), *self.points, len(cuts), cuts, runs)
+        kernels.gather(*self.points, len(cuts), cuts, runs)
         return Summary(runs, self.best)
 
     def _grid(self, size: int) -> Array:
@@ -111,14 +115,18 @@ class Breaks:
         return 2 * (np.arange(last, last * (size + 1), last) // (size + 1))
 
     def _promising(self) -> Array:
-        """Return the sites for one break, less the stretches that cannot beat a grid's best."""
-        grid = self._grid(2 * math.isqrt(len(self.values)))
-        after, before = self._try(grid, 1)
-        floors = np.concatenate([after, [0.0]])
-        floors[1:] += before
-        ends = np.concatenate([[2], grid, [2 * len(self.values) - 3]]).tolist()
-        stretches = (floors <= self.rss).nonzero()[0].tolist()
-        return np.concatenate([grid[:0], *(np.arange(ends[i], ends[i + 1]) for i in stretches)])
+        """Return the sites for one break, less the stretches that cannot beat two grids' best."""
+        x, last = self.points[1], 2 * len(self.values) - 4
+        step = kernels.PIECE * (1 + math.isqrt(len(x)) // (4 * kernels.PIECE))
+        inner = 2 * self.values.searchsorted(x[step - 1 : -2 : step])
+        sites = np.concatenate([[2], inner, [last]])
+        if self.values is not x:
+            sites = np.unique(sites.clip(2, last))
+        for widest, step in (last, _FINE), (_FINE, 1):
+            floors, finer = self._try(sites, 1), np.empty(last, np.int64)
+            size = kernels.subdivide(len(sites), sites, floors, self.rss, widest, step, finer)
+            sites = finer[:size]
+        return sites
 
     def _polish(self, count: int) -> None:
         """Move each two neighbouring breaks to their best sites anywhere, until none gains."""
@@ -133,36 +141,27 @@ class Breaks:
             before = self.rss
             for j in range(count - 1):
                 near = 2 * np.searchsorted(self.values, self.best[j : j + 2, None]) + offsets
-                self._try(np.append(coarse, near), 2, np.delete(self.best, [j, j + 1]))
+                self._try(np.sort(np.append(coarse, near)), 2, np.delete(self.best, [j, j + 1]))
             # Pairs alone would only creep towards the best places within these gaps.
             self._try(2 * np.searchsorted(self.values, self.best) - 1, count)
             if self.rss >= before * (1 - 1e-11):
                 break
 
-    def _try(self, sites: Array, free: int, held: Sequence[float] | Array = ()) -> Array:
-        """Keep the best `free` of `sites` with the breaks in `held`, if they are an improvement.
+    def _try(self, sites: Array, free: int, held: Array = _NONE) -> Array:
+        """Keep the best `free` of the sorted `sites` with the breaks in `held`, if they gain.
 
         Return the lower bounds on the sum of squares at each site, from `find_floors`.
         """
-        values = self.values
-        if not (sites[1:] > sites[:-1]).all():
-            sites = np.unique(sites)
-        sites = sites[(sites >= 2) & (sites <= 2 * len(values) - 4)]
-        left, right = values[sites // 2], values[(sites + 1) // 2]
-        fixed = np.zeros(len(sites) + 1, np.int64)
-        fixed[-1] = 1
-        if len(held):
-            clear = np.searchsorted(held, left, "left") == np.searchsorted(held, right, "right")
-            places = np.searchsorted(left[clear], held)
-            left, right = (np.insert(ends[clear], places, held) for ends in (left, right))
-            fixed = np.insert(fixed[np.append(clear, True)], places, 1)
-        size, count = len(left), free + len(held)
-        runs, work = (np.empty(kernels.RUN * (size + more)) for more in (1, 2 * count + 2))
-        kernels.gather(len(self.points[0]), *self.points, size, left, runs)
-        # Beyond the first, the floors cost as much as a search for two breaks.
-        levels = count if free > 2 else 1
+        room, count = len(sites) + len(held) + 1, free + len(held)
+        left, right, fixed = np.empty(room), np.empty(room), np.zeros(room, np.int64)
+        given = len(sites), sites, len(self.values), self.values, len(held), held
+        size = kernels.lay_out(*given, left, right, fixed)
+        runs, work = np.empty(kernels.RUN * room), np.empty(kernels.RUN * (room + 2 * count + 1))
+        kernels.gather(*self.points, size, left, runs)
+        # Beyond the first, the floors cost as much as a search for two breaks with none held.
+        levels = count if free > 2 or len(held) else 1
         floors = np.empty((levels + 1, size))
-        kernels.find_floors(size, runs, levels, floors)
+        kernels.find_floors(size, runs, levels, self.rss, floors)
         chosen, found = np.empty(count + 1, np.int64), np.empty(count)
         problem = size, left, right, fixed, runs, count, free, levels, floors
         if (rss := kernels.search(*problem, self.rss, chosen, work, found)) < self.rss:

@@ -7,6 +7,9 @@ matrix, and fitted again. So the design's condition and the correlation's never 
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import round_up
+from fastreg_kernels.toolkit.correlations import fill_band
+
 from ..data.columns import Array, Columns
 from ..rows.base import Rows
 from ..rows.factor import eliminate_all
@@ -15,8 +18,6 @@ from ..support.frozen import quiet
 from ..support.jobs import even_cuts, run_jobs
 from .solution import Solution, least_squares
 
-#: Smaller correlations are taken as zero, since their products would be slow subnormal numbers.
-_TINY = 1e-100
 #: The rows of the matrix that are checked at a time.
 _BAND = 64
 
@@ -65,44 +66,31 @@ def _whiten(
     They come from one elimination, with the columns beside the matrix.
     """
     n, side = len(used), len(used) + columns.shape[1]
-    u, faults = np.zeros((side, side)), list[tuple[int, int]]()
-    u[:n, n:] = columns
+    pitch = round_up(side, 8) | 8  # so that the rows fall into different cache sets
+    u, faults = np.empty((side, pitch)), list[int]()
+    u[:n, n:side], u[n:] = columns, 0
+    values = np.require(matrix, np.float64, "AF" if matrix.flags.f_contiguous else "AC")
+    down, across = (1, len(values)) if values.flags.f_contiguous else (len(values), 1)
+    problem = n, used, units, values.ravel("K"), down, across, rounding**0.5, u, pitch
 
-    @quiet()
     def fill(first: int, end: int) -> None:
-        band, later = slice(first, end), slice(first, n)
-        own, mirror = matrix[band, later], matrix[later, band]
-        if n < len(matrix):
-            own, mirror = (
-                matrix[np.ix_(used[band], used[later])],
-                matrix[np.ix_(used[later], used[band])],
-            )
-        found = np.multiply(own, units[later], out=u[band, later])
-        found *= units[band, None]
-        sizes = abs(found)
-        if sizes.min() < _TINY:
-            found[sizes < _TINY] = 0
-        if sizes.max() < np.inf and np.array_equal(own, mirror.T):
-            return
-        gaps = abs(mirror.T * units[later] * units[band, None] - found)
-        if not (is_sound := gaps <= rounding**0.5).all():
-            faults.append(tuple(used[first + np.argwhere(~is_sound)[0]]))
+        faults.append(fill_band(*problem, first, end))
 
     run_jobs(even_cuts(n, _BAND), lambda: fill, None, n > 4 * _BAND)
-    if faults:
-        i, j = min(faults)
+    if min(faults) < n * n:
+        i, j = used[[*divmod(min(faults), n)]]
         raise ValueError(
             f"error_cov must be finite and symmetric, but has {matrix[i, j]} at [{i}, {j}] and "
             f"{matrix[j, i]} at [{j}, {i}]"
         )
     least = np.where(np.arange(side) < n, 4 * n * np.finfo(float).eps, np.inf)
-    eliminate_all(side, side, u, least)
+    eliminate_all(side, pitch, u, least)
     if not (pivots := u.diagonal()[:n]).all():
         raise ValueError(
             "error_cov must be positive definite, but is not from row "
             f"{used[pivots.argmin()]} on, to within rounding"
         )
-    return u[:n, n:], pivots
+    return u[:n, n:side], pivots
 
 
 def _correct(solution: Solution, white: Solution) -> None:

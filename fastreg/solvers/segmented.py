@@ -59,7 +59,7 @@ def fit_broken_line(rows: Rows, plain: Solution, count: int) -> BrokenLine:
 
     hinge_rows = with_design(())
     line = least_squares(hinge_rows)
-    coef = np.where(line.kept, line.coefficients(flat=True), 0.0)
+    coef = np.where(line.inverse_pivots, line.coefficients(flat=True), 0.0)
     if not plain.rss[0]:  # The points are on one line, and any change of slope is rounding.
         coef[2:] = 0
     tangent_rows = with_design(coef[2:].tolist())

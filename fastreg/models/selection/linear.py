@@ -31,7 +31,7 @@ class LinearSubmodels(Submodels):
         self.deviance, self.dispersion = float(full.rss[0]), float(full.variance[0])
         self.unit = 1 / float(full.residual_scales[0])
         effects = self._effects[full.has_intercept :]
-        self._noise = _ROUNDING**2 * float(np.sum(effects * effects))
+        self._noise = _ROUNDING**2 * float(effects.dot(effects))
         # The log-likelihood, were the scaled sum of squares 1.
         self._base = gaussian_loglik(1.0, self._n, full.log_weights, full.response_scales[0])
 
@@ -98,16 +98,18 @@ class LinearSubmodels(Submodels):
 
     def neighbours(self, terms: Terms, changes: Array, adds: Array) -> Scores:
         """Score all the changes from one updated factor, unless a rank is in doubt."""
-        (firsts, widths), inside = self._spans[:, changes], self._columns(terms)
-        ranks, excesses = len(inside) + np.where(adds, widths, -widths), np.full(len(adds), np.nan)
+        (firsts, widths), inside = self._spans.take(changes, 1), self._columns(terms)
+        ranks = len(inside) + np.where(adds, widths, -widths)
         with quiet():
             if (triangle := self._updated).arrange(inside):
                 excesses = triangle.after_dropping(firsts)
-                if adds.any():
+                if np.count_nonzero(adds):
                     excesses[adds] = triangle.after_adding(firsts[adds])
                 for at in (widths != 1).nonzero()[0].tolist():
                     columns = self.fit.terms[changes[at]].columns
                     excesses[at] = triangle.after_changing(columns, adds[at])
+            else:
+                excesses = np.full(len(adds), np.nan)
             for at in np.isnan(excesses).nonzero()[0].tolist():
                 score = self.score(terms ^ {changes.item(at)})
                 ranks[at], excesses[at] = score.rank - self._full.n_absorbed, score.excess

@@ -5,7 +5,6 @@ Coefficients are held in scaled units, and in double-double: each is a pair of f
 """
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -80,9 +79,6 @@ class IRLS:
 
     Its `rule` gives each row's loss, score and working weight.
     """
-
-    #: Adds a penalty to the total of each pass, given the fit and the kind of pass.
-    penalise: "Callable[[IRLS, int], None] | None" = None
 
     def __init__(
         self, rows: Rows, rule: Compiled, start: Array | None = None, multinomial: bool = False
@@ -195,7 +191,7 @@ class IRLS:
         (descriptors, work), rescales = self._workspace, self.rescale is not None
         key = layout, self.rule, self.rescale, self.multinomial, stride
         most, jobs = _small_fits(*key)
-        is_small = rows.has_at_most(most) and not self.penalise
+        is_small = rows.has_at_most(most)
         residuals = self.buffer if rescales and not self.is_fetching else _NO_RESIDUALS
         stage = loop.launch(layout, state, first, tol, max_steps, stride, rescales)
         while stage < DONE or stage == loop.FAULTY:
@@ -208,8 +204,6 @@ class IRLS:
                 passes = reweighted_steps(*key)
                 if not (stage == QR_PASS and max_steps and self._take_gram(passes[GRAM_PASS])):
                     self._take_pass(stage, passes[stage], residuals)
-                if self.penalise:
-                    self.penalise(self, stage)
                 stage = loop.advance(layout, state, work, descriptors, stage)
         c = self.controls
         c.guessed = 0.0

@@ -21,7 +21,7 @@ from ..spectral.path import ShrinkageSolution
 from ..spectral.standardised import Scaling
 from .data import Data, load
 from .path import SCREENED, Follower
-from .quadratic import UNIT
+from .quadratic import L1, L2, LOWER, UNIT, UPPER
 
 #: The default alphas: how many, and the last over the first for tall and for wide data.
 _COUNT, _TALL_END, _WIDE_END = 100, 1e-4, 1e-2
@@ -92,9 +92,9 @@ class _Penalties:
         self.scales, self.y_scale = factors.scales[places], factors.scales[-1]
         self.shifts = factors.shifts[places]
         self.tolerances = factors.state[factors.layout.tolerance + places]
-        self.weights = np.append(0.0, settings.penalty_weights)[places]
-        self.lower = np.append(-reach, settings.lower)[places] * self.y_scale / self.scales
-        self.upper = np.append(reach, settings.upper)[places] * self.y_scale / self.scales
+        self.weights = np.concatenate([[0.0], settings.penalty_weights])[places]
+        self.lower = np.concatenate([[-reach], settings.lower])[places] * self.y_scale / self.scales
+        self.upper = np.concatenate([[reach], settings.upper])[places] * self.y_scale / self.scales
         # The last Newton step is at most `step` standard deviations, and leaves a tenth of that. It
         # is left out of the held-out deviances but for its mean effect, which large folds keep to.
         self.step, self.y_spread = min(max(1e-8 * math.sqrt(factors.n_obs), 1e-7), 2e-6), 1.0
@@ -121,11 +121,13 @@ class _Penalties:
         sizes = spreads if self.settings.scale else self.scales
         weights = np.where(used, self.weights, 0) * sizes * mass
         l1, l2 = weights * ratio * self.y_scale, weights * (1 - ratio) * sizes
-        bounds = np.where(
-            used, [self.lower, self.upper] if is_bounded else [[-np.inf], [np.inf]], 0
-        )
-        bounds[:, 0], spreads[0] = (self.lower[0], self.upper[0]), 1
-        return np.array([*np.minimum([l1, l2], _HUGE), *bounds, spreads / self.y_spread])
+        rows = np.zeros((UNIT + 1, len(used)))
+        rows[L1], rows[L2] = np.minimum(l1, _HUGE), np.minimum(l2, _HUGE)
+        np.copyto(rows[LOWER], self.lower if is_bounded else -np.inf, where=used)
+        np.copyto(rows[UPPER], self.upper if is_bounded else np.inf, where=used)
+        rows[LOWER, 0], rows[UPPER, 0], spreads[0] = self.lower[0], self.upper[0], 1
+        rows[UNIT] = spreads / self.y_spread
+        return rows
 
     def start(self, left_out: Array, is_bounded: bool = True) -> Follower:
         """Return the path of the training sets that leave out those folds, at its start."""
@@ -169,7 +171,7 @@ def fit_path(
 
 def _held_out_folds(data: Data, folds: int | None) -> Array:
     """Return the folds that have rows in the fit, or raise if there are too few."""
-    n_obs, used = data.factors.n_obs, np.flatnonzero(data.masses > 0)
+    n_obs, used = data.factors.n_obs, (data.masses > 0).nonzero()[0]
     if folds and folds > n_obs:
         raise ValueError(
             f"folds is {folds:,}, but there are only {counted(n_obs, 'row')}; "
@@ -189,18 +191,19 @@ def _fit_path(
     progress: bool | None,
 ) -> Path:
     penalties, factors = _Penalties(data, settings, rows.intercept), data.factors
-    groups, is_shared = _group(data, np.append(-1, folds))
+    groups, is_shared = _group(data, np.concatenate([[-1], folds]))
     whole = penalties.start(groups[0])
-    first = penalties.first_alpha(whole)
+    has_steps = whole.is_screened and settings.l1_ratio
+    first = penalties.first_alpha(whole) if has_steps or alphas is None else math.nan
     if alphas is None:
         end = _WIDE_END if factors.n_obs <= rows.x.count else _TALL_END
         alphas = first * end ** np.linspace(0, 1, _COUNT)
-    steps = _with_steps(alphas, first) if whole.is_screened and settings.l1_ratio else alphas
-    steps = np.unique(steps)[::-1].copy()
+    steps = _with_steps(alphas, first) if has_steps else alphas
+    steps = np.array(sorted(set(steps.tolist()), reverse=True))
     with Progress(progress, len(steps) * (1 + len(folds)), "fit") as bar:
         runs, held_out, converged = _follow_all(whole, groups, penalties, steps, is_shared, bar)
 
-    wanted, y_scale = np.searchsorted(-steps, -alphas), penalties.y_scale
+    wanted, y_scale = (-steps).searchsorted(-alphas), penalties.y_scale
     columns, coef = _side_by_side(runs)
     deviances = np.concatenate([whole.null_deviance[:1], *(run.deviances for run in runs)])
     deviances = deviances / factors.root_scale**2 / y_scale / y_scale
@@ -222,7 +225,8 @@ def _group(data: Data, sets: Array) -> tuple[list[Array], bool]:
     is_screened = data.deviance.size > SCREENED
     is_shared = data.deviance is data.columns and (is_screened or data.columns.dense.size > _SMALL)
     together = (1 if is_screened else 3) if is_shared else 16
-    return np.array_split(sets, -(-len(sets) // together)), is_shared
+    count = -(-len(sets) // together)
+    return np.array_split(sets, count) if count > 1 else [sets], is_shared
 
 
 def _validate(held_out: Array, masses: Array) -> tuple[Array, Array]:
@@ -234,11 +238,12 @@ def _validate(held_out: Array, masses: Array) -> tuple[Array, Array]:
 
 def _side_by_side(runs: list[_Run]) -> tuple[Array, Array]:
     """Return the columns that any of the fits uses, and a row of their coefficients for each."""
-    columns = np.unique(np.concatenate([run.columns[run.coef.any(axis=0)] for run in runs]))
+    used = [run.coef.any(axis=0) for run in runs]
+    own = [run.columns[mask] for run, mask in zip(runs, used, strict=True)]
+    columns = np.bincount(np.concatenate(own)).nonzero()[0]
     blocks = [np.zeros((len(run.coef), len(columns))) for run in runs]
-    for run, block in zip(runs, blocks, strict=True):
-        used = run.coef.any(axis=0)
-        block[:, np.searchsorted(columns, run.columns[used])] = run.coef[:, used]
+    for run, mask, places, block in zip(runs, used, own, blocks, strict=True):
+        block[:, columns.searchsorted(places)] = run.coef.compress(mask, axis=1)
     return columns, np.concatenate(blocks)
 
 
@@ -287,7 +292,7 @@ def _follow_all(
     finally:
         ended.set()
     report()
-    return runs, np.vstack([np.hstack(own) for own in held_out]), all(converged)
+    return runs, np.concatenate([np.concatenate(own, 1) for own in held_out]), all(converged)
 
 
 def _template(rows: Rows, data: Data) -> ShrinkageSolution:

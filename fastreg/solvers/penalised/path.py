@@ -47,14 +47,14 @@ class Follower:
             coef[:, 0] = self._first_intercepts()
         found = deviance.evaluate(self._newton.x, coef[:, :1].copy(), left_out, self._newton.x)
         #: Each set's latest fit, on all the columns.
-        self.last, self._scale = Fits(coef, np.zeros_like(coef), *found[1:]), found.training
+        self.last, self._scale = Fits(coef, np.zeros(coef.shape), *found[1:]), found.training
         self.last.scores[:, :1] = found.scores
         #: The latest alphas, each with its coefficients and scores.
         self._history: list[tuple[Any, ...]] = []
         self._fit_unpenalised()
         self.null_deviance = self._scale = self.last.training
-        free = (penalty[:, LOWER] < penalty[:, UPPER]) & ~penalty[:, [L1, L2]].any(axis=1)
-        if len(others := 1 + np.flatnonzero(free[:, 1:].any(axis=0))):
+        free = (penalty[:, LOWER] < penalty[:, UPPER]) & (penalty[:, L1] + penalty[:, L2] == 0)
+        if len(others := 1 + free[:, 1:].any(axis=0).nonzero()[0]):
             self._newton = self._solver(np.append(0, others))
             self._fit_unpenalised()
 
@@ -85,13 +85,13 @@ class Follower:
         """Return the fits by set and alpha, with the scores of the working set or of all."""
         newton, sets = self._newton, len(self.left_out)
         columns = newton.columns
-        last = Fits(self.last.coef[:, columns], self.last.scores[:, columns], *self.last[2:])
+        last = Fits(*(part.take(columns, 1) for part in self.last[:2]), *self.last[2:])
         coef, scores = self._extrapolate(alphas, columns, last)
-        guess = last._replace(coef=coef, scores=scores)
+        guess = Fits(coef, scores, *last[2:])
         fits, is_evaluated = newton.solve(alphas, last, guess, self._scale, self._tolerance)
         self.converged &= newton.converged
         if all_scores or not is_evaluated:
-            left_out = np.repeat(self.left_out, len(alphas))
+            left_out = self.left_out.repeat(len(alphas))
             targets = self.deviance.all if all_scores else None
             found = self.deviance.evaluate(newton.x, fits.coef, left_out, targets)
             fits = Fits(fits.coef, found.scores if all_scores else fits.scores, *found[1:])
@@ -112,11 +112,11 @@ class Follower:
                 stacks = (np.array([fit[which][:, columns] for fit in known]) for which in (1, 2))
                 guesses = (np.einsum("ah,hsj->saj", weights, stack) for stack in stacks)
                 return [np.ascontiguousarray(guess).reshape(-1, len(columns)) for guess in guesses]
-        return [np.repeat(part, len(alphas), axis=0) for part in last[:2]]
+        return [part.repeat(len(alphas), axis=0) for part in last[:2]]
 
     def _accept(self, fits: Fits, place: int) -> None:
         """Make one of a block's fits the latest."""
-        coef = np.zeros_like(self.last.coef)
+        coef = np.zeros(self.last.coef.shape)
         coef[:, self._newton.columns] = fits.coef[:, place]
         self.last = Fits(coef, *(part[:, place] for part in fits[1:]))
 

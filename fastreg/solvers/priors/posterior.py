@@ -5,7 +5,6 @@ So it identifies columns that the data alone would leave aliased.
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import EQUILIBRATED, RECENTRED, USED
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.linear import solver as machine
-from fastreg_kernels.linear.factor import GRADIENT, QR_PASS, move
+from fastreg_kernels.linear.factor import QR_PASS, move
 
 from ...data.columns import Array
 from ...rows.base import Rows
@@ -40,21 +39,26 @@ class Prior(NamedTuple):
     def is_proper(self) -> Array:
         return self.sd < math.inf
 
+    def roots(self, solution: Solution, sigma: float) -> Array:
+        """Return the diagonal of `rows`, or raise if their squares could overflow."""
+        with np.errstate(over="ignore"):
+            roots = sigma / solution.response_scales.item(0) * (solution.column_scales / self.sd)
+        if np.count_nonzero(roots < _LARGEST) < len(roots):
+            raise ValueError(
+                "prior has a standard deviation that is too small for the data's units"
+            )
+        return roots
+
     def rows(self, solution: Solution, sigma: float) -> Array:
         """Return the triangle of rows for a solution's scaled and shifted columns.
 
         They carry the prior if the data's weighted rows have errors of size `sigma`.
         """
-        with np.errstate(over="ignore"):
-            roots = sigma / solution.response_scales[0] * (solution.column_scales / self.sd)
-        if not (roots < _LARGEST).all():
-            raise ValueError(
-                "prior has a standard deviation that is too small for the data's units"
-            )
-        rows = np.diag(roots)
-        if solution.has_intercept:
-            with np.errstate(invalid="ignore"):  # The pass reports an infinity in X itself.
-                rows[0, 1:] = -roots[0] * solution.shifts[1:]
+        roots = self.roots(solution, sigma)
+        rows = np.zeros((len(roots), len(roots)))
+        rows.ravel()[:: len(roots) + 1] = roots
+        if solution.has_intercept and roots[0]:
+            rows[0, 1:] = -roots[0] * solution.shifts[1:]
         return rows
 
 
@@ -91,21 +95,24 @@ def gaussian_posterior(rows: Rows, prior: Prior, sigma: float | None) -> Posteri
         raise ValueError(f"sigma is too large or too small for the units of y: it is {sigma}")
     solution = ReweightedSolution(layout, plain.state.copy(), scaled**2, known_variance=True)
     state, data = solution.state, plain.factor * plain.kept[:, None]
-    if layout.intercept and scaled / plain.response_scales[0] / prior.sd[0] > abs(data[0, 0]):
+    if layout.intercept and scaled / plain.response_scales.item() / prior.sd.item(0) > abs(
+        data.item(0)
+    ):
         # The intercept's prior outweighs the data, so the best centre for the columns is zero.
         data[0, 1:p] += data[0, 0] * plain.shifts[1:]
         solution.shifts[:] = 0
     prior_rows = prior.rows(solution, scaled)
 
     # The unknowns are measured from the prior's mean, which a tight prior then keeps to the bit.
-    origin = np.where(prior.is_proper, prior.mean, 0) / plain.column_scales * plain.response_scales
+    is_proper = prior.is_proper
+    origin = np.where(is_proper, prior.mean, 0) / plain.column_scales * plain.response_scales
     shifted = origin.copy()
     if layout.intercept:
         level = plain.response_shifts[0] - solution.shifts[1:] @ origin[1:]
-        origin[0] = origin[0] if prior.is_proper[0] else level
+        origin[0] = origin[0] if is_proper[0] else level
         shifted[0] = origin[0] - level
     data[:, p] -= data[:, :p] @ shifted
-    if prior.is_proper.any():
+    if np.count_nonzero(is_proper):
         solution.factor[:] = data
         _merge(prior_rows, solution.factor)
         used = layout.factor + layout.counts + USED
@@ -120,7 +127,7 @@ def gaussian_posterior(rows: Rows, prior: Prior, sigma: float | None) -> Posteri
 
     kept = solution.kept
     whiten, effects = solution.inverse(shifted=True)[:, kept], solution.factor[kept, p]
-    proper = (prior_rows @ whiten)[prior.is_proper] / scaled
+    proper = (prior_rows @ whiten)[is_proper] / scaled
     misfits = np.append(data[:, p] - data[:, :p] @ (whiten @ effects), proper @ effects * scaled)
     squares = plain.df_resid + (np.sum((misfits / scaled) ** 2) if len(proper) else 0)
     mixture, step = integrate_sigma(
@@ -137,33 +144,13 @@ def posterior_mode(family: FamilyLink, rows: Rows, prior: Prior) -> Posterior:
     is_anchored = prior.is_proper[0] or not rows.intercept
     response = NullModel(family, fit).check_response(allows_one_class=is_anchored)
     unit = math.exp(set_controls(family, response, fit, 0.0))
-    fit.penalise = partial(_add_prior, prior, math.sqrt(unit))
-    outcome = fit.finish(search(fit, 0.0, math.inf, None, tolerance_for(rows, 1e-18), 200))
+    layout, fit.controls.has_prior = fit.layout, True
+    vectors = fit.state[s.vector_at(layout, s.PRIOR_MEAN) :][: 2 * layout.p].reshape(2, -1)
+    with np.errstate(over="ignore"):
+        vectors[:] = prior.mean, math.sqrt(unit) / prior.sd
+    outcome = search(fit, 0.0, math.inf, None, tolerance_for(rows, 1e-18), 200)
+    prior.roots(Solution(layout, fit.state), math.sqrt(unit))  # Only now are the scales known.
+    outcome = fit.finish(outcome)
     rows.release()
-    layout, state = fit.layout, fit.finished_state()
-    state[layout.factor + layout.counts + USED] -= layout.p
-    return Posterior(
-        ReweightedSolution(layout, state, unit, family.rule, True), None, None, outcome
-    )
-
-
-def _add_prior(prior: Prior, sigma: float, fit: IRLS, stage: int) -> None:
-    """Add the prior's rows to a pass's total, or their share if the pass was of a sample."""
-    if stage not in (QR_PASS, GRADIENT):
-        return
-    layout, total, stride = fit.layout, fit.total, float(fit.controls.sample_stride)
-    sigma, p = sigma / math.sqrt(stride), layout.p
-    factor = total[s.gradient_end(layout) :][: p * layout.columns].reshape(p, -1)[:, :p]
-    if stage == QR_PASS and not fit.state[EQUILIBRATED] and not abs(factor).max() < _LARGEST:
-        return  # The pass will be made again, once these extreme columns have been scaled.
-    rows = prior.rows(Solution(layout, fit.state), sigma)
-    with np.errstate(all="ignore"):  # A wild step is refused for its infinite objective.
-        gaps = sigma * (prior.mean - fit.coefficients()) / prior.sd
-        total[s.LOSS] += gaps @ gaps
-        total[s.SIZE] += (means := sigma * prior.mean / prior.sd) @ means
-        # In double-double, the gradient is that of the columns without their shifts.
-        gradient = gaps * rows.diagonal() if fit.controls.double_double else gaps @ rows
-    total[s.SUMS :][: 2 * p : 2] += gradient
-    total[s.USED] += p / stride
-    if stage == QR_PASS:
-        _merge(rows, factor)
+    solution = ReweightedSolution(layout, fit.finished_state(), unit, family.rule, True)
+    return Posterior(solution, None, None, outcome)
