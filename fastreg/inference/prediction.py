@@ -18,7 +18,7 @@ from ..solvers.solution import Solution
 from ..support.frozen import quiet
 from ..support.types import ColumnLike
 from ..support.words import count as counted
-from .covariance.factored import Sandwich, df_for_tests
+from .covariance.factored import Sandwich, basis_of, df_for_tests
 from .covariance.unreplicated import ORTHOGONAL
 from .wald import t_quantile
 
@@ -223,6 +223,7 @@ def _robust_variances(solution: Solution, sandwich: Sandwich, rows: Rows) -> Arr
 
     It is NaN for a mean that rests on one cluster or row.
     """
+    solution = basis_of(solution, sandwich)
     variances = np.zeros((len(sandwich.meats), rows.x.rows))
     parts = [(i, *part) for i, meat in enumerate(sandwich.meats) for part in meat]
     factors = [factor for _, _, factor in parts]

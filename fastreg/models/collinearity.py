@@ -39,7 +39,7 @@ class Collinearity(Fit):
         else:
             factor = np.triu(solution.factor[:, : solution.n_columns]) * solution.kept[:, None]
             ones = self._constant / solution.column_scales
-            factors = inflation_factors(factor, self._cov_factors.root, ones)
+            factors = inflation_factors(factor, solution.root(), ones)
         if solution.rank < len(factors):
             factors[~solution.kept] = np.nan
         return factors

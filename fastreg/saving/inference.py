@@ -20,7 +20,7 @@ saved(
     "satterthwaite",
     may_be_singular="is_root_robust",
 )(FactoredCovariance)
-saved("sandwich", "meats description clusters unreplicated df_test satterthwaite")(Sandwich)
+saved("sandwich", "meats description clusters unreplicated df_test satterthwaite basis")(Sandwich)
 saved("satterthwaite", whitened_rows="rows", adjusted_rows="adjusted", gram="gram")(Satterthwaite)
 saved("unreplicated", "coefficients direction basis", omit="*")(Unreplicated)
 saved("test", "statistic p_value df df_resid")(WaldTest)

@@ -195,13 +195,13 @@ def leverage_rounding(rows: Rows, solution: Solution) -> float:
 
 def rows_of_leverage_one(rows: Rows, solution: Solution) -> Array:
     """Return (XᵀX)⁻¹x, in scaled units, for each row x without which the design loses rank."""
-    found = rows.map_reduce(partial(_nearly_one, solution), operator.or_)
+    found = rows.map_reduce(partial(nearly_one, solution), operator.or_)
     refits = refit_without(rows, solution, list(found)) if found else ()
     alone = [found[row] for row, deletion in refits if not deletion.is_defined]
     return np.reshape(alone, (-1, solution.layout.p))
 
 
-def _nearly_one(solution: Solution, chunk: Rows) -> dict[int, Array]:
+def nearly_one(solution: Solution, chunk: Rows) -> dict[int, Array]:
     """Return (XᵀX)⁻¹x for each row whose leverage is nearly 1, by its position in the data."""
     near = np.flatnonzero(per_copy(solution.leverage(chunk), chunk) > 1 - CANCELLATION)
     if not len(near):

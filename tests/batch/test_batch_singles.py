@@ -139,7 +139,7 @@ def test_a_wild_x_is_not_taken_for_a_level_with_one_row(rng, cov, wild, unit):
     X, y = rng.normal(size=(30, 2)), rng.normal(size=(3, 30))
     X[7, 1] = wild
     X[:, 1] /= unit or wild
-    expected = [np.sqrt(fr.ols(X, row, cov=cov).cov.diagonal()) for row in y]
+    expected = [fr.ols(X, row, cov=cov).se for row in y]
     assert_allclose(fr.batch.ols(X, y, cov=cov).se, expected, 1e-6)
 
 

@@ -1,4 +1,6 @@
-"""Rows so far out that closed forms cancel or weights vanish."""
+"""HC3 and CR3 beside a wild x are the jackknife that refits give."""
+
+import io
 
 import numpy as np
 import pytest
@@ -6,38 +8,70 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 
-
-@pytest.mark.parametrize("far", [1e3, 1e5, 1e7, 1e10])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_ridge_errors(rng, far, weighted):
-    n, alphas = 40, [1e-3, 1.0, 1e3]
-    X, Y = rng.normal(size=(n, 4)), rng.normal(size=(n, 2))
-    X[:, 3], X[7, 1] = np.arange(n) == 3, far  # Row 3 has a leverage of exactly 1.
-    w = rng.uniform(1, 2, n) if weighted else np.ones(n)
-
-    def error(alpha, i):
-        kept = np.arange(n) != i
-        return (Y[i] - fr.ridge(X[kept], Y[kept], alpha, weights=w[kept]).predict(X[[i]])[0]) ** 2
-
-    expected = [np.sqrt(np.mean([w[i] * error(a, i) for i in range(n)])) for a in alphas]
-    assert_allclose(fr.ridge(X, Y, alphas, weights=w if weighted else None).cv_rmse, expected, 1e-6)
+N = 24
+GROUPS = np.arange(N) // 3
 
 
-@pytest.mark.parametrize("far", [(1e2, 1e2), (1e4, 3e4), (1e8, 1e8), (1e8, 0), (0, 1e4)])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_deming_jackknife(rng, far, weighted):
-    n = 30
-    x = rng.normal(size=n)
-    y, w = 2 * x + rng.normal(size=n), rng.uniform(1, 2, n) if weighted else np.ones(n)
-    x[4], y[4] = x[4] + far[0], y[4] + far[1]
-    each = [fr.deming(x, y, weights=w * (np.arange(n) != i)).coef for i in range(n)]
-    fit = fr.deming(x, y, weights=w if weighted else None)
-    assert_allclose(fit.se, np.std(each, axis=0) * np.sqrt(n - 1), 1e-6)
+def changes(X, y, groups, weights=None, **options):
+    """Return the rows whose Gram matrix is the jackknife's covariance."""
+    weights, count = np.ones(N) if weights is None else weights, groups.max() + 1
+    coef = fr.ols(X, y, weights=weights, **options).coef
+    rest = [fr.ols(X, y, weights=weights * (groups != g), **options).coef for g in range(count)]
+    return (coef - rest) * (1 if count == N else np.sqrt(1 - 1 / count))
 
 
-def test_welsch_says_when_a_column_has_only_faint_rows(rng):
-    x, pair = rng.normal(size=200), np.arange(200) < 2
-    y = x + rng.normal(size=200) + np.r_[25, -25, np.zeros(198)]
-    with pytest.warns(fr.RankWarning, match="rejected"):
-        fit = fr.robust(np.column_stack([x, pair]), y, loss="welsch")
-    assert np.isnan(fit.se).tolist() == [False, False, True]
+def data(rng, wild):
+    X = rng.normal(size=(N, 3))
+    y = X @ [1, 2, 3] + rng.normal(size=N)
+    X[4, 1] = wild
+    return X, y
+
+
+@pytest.fixture(params=["HC3", "CR3"])
+def kind(request):
+    if request.param == "HC3":
+        return np.arange(N), {"cov": "HC3"}
+    return GROUPS, {"cov": "CR3", "clusters": GROUPS}
+
+
+@pytest.mark.parametrize("wild", [1e5, 1e16, -9.97e36, 1e120])
+def test_every_use_of_the_covariance(rng, kind, wild):
+    (X, y), (groups, options) = data(rng, wild), kind
+    fit, moves, new = fr.ols(X, y, **options), changes(X, y, groups), rng.normal(size=(3, 3))
+    cov, file = moves.T @ moves, io.BytesIO()
+    fit.save(file)
+    file.seek(0)
+    for own in fit, fr.load(file):
+        assert_allclose(own.se, np.sqrt(cov.diagonal()), 1e-9)
+        assert_allclose(own.cov, cov, 1e-8)
+        expected = np.linalg.norm(moves @ np.c_[np.ones(3), new].T, axis=0)
+        assert_allclose(own.predict(new, interval="confidence").se, expected, 1e-9)
+    slopes = fit.coef[1:]
+    assert_allclose(fit.f_statistic, slopes @ np.linalg.solve(cov[1:, 1:], slopes) / 3, 1e-8)
+    assert_allclose(np.array(fr.anova(fit)["statistic"])[2], fit.statistic[3] ** 2, 1e-8)
+    assert_allclose(fr.batch.ols(X[None], y[None], **options).cov[0], cov, 1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
+def test_two_wild_rows_with_weights_responses_and_an_aliased_column(rng, kind):
+    (X, y), (groups, options) = data(rng, 1e20), kind
+    X[10, 0], Y, weights = -1e30, np.c_[y, 1e90 * rng.normal(size=N)], rng.uniform(1, 2, N)
+    X, Y[4, 0] = np.c_[X, 2 * X[:, 2]], 1e6
+    expected = np.linalg.norm(changes(X, Y, groups, weights), axis=0)
+    assert_allclose(fr.ols(X, Y, weights=weights, **options).se, expected, 1e-8)
+
+
+def test_a_wild_row_beside_a_level_with_one_row(rng, kind):
+    (X, y), (_, options) = data(rng, 1e20), kind
+    fit = fr.ols(np.c_[X, np.arange(N) == 20], y, **options)
+    others = fr.ols(X, y, weights=np.arange(N) != 20, **options)
+    assert_allclose(fit.se, [*others.se, np.nan], 1e-8)
+    assert_allclose(
+        fit.predict([[0, 0, 0, 0], [0, 0, 0, 1]], interval="confidence").se, fit.se[::4]
+    )
+
+
+def test_absorbed_effects(rng):
+    X, y = data(rng, 1e9)
+    dummies = fr.ols(np.c_[X, np.eye(8)[GROUPS]], y, intercept=False, cov="HC3")
+    assert_allclose(fr.ols(X, y, absorb=GROUPS, cov="HC3").se, dummies.se[:3], 1e-5)

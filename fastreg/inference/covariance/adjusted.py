@@ -49,14 +49,13 @@ class CR2(CovEstimator[ClusterBlocks]):
             raise ValueError("clusters must divide the rows in the fit into at least two groups")
         sums = np.concatenate([own.sums for own in parts])
         factors = [stack_factors(own) for own in sums.swapaxes(0, 1)]
-        is_jackknife = self.leverage_power == 1
         return Sandwich(
-            counts.meats((groups - 1) / groups if is_jackknife else 1.0, factors),
+            counts.meats((groups - 1) / groups if self.is_jackknife else 1.0, factors),
             f"clustered in {groups} groups ({self.name})",
             clusters=groups,
             unreplicated=from_whitened(total.solution, np.vstack([own.fitted for own in parts])),
             df_test=groups - 1,
-            satterthwaite=None if is_jackknife else _satterthwaite(parts),
+            satterthwaite=None if self.is_jackknife else _satterthwaite(parts),
         )
 
 
@@ -69,4 +68,4 @@ def _satterthwaite(parts: list[AdjustedClusters]) -> Satterthwaite:
 class CR3(CR2):
     """The jackknife that leaves out one cluster at a time, about the whole fit's coefficients."""
 
-    name, leverage_power, models = "CR3", 1.0, ("ols", "batch.ols")
+    name, leverage_power, is_jackknife, models = "CR3", 1.0, True, ("ols", "batch.ols")

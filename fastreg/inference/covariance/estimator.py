@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from ...data.columns import Array
 from ...data.labels import Grouping
 from ...data.order import check_order
 from ...rows.base import Rows
-from ...solvers.deletion import Refits, reduce_with_refits
+from ...solvers.deletion import Deletion, Refits, reduce_with_refits
 from ...solvers.scores import (
     Meat,
     Scores,
@@ -19,7 +21,7 @@ from ...solvers.scores import (
     whitening_correction,
 )
 from ...solvers.solution import Solution
-from . import unreplicated
+from . import outlying, unreplicated
 from .factored import Sandwich
 
 #: What an estimator makes of the scores of some rows.
@@ -68,6 +70,8 @@ class CovEstimator(ABC, Generic[Total]):
     grouped_by: ClassVar[str | None] = None
     #: Whether it divides by 1 − leverage, so that R must come from a model's final weights.
     uses_leverage: ClassVar[bool] = False
+    #: Whether it sums the squared changes from leaving out each row or group.
+    is_jackknife: ClassVar[bool] = False
     #: The calls that take it, if not all do.
     models: ClassVar[tuple[str, ...] | None] = None
 
@@ -128,16 +132,26 @@ class CovEstimator(ABC, Generic[Total]):
         """
         if not solution.rank and (not solution.n_columns or solution.n_held):
             return None
-        return self.sandwich(rows, solution, solution.df_resid, least_squares).condensed()
+        found, role = (
+            self.sandwich(rows, solution, solution.df_resid, least_squares),
+            self.grouped_by,
+        )
+        is_exact = self.is_jackknife and type(solution) is Solution
+        if is_exact and (units := outlying.wild_units(rows, solution, found, role)):
+            counts = self.counts(rows, solution.n_obs, solution.df_resid, least_squares)
+            light = self._precise(rows, solution, counts, np.concatenate(units).tolist())
+            if not role:
+                resting = unreplicated.find(rows, solution, light.meats[0], None, least_squares)
+                light = light._replace(unreplicated=resting)
+            found = outlying.with_refits(found, light, rows, solution, units)
+        return found.condensed()
 
     def sandwich(
         self, rows: Rows, solution: Solution, df_resid: int, least_squares: bool = True
     ) -> Sandwich:
         """Return `estimate`, not yet condensed, for a model with these degrees of freedom."""
         counts = self.counts(rows, solution.n_obs, df_resid or math.nan, least_squares)
-        found = self._from_scores(rows, solution, counts, None)
-        if has_lost_digits(rows, solution, found.meats):
-            found = self._from_scores(rows, solution, counts, whitening_correction(rows, solution))
+        found = self._precise(rows, solution, counts)
         if found.unreplicated:
             return found
         resting = unreplicated.find(rows, solution, found.meats[0], self.grouped_by, least_squares)
@@ -147,8 +161,23 @@ class CovEstimator(ABC, Generic[Total]):
         """Return the counts for this estimator's small-sample factors."""
         return Counts(n_obs, df_resid, (n_obs - 1 if least_squares else df_resid) / df_resid)
 
+    def _precise(
+        self, rows: Rows, solution: Solution, counts: Counts, left_out: Sequence[int] = ()
+    ) -> Sandwich:
+        """Return the sandwich of the scores that are not `left_out`, with the digits it needs."""
+        found = self._from_scores(rows, solution, counts, left_out, None)
+        if not has_lost_digits(rows, solution, found.meats):
+            return found
+        correction = whitening_correction(rows, solution)
+        return self._from_scores(rows, solution, counts, left_out, correction)
+
     def _from_scores(
-        self, rows: Rows, solution: Solution, counts: Counts, correction: Array | None
+        self,
+        rows: Rows,
+        solution: Solution,
+        counts: Counts,
+        left_out: Sequence[int],
+        correction: Array | None,
     ) -> Sandwich:
         """Return the sandwich from a pass over the scores."""
         is_sparse = correction is None and sparse_form(rows)
@@ -157,7 +186,9 @@ class CovEstimator(ABC, Generic[Total]):
         accumulate = partial(self._accumulate, solution, correction)
         finish = partial(self.finish, counts=counts)
         if self.uses_leverage:
-            return reduce_with_refits(rows, solution, {}, accumulate, self.merge, finish)
+            known = {row: Deletion.undefined(solution) for row in left_out}
+            return reduce_with_refits(rows, solution, known, accumulate, self.merge, finish)
+        rows = rows.without_rows(left_out) if left_out else rows
         return rows.map_reduce(accumulate, self.merge, finish)
 
     def _accumulate(

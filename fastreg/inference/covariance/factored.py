@@ -37,6 +37,8 @@ class Sandwich(NamedTuple):
     df_test: int | None = None
     #: What gives each test degrees of freedom of its own, of which `df_test` is then the most.
     satterthwaite: Satterthwaite | None = None
+    #: If the fit's own R did not whiten the meats: the one that did, with the fit's coefficients.
+    basis: Solution | None = None
 
     def condensed(self) -> "Sandwich":
         """Return the same covariance with small factors, which a fit may keep and save."""
@@ -225,8 +227,9 @@ def factored_covariance(
 
     It has a leading axis for the responses, unless `flat` says that the response was a vector.
     """
-    root = solution.inverse() if sandwich else solution.root()
-    kept, columns = solution.kept, solution.column_scales
+    basis = basis_of(solution, sandwich)
+    root = basis.inverse() if sandwich else solution.root()
+    kept, columns = solution.kept, basis.column_scales
     scales: Any = solution.response_scales
     # Beside a sandwich, the classic variance serves only as a scale for what is unreplicated.
     variance: Any = _ONE if sandwich and not sandwich.unreplicated else solution.variance
@@ -238,6 +241,11 @@ def factored_covariance(
     most = sandwich.clusters - 1 if sandwich.clusters else math.inf
     own = sandwich.unreplicated, most, False, sandwich.satterthwaite
     return FactoredCovariance(root, kept, columns, scales, variance, meat, *own)
+
+
+def basis_of(solution: Solution, sandwich: Sandwich | None) -> Solution:
+    """Return the solution whose R whitens rows for this covariance."""
+    return (sandwich and sandwich.basis) or solution
 
 
 def df_for_tests(solution: Solution, sandwich: Sandwich | None) -> float:

@@ -53,4 +53,4 @@ class HC2(HC0):
 class HC3(HC2):
     """HC0 with each residual over 1 − leverage, which is close to the jackknife."""
 
-    name, leverage_power = "HC3", 1.0
+    name, leverage_power, is_jackknife = "HC3", 1.0, True

@@ -88,6 +88,10 @@ class Unreplicated:
         bases = [np.linalg.qr(self._whiten(span))[0] for span in self._spans]
         return (bases[0] if len(bases) == 1 else orth(np.hstack(bases), _NEGLIGIBLE)).T
 
+    def whitened_by(self, other: Solution) -> "Unreplicated":
+        """Return the same space, in terms of another R for the same columns."""
+        return Unreplicated(other, [span * self._solution.column_scales for span in self._spans])
+
     def within(self, narrow: Solution, columns: Array) -> "Unreplicated | None":
         """Return the part of this space that lies in a fit to these combinations of the columns."""
         columns = columns[:, narrow.kept]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...data.columns import Array
+from ...inference.covariance.factored import basis_of
 from ...inference.influence.measures import Influence
 from ...inference.likelihood import gaussian_loglik
 from ...inference.wald import WaldTest, f_tail
@@ -76,7 +77,8 @@ class SquaresFit(Fit):
 
     @lazy
     def _slopes_test(self) -> WaldTest:
-        effects, covariance = self._solution.effects(self._flat), self._cov_factors
+        effects = basis_of(self._solution, self._sandwich).effects(self._flat)
+        covariance = self._cov_factors
         first = int(self._solution.has_intercept)
         slopes = covariance.kept[first:].nonzero()[0] + first
         squares, df = covariance.wald_of_effects(effects, slopes)

@@ -84,6 +84,10 @@ def in_turn(fit: Fit) -> list[ChiSquared]:
     kept, effects = np.flatnonzero(fit._solution.kept), fit._solution.effects(fit._flat)
     spans = (kept[(kept >= term.columns.start) & (kept < term.columns.stop)] for term in fit.terms)
     triangle, test = _triangle(fit), fit._cov_factors.wald_of_effects
+    if fit._sandwich and fit._sandwich.basis:  # Its meat is not the covariance of these effects.
+        return [
+            of_equations(fit, triangle[own]) if len(own) else ChiSquared(np.nan, 0) for own in spans
+        ]
     return [_with_f(fit, triangle[own], *test(effects, own)) for own in spans]
 
 
