@@ -9,6 +9,7 @@ from ..data.columns import Array
 from ..inference.covariance.factored import (
     FactoredCovariance,
     Sandwich,
+    basis_of,
     df_for_tests,
     factored_covariance,
 )
@@ -117,7 +118,7 @@ class Fit(BaseFit, InferenceReports):
         solution, sandwich = self._solution, self._sandwich
         most = FEW_WITH_MEAT if sandwich else FEW_COLUMNS
         if self._ERRORS_FROM_R and self._flat and solution.layout.p <= most:
-            se = solution.errors(sandwich and sandwich.meats[0])
+            se = basis_of(solution, sandwich).errors(sandwich and sandwich.meats[0])
             if sandwich and sandwich.unreplicated:
                 se[sandwich.unreplicated.coefficients] = np.nan
         else:
