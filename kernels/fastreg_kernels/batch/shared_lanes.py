@@ -277,7 +277,7 @@ def _take_out(lanes: Lanes, design: Design, rows: int, wanted: bool) -> None:
         u[k] = product * part(lanes, v.INVERSE)[k]
         explained[0] = fma(product, u[k], explained[0])
     cancels = whole - explained[0] < _LEAST_RESIDUAL * whole
-    for top in loop(0, where(wanted | any_of(cancels), rows, 0), _TILE):
+    for top in loop(0, where(any_of(cancels) | wanted, rows, 0), _TILE):
         squares = zeros(2)
         for k, columns in _blocks(lanes, design):
             shares = [-u[k + a] for a in range(len(columns))]

@@ -104,7 +104,7 @@ class Tally:
         sums[EDGE] = at_least(sums[EDGE], largest(1.0 / self._least[0]))
 
 
-def _prefetching(tile: Tile, end: Value, step: int) -> Iterator[Value]:
+def _prefetching(tile: Tile, end: int, step: int) -> Iterator[Value]:
     """Emit a loop over rows that also prefetches, as a rule would otherwise leave memory idle."""
     fetches = [prefetcher(tile, 8) for _ in range(_FETCHES)]
     for i in loop(0, end, step):
