@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..intake.curves.parameters import Bounds, BoundsLike
-from ..solvers.lm.residuals import Minimum, Residuals, minimise_residuals
+from ..solvers.lm.residuals import ResidualMinimum, Residuals, minimise_residuals
 from ..solvers.lm.scipy_like import to_minimiser
 from ..support.types import ArrayLike
 from .scipy_options import UNBOUNDED, is_within, is_x_scale, to_bounds
@@ -118,7 +118,7 @@ def _to_start(
 
 
 def _members(
-    found: Minimum, bounds: Bounds | None, method: str, loss: str, scale: float
+    found: ResidualMinimum, bounds: Bounds | None, method: str, loss: str, scale: float
 ) -> dict[str, Array | np.floating]:
     """Return the members of the result that describe the minimum, as SciPy defines them."""
     x, f, jacobian = found.point, found.residuals, found.jacobian

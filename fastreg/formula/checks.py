@@ -12,7 +12,7 @@ import numpy as np
 
 from .calls import Call
 from .dependence import (
-    Sample,
+    ProbeRows,
     agrees,
     checksum,
     depends_on_order,
@@ -80,7 +80,7 @@ class FitRun(OrderedRun):
         """Keep a sample of a call and, if the rows' order matters, find whether it uses that."""
         assert self.order is not None
         inputs, compute = list(self.inputs(call)), partial(self.repeat_on, call)
-        self.state.samples[call.number] = Sample.of(inputs, result)
+        self.state.samples[call.number] = ProbeRows.of(inputs, result)
         if not (self.order.matters and (inputs or call.uses_extract)):
             return result
         if treats_rows_alone(compute, result, inputs):
@@ -130,7 +130,7 @@ class NewRun(OrderedRun):
             self.constants.append(result)  # It only happens to be as long as these rows.
             self.hold(call, result)
         elif self.rows:
-            new = Sample(list(self.inputs(call)), result)
+            new = ProbeRows(list(self.inputs(call)), result)
             if not sample.holds_beside(new, partial(self.repeat_with, call)):
                 self.refuse()
         return result

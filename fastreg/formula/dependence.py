@@ -19,7 +19,7 @@ from ..data.columns import Array
 #: Runs the calculation on the rows at these positions, and on no others.
 Compute = Callable[[Array], Any]
 
-#: The rows, evenly spread, that join the extreme ones in a `Sample`.
+#: The rows, evenly spread, that join the extreme ones in a `ProbeRows`.
 _SPREAD = 14
 #: The rows, evenly spread, that stand for a column in finding its middle or its checksum.
 _PROBES = 256
@@ -196,7 +196,7 @@ def _lower_half(heights: Array) -> Array:
 
 
 @dataclass
-class Sample:
+class ProbeRows:
     """A call's inputs and its result at a few of the fit's rows, to try new rows beside."""
 
     inputs: list[Any]
@@ -205,7 +205,7 @@ class Sample:
     passed: set[int] = field(default_factory=set)
 
     @classmethod
-    def of(cls, inputs: Sequence[Any], result: Any) -> "Sample":
+    def of(cls, inputs: Sequence[Any], result: Any) -> "ProbeRows":
         """Return the sample of rows that are evenly spread or notable."""
         spread = (i * (len(result) - 1) // (_SPREAD - 1) for i in range(_SPREAD))
         rows = np.array(sorted({*spread, *notable_rows(map(to_heights, (*inputs, result)))}))
@@ -218,7 +218,7 @@ class Sample:
     def _compute(self, function: Callable[[list[Any]], Any], rows: Array) -> Any:
         return function([take(values, rows) for values in self.inputs])
 
-    def holds_beside(self, new: "Sample", function: Callable[[list[Any]], Any]) -> bool:
+    def holds_beside(self, new: "ProbeRows", function: Callable[[list[Any]], Any]) -> bool:
         """Return whether these rows and new ones keep their values when they are mixed."""
         if len(new.inputs) != len(self.inputs) or _labels(new.result) != _labels(self.result):
             return False
@@ -228,7 +228,7 @@ class Sample:
         results = [_unwrapped(self.result), _unwrapped(new.result)]
         if _alike(*results) is None:
             results = [np.asarray(result, object) for result in results]
-        both = Sample([concatenate(pair) for pair in pairs if pair], concatenate(results))
+        both = ProbeRows([concatenate(pair) for pair in pairs if pair], concatenate(results))
         compute, count = partial(both._compute, function), len(self.result)
         singles, halves = _trials(both.result, both.inputs, count)
         parts = *(np.array([row]) for row in singles - self.passed), *halves

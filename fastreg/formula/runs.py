@@ -21,7 +21,7 @@ from ..data.times import as_timestamp
 from ..support.jobs import LONG_RUN, map_runs
 from .bases import apply_transform, beyond_range, present_rows
 from .calls import ACCESSORS, Call
-from .dependence import Sample, agrees, take
+from .dependence import ProbeRows, agrees, take
 from .expressions import SYNTAX, Expression
 from .functions import FUNCTIONS, RESERVED
 from .ordering import RowOrder
@@ -47,7 +47,7 @@ class TermState:
     #: The calls that read the rows, and gave a summary or a shorter array.
     extracts: set[int] = field(default_factory=set)
     #: A few rows of each call that is not known to treat rows alone.
-    samples: dict[int, Sample] = field(default_factory=dict)
+    samples: dict[int, ProbeRows] = field(default_factory=dict)
     #: The calls, other than lags, that were seen to depend on the order of the rows.
     ordered: set[int] = field(default_factory=set)
     #: The calls with groups of their own, of which the groups of `by` are cross-sections.

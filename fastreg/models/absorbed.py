@@ -61,7 +61,7 @@ class AbsorbedFit(Fit):
         super()._set_fields(rows, solution, own | fields)
 
     @property
-    def _troubles(self) -> Iterator[tuple[str, type[Warning]]]:
+    def _own_warnings(self) -> Iterator[tuple[str, type[Warning]]]:
         absorbed = self._rows().absorbed
         if absorbed.panel.is_separated:
             yield (

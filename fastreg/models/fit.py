@@ -38,7 +38,7 @@ class Fit(BaseFit, InferenceReports):
     #: Whether the covariance comes from the design's own R, so that one kernel can find `se`.
     _ERRORS_FROM_R = False
     #: Any warnings of its own that this kind of fit has for `warn_of_omissions`.
-    _troubles: Any = ()
+    _own_warnings: Any = ()
 
     def __init__(
         self, rows: Rows, solution: Solution, sandwich: Sandwich | None, **fields: Any

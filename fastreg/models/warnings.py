@@ -34,7 +34,7 @@ def warn_of_omissions(fit: Fit, rows: Rows) -> None:
         warn_dropped(solution.dropped, rows.x.rows)
     if solution.rank < layout.p * layout.k:
         warn_of_aliasing(fit)
-    for message, category in fit._troubles:
+    for message, category in fit._own_warnings:
         warn(message, category)
 
 

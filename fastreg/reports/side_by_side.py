@@ -24,7 +24,7 @@ _DIGITS, _MOST_DIGITS = 3, 7
 _UNKNOWN = "—"
 
 
-class Column(NamedTuple):
+class FitColumn(NamedTuple):
     """What a table says of one response or class of a fit."""
 
     #: The cells of the head and those of the measures of fit, by the label of their row.
@@ -149,7 +149,7 @@ def _named(argument: str, words: str | Iterable[str], fits: list[Reports]) -> li
     return list(dict.fromkeys(chosen))
 
 
-def _columns(heading: str, fit: Reports) -> list[Column]:
+def _columns(heading: str, fit: Reports) -> list[FitColumn]:
     """Return a fit's column for each response, or for each class but the reference."""
     keys, classes, has_errors = _keys(fit), fit._classes, isinstance(fit, InferenceReports)
     members = [fit.coef, *[np.full(fit.coef.shape, np.nan)] * 2]
@@ -168,7 +168,7 @@ def _columns(heading: str, fit: Reports) -> list[Column]:
         cells += [(Number.of(f"{value:.7g}"), "(fixed)") for value in _fixed(fit).values()]
         # The classes share one set of measures, which goes under the first.
         measures = _measures(fit, i) if i == response else {}
-        columns.append(Column(head, measures, dict(zip(keys, cells, strict=True)), effects))
+        columns.append(FitColumn(head, measures, dict(zip(keys, cells, strict=True)), effects))
     return columns
 
 

@@ -133,7 +133,7 @@ def _predictors(form: str | None, count: int, units: Any, table: Any) -> Predict
 def _function(model: Model) -> Any:
     """Return a model's function as a file holds it: a formula whole, and the caller's by name."""
     function = model.function
-    if function is None or isinstance(function, formula.Expression | Anchored):
+    if function is None or isinstance(function, formula.CurveExpression | Anchored):
         return function
     if function is refuse:
         return "refuses new rows"
@@ -147,16 +147,16 @@ def _model(function: Any, names: tuple[str, ...], fixed: dict[int, float], jac: 
     return Model(refuse if isinstance(function, str) else function, names, fixed, given or None)
 
 
-def _side_code(side: formula.Expression) -> tuple[str, str]:
+def _side_code(side: formula.CurveExpression) -> tuple[str, str]:
     return f"the expression {side.text.strip()!r:.200}", formula.as_python(side.text)[0]
 
 
-def _side_text(side: formula.Expression) -> str:
+def _side_text(side: formula.CurveExpression) -> str:
     parse_code(*_side_code(side))
     return side.text
 
 
-def _restore_side(side: formula.Expression, text: str) -> None:
+def _restore_side(side: formula.CurveExpression, text: str) -> None:
     side.text = text
     check_code(*_side_code(side))
 
@@ -206,4 +206,4 @@ saved(
     variables="captured",
     omit="text",
     restore=_restore_side,
-)(formula.Expression)
+)(formula.CurveExpression)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..formula.absorbed import AbsorbedTerm
 from ..formula.coding import Coding
-from ..formula.dependence import Sample
+from ..formula.dependence import ProbeRows
 from ..formula.evaluation import FormulaState
 from ..formula.expressions import Expression, compile_expression, lookup
 from ..formula.functions import Captured
@@ -69,7 +69,7 @@ saved("parsed formula", "responses factors terms offsets intercept counts binomi
 )
 saved("absorbed term", "keys slopes")(AbsorbedTerm)
 saved("coding", "label levels names contrast")(Coding)
-saved("sample", "inputs result", omit="passed", build=Sample)(Sample)
+saved("sample", "inputs result", omit="passed", build=ProbeRows)(ProbeRows)
 saved(
     "term state",
     "transforms summaries extracts samples ordered across has_lag rows checksums",

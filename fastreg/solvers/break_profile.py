@@ -26,7 +26,7 @@ _NEARLY = 1e-10
 UNBOUNDED = 1e6
 
 
-class Summary(NamedTuple):
+class RunSummary(NamedTuple):
     """A few hundred runs of points in the order of x, and the breaks of their best line.
 
     Points in one run stay on one side of any break. Runs are single values of x where that matters.
@@ -56,7 +56,7 @@ class Region:
     `se` has Wald's errors of the breaks, or NaN. They only say where to look closely.
     """
 
-    def __init__(self, summary: Summary, se: Array, ratio: float) -> None:
+    def __init__(self, summary: RunSummary, se: Array, ratio: float) -> None:
         self.summary, best, x = summary, summary.breaks, summary.x
         least = summary.fit(best[None])[0].item()
         self.most, self._hopeless = least * ratio, least * (1 + _HOPELESS * (ratio - 1))

@@ -13,7 +13,7 @@ from fastreg_kernels.linear import breaks as kernels
 from fastreg_kernels.toolkit.sorting import arrange, make_keys
 
 from ..data.columns import Array
-from .break_profile import Summary
+from .break_profile import RunSummary
 
 #: Choices of sites that an exact search may try. Each takes some tens of nanoseconds.
 _BUDGET = 30_000_000
@@ -95,7 +95,7 @@ class Breaks:
             self._polish(count)
         return self.best + self.origin, exact
 
-    def summarise(self) -> Summary:
+    def summarise(self) -> RunSummary:
         """Return the points as runs, which are shortest near the best breaks and the ends of x."""
         values, cuts = self.values, self.values[:-1]
         if len(values) > _KEPT:
@@ -106,7 +106,7 @@ class Breaks:
             cuts = cuts.compress(is_cut)
         runs = np.empty((len(cuts) + 1, kernels.RUN))
         kernels.gather(*self.points, len(cuts), cuts, runs)
-        return Summary(runs, self.best)
+        return RunSummary(runs, self.best)
 
     def _grid(self, size: int) -> Array:
         """Return the sites of some values of x at evenly spaced ranks."""

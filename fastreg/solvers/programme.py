@@ -23,7 +23,7 @@ _PRODUCTS_AT_ONCE = 50_000_000
 _NO_ENTRIES = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
 
 
-class Groups(NamedTuple):
+class RowGroups(NamedTuple):
     """Groups of rows, each of which the simplex method takes as one row: their weighted mean."""
 
     #: The means' dense coordinates, as (groups, coordinates), and a matrix of any sparse ones.
@@ -34,10 +34,10 @@ class Groups(NamedTuple):
     shares: Array | None
 
     @staticmethod
-    def of_whitened(vectors: Array, roots: Array, kept: Array) -> "Groups":
+    def of_whitened(vectors: Array, roots: Array, kept: Array) -> "RowGroups":
         """Return each row as a group of its own, from √w X R⁻¹."""
         dense = vectors[:, kept] / np.where(roots > 0, roots, np.inf)[:, None]
-        return Groups(dense, None, roots * roots, None)
+        return RowGroups(dense, None, roots * roots, None)
 
     def means(self, values: Array, labels: Array) -> Array:
         """Return each group's mean of its rows' values."""
@@ -86,7 +86,7 @@ class Coordinates:
         simplex.whiten_gradient(layout, state, whitened)
         return np.einsum("ij,i", self._axes, whitened) if self._gram else whitened[self.kept]
 
-    def groups(self, rows: Array, weights: Array, labels: Array, count: int) -> Groups:
+    def groups(self, rows: Array, weights: Array, labels: Array, count: int) -> RowGroups:
         """Return the groups that the labels make of some rows, which have those weights."""
         totals = np.bincount(labels, weights, count)
         shares, sparse = weights / np.where(totals > 0, totals, 1)[labels], None
@@ -110,7 +110,7 @@ class Coordinates:
                 vectors *= (shares[run] / np.sqrt(weights[run]))[:, None]
             add_by_group(len(vectors), width, vectors, labels[run], dense)
         sparse = None if sparse is None else sparse[:, self._kept_sparse]
-        return Groups(dense, sparse, totals, shares)
+        return RowGroups(dense, sparse, totals, shares)
 
 
 class Optimum(NamedTuple):
@@ -126,7 +126,7 @@ class Optimum(NamedTuple):
 
 
 def solve_groups(
-    groups: Groups, centres: Array, linear: Array | float, q: float, noise: float, seed: int
+    groups: RowGroups, centres: Array, linear: Array | float, q: float, noise: float, seed: int
 ) -> Optimum:
     """Minimise the check loss of groups whose mean residuals are `centres`, less `linear` · step.
 

@@ -13,7 +13,7 @@ import numpy as np
 from ..data.columns import Array, Columns
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from .break_profile import Summary
+from .break_profile import RunSummary
 from .breaks import Breaks
 from .irls.solution import on_design
 from .solution import Solution, least_squares
@@ -35,7 +35,7 @@ class BrokenLine(NamedTuple):
     #: The residual standard error, in the caller's units.
     sigma: float
     #: The points, in the scaled units of the straight line and measured from `summary_origin`.
-    summary: Summary
+    summary: RunSummary
     summary_origin: tuple[float, float]
 
 

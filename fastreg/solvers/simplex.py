@@ -18,7 +18,7 @@ from fastreg_kernels.quantile.rows import divide_rows
 from ..data.columns import Array
 from ..rows.base import Rows
 from ..support.jobs import map_runs
-from .programme import Coordinates, Groups, solve_groups
+from .programme import Coordinates, RowGroups, solve_groups
 from .solution import Output, Solution
 
 _MAX_ROUNDS = 60
@@ -104,7 +104,7 @@ class Vertices:
         #: Every row as a group of its own, if they are few and dense.
         self.all_rows = None
         if at_once:
-            self.all_rows = Groups.of_whitened(values.vectors, self.roots, plain.kept)
+            self.all_rows = RowGroups.of_whitened(values.vectors, self.roots, plain.kept)
 
     def _describe(self, run: slice) -> tuple[float, float, float]:
         """Finish some rows' arrays. Return the sums of roots and weights, and the most leverage."""

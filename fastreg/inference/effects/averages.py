@@ -17,11 +17,11 @@ from ..derived import DerivedEstimate
 from ..estimates import are_estimable
 from ..wald import t_tail
 from .blocks import Setting, blocks_of
-from .models import Averaged, CurveModel, Request
-from .variables import Predictors
+from .models import Averaged, AverageSpec, CurveModel
+from .variables import Variables
 
 
-def average(fit: Any, request: Request) -> list[Array]:
+def average(fit: Any, request: AverageSpec) -> list[Array]:
     """Return each of the averages that are requested, from one pass over a fit's rows."""
     task = partial(_chunk_sums, fit._averaged_model(), fit._solution, fit._design_names, request)
     weight, sums = fit._rows().map_reduce(task, _add)
@@ -29,7 +29,11 @@ def average(fit: Any, request: Request) -> list[Array]:
 
 
 def _chunk_sums(
-    model: Averaged, solution: LinearPredictor, names: Sequence[str], request: Request, chunk: Rows
+    model: Averaged,
+    solution: LinearPredictor,
+    names: Sequence[str],
+    request: AverageSpec,
+    chunk: Rows,
 ) -> tuple[float, Any]:
     """Return the sum of a chunk's weights, and a row for each of the model's weighted sums."""
     total: tuple[float, Any] = 0.0, 0.0
@@ -68,7 +72,7 @@ def with_errors(fit: Any, averages: Sequence[Array]) -> tuple[Array, DerivedEsti
 
 def marginal_effects(fit: Any, variables: Any, at: Any) -> dict[str, Array]:
     """Return the columns of the table of `margins`, but for the outcomes' names."""
-    predictors = Predictors(fit)
+    predictors = Variables(fit)
     names, fixed = _chosen(predictors, variables), predictors.setting(at)
     factors = {
         name: _by_label(*predictors.levels(name)) for name in names if predictors.is_factor(name)
@@ -83,16 +87,16 @@ def marginal_effects(fit: Any, variables: Any, at: Any) -> dict[str, Array]:
     observed = predictors.observe([name for name in numbers if name not in linear])
     curved = {name: seen.ends for name, seen in observed.items()}
     found = _effects(
-        fit, factors, Request([], curved, list(linear.values()), fixed), [*curved, *linear]
+        fit, factors, AverageSpec([], curved, list(linear.values()), fixed), [*curved, *linear]
     )
     # A number that enters only through steps has no slope, so its steps are compared instead.
     flat = {name: ends for name, ends in curved.items() if is_linear and not found[name][""].any()}
     if flat and fixed:  # `at` may have made it flat.
-        slopes = zip(flat.items(), average(fit, Request([], flat)), strict=True)
+        slopes = zip(flat.items(), average(fit, AverageSpec([], flat)), strict=True)
         flat = dict(pair for pair, slope in slopes if not slope.any())
     for name in flat:
         if steps := predictors.steps(name):
-            found |= _effects(fit, {name: steps}, Request([], at=fixed), [])
+            found |= _effects(fit, {name: steps}, AverageSpec([], at=fixed), [])
         else:
             found[name] = {"": found[name][""] * np.nan}
     effects = [(name, label, one) for name in names for label, one in found[name].items()]
@@ -123,7 +127,7 @@ def _by_label(levels: list[Any], reference: int) -> Levels:
 
 
 def _effects(
-    fit: Any, factors: dict[str, Levels], slopes: Request, numbers: list[str]
+    fit: Any, factors: dict[str, Levels], slopes: AverageSpec, numbers: list[str]
 ) -> dict[str, dict[str, Array]]:
     """Return each variable's effects by contrast. `slopes` asks for those of the `numbers`."""
     settings: list[Setting] = [
@@ -137,7 +141,7 @@ def _effects(
     return found | {name: {"": next(averages)} for name in numbers}
 
 
-def _chosen(predictors: Predictors, variables: Any) -> list[str]:
+def _chosen(predictors: Variables, variables: Any) -> list[str]:
     """Return the checked argument `variables` as a list without repeats."""
     if variables is None:
         variables = predictors.in_terms

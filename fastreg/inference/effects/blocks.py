@@ -28,7 +28,7 @@ Setting = Mapping[str, Any]
 _ROWS, _ENTRIES = 1 << 15, 1 << 20
 
 
-class Design(NamedTuple):
+class BlockDesign(NamedTuple):
     """Some columns of a block's design or of its derivative. The other columns are zero."""
 
     #: Dense or sparse matrices, each after the position of its first column among the coefficients.
@@ -71,9 +71,9 @@ class Block:
             matrix[:, self._names.index(name)] = value
         return matrix
 
-    def design(self, setting: Setting) -> Design:
+    def design(self, setting: Setting) -> BlockDesign:
         """Return the design with some variables fixed."""
-        return Design(
+        return BlockDesign(
             [*self._intercept, (len(self._intercept), self.matrix(setting))], self._offset
         )
 
@@ -97,15 +97,15 @@ class FormulaBlock(Block):
         """Return a variable's own values in these rows."""
         return Variable(name, self._columns[name], self._variables[name].declared)
 
-    def design(self, setting: Setting) -> Design:
+    def design(self, setting: Setting) -> BlockDesign:
         """Return the design with some variables fixed."""
         values, offset = self._values(setting), self._offset
         for i in range(len(self._spec.parsed.factors), len(values)):
             if values[i] is not self._own[i]:
                 offset = offset - _matrix(self._own[i])[0] + _matrix(values[i])[0]
-        return Design(self._intercept + self._pieces(values), offset)
+        return BlockDesign(self._intercept + self._pieces(values), offset)
 
-    def derivative(self, name: str, setting: Setting, ends: tuple[float, float]) -> Design:
+    def derivative(self, name: str, setting: Setting, ends: tuple[float, float]) -> BlockDesign:
         """Return the design's derivative by the product rule, for a variable with these `ends`.
 
         Labels and Booleans that are computed from the variable are steps, and have no slope.
@@ -122,7 +122,7 @@ class FormulaBlock(Block):
                 continue
             changed = value._replace(columns=dict(zip(value.columns, slopes, strict=True)))
             pieces += self._pieces([*values[:i], changed, *values[i + 1 :]], part.label)
-        return Design(pieces, offset)
+        return BlockDesign(pieces, offset)
 
     def steps(self, name: str) -> Array:
         """Return a row for each column, or factor's level, that is computed from a variable."""

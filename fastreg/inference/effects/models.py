@@ -14,13 +14,13 @@ from scipy.special import softmax
 
 from ...data.columns import Array
 from ...solvers.irls.family import FamilyLink
-from .blocks import Block, Design, FormulaBlock, Setting
+from .blocks import Block, BlockDesign, FormulaBlock, Setting
 from .differences import differentiate, spread_of
 
 Sums = Iterator[tuple[Array, Array]]
 
 
-class Request(NamedTuple):
+class AverageSpec(NamedTuple):
     """What one pass averages. The results come in the order of these fields."""
 
     #: The prediction is averaged under each of these.
@@ -40,7 +40,7 @@ class Averaged(Protocol):
     def work(self) -> int:
         """The floats that it needs for each row, besides the design."""
 
-    def sums(self, request: Request, block: Block, weights: Array) -> Sums:
+    def sums(self, request: AverageSpec, block: Block, weights: Array) -> Sums:
         """Yield the weighted sum of each thing that is requested, with its gradient."""
 
 
@@ -56,7 +56,7 @@ class LinearModel(NamedTuple):
         """The floats that each row needs, besides the design."""
         return len(self.coef)
 
-    def sums(self, request: Request, block: Block, weights: Array) -> Sums:
+    def sums(self, request: AverageSpec, block: Block, weights: Array) -> Sums:
         """Yield the weighted sum of each thing that is requested, with its gradient."""
         coef, width = self.coef, self.coef.shape[1]
         for setting in request.settings:
@@ -98,11 +98,11 @@ class MultinomialModel(NamedTuple):
         """The floats that each row needs, besides the design."""
         return 4 * (len(self.coef) + 1) ** 2
 
-    def sums(self, request: Request, block: Block, weights: Array) -> Sums:
+    def sums(self, request: AverageSpec, block: Block, weights: Array) -> Sums:
         """Yield the weighted sum of each thing that is requested, with its gradient."""
         count = len(weights)
 
-        def gradient(design: Design, slopes: Array) -> Array:
+        def gradient(design: BlockDesign, slopes: Array) -> Array:
             return design.column_sums(slopes.reshape(-1, count), self.coef.shape[1])
 
         for setting in request.settings:
@@ -111,7 +111,7 @@ class MultinomialModel(NamedTuple):
             yield shares @ weights, gradient(design, slopes)
         design = block.design(request.at)
         shares, slopes = self._probabilities(design, weights)
-        plain = (Design([(j, np.ones((count, 1)))], np.zeros(count)) for j in request.columns)
+        plain = (BlockDesign([(j, np.ones((count, 1)))], np.zeros(count)) for j in request.columns)
         for derivative in chain(_derivatives(request, block), plain):
             rates = self._predictors(derivative)
             rates -= (shares * rates).sum(axis=0)
@@ -119,10 +119,10 @@ class MultinomialModel(NamedTuple):
             curvatures = slopes * rates[:, None] - shares[:, None] * effects[1:]
             yield effects.sum(axis=1), gradient(derivative, slopes) + gradient(design, curvatures)
 
-    def _predictors(self, design: Design) -> Array:
+    def _predictors(self, design: BlockDesign) -> Array:
         return np.vstack([np.zeros(len(design.offset)), design.predictor(self.coef).T])
 
-    def _probabilities(self, design: Design, weights: Array) -> tuple[Array, Array]:
+    def _probabilities(self, design: BlockDesign, weights: Array) -> tuple[Array, Array]:
         """Return P, and the weights times the later classes' columns of J, with the rows last."""
         shares = softmax(self._predictors(design), axis=0)
         return shares, (weights * shares)[:, None] * (np.eye(len(shares))[:, 1:, None] - shares[1:])
@@ -138,7 +138,7 @@ class CurveModel(NamedTuple):
     se: Array
     work: int = 32
 
-    def sums(self, request: Request, block: Block, weights: Array) -> Sums:
+    def sums(self, request: AverageSpec, block: Block, weights: Array) -> Sums:
         """Yield the weighted sum of each thing that is requested, with its gradient."""
         for setting in request.settings:
             yield self._with_gradient(partial(self.function, block.matrix(setting)), weights)
@@ -171,7 +171,7 @@ class CurveModel(NamedTuple):
         return np.array([weights @ own]), np.where(is_rounding & np.isnan(self.se), 0.0, gradient)
 
 
-def _derivatives(request: Request, block: Block) -> Iterator[Design]:
+def _derivatives(request: AverageSpec, block: Block) -> Iterator[BlockDesign]:
     for name, ends in request.curved.items():
         assert isinstance(block, FormulaBlock)
         yield block.derivative(name, request.at, ends)

@@ -15,7 +15,7 @@ from ...data.times import is_time
 from ...formula.bases import present_rows
 from ...formula.calls import Call
 from ...formula.checks import NewRun
-from ...formula.dependence import Sample
+from ...formula.dependence import ProbeRows
 from ...formula.evaluation import Evaluator, FormulaState
 from ...formula.expressions import Expression
 from ...formula.runs import ARRAYS, Reached, TermRun
@@ -63,7 +63,7 @@ class _HeadRun(ChunkRun):
         if isinstance(result, pd.RangeIndex):  # Each chunk's starts again at 0.
             self.refuse()
         if self.rows and (inputs := list(self.inputs(call))):
-            self.state.samples[call.number] = Sample.of(inputs, result)
+            self.state.samples[call.number] = ProbeRows.of(inputs, result)
         return super().with_rows(call, result)
 
 

@@ -86,7 +86,7 @@ def _builtin(name: str) -> Any:
     return getattr(np, bare, None) if bare in FUNCTIONS else None
 
 
-class Expression:
+class CurveExpression:
     """One side of a formula, as a picklable function of its `columns` and then its `parameters`."""
 
     #: Parameters are known by the names in `start`.
@@ -194,7 +194,7 @@ def _numbers(table: Table, name: str, units: str | None, time_dtype: Any) -> Arr
 def read_columns(
     units: Mapping[str, str | None], times: Mapping[str, Any], table: Table
 ) -> Columns:
-    """Return an `Expression`'s columns as numbers, given its `units` and `times`."""
+    """Return an `CurveExpression`'s columns as numbers, given its `units` and `times`."""
     return Columns.from_blocks(
         table.argument,
         table.rows,
@@ -224,7 +224,9 @@ def names_in(formula: str) -> list[str]:
     return [name for side in _sides(formula) for name in _compile(side)[1]]
 
 
-def read_sides(formula: str, table: Table, start: Any, fixed: Any) -> tuple[Expression, Expression]:
+def read_sides(
+    formula: str, table: Table, start: Any, fixed: Any
+) -> tuple[CurveExpression, CurveExpression]:
     """Return the response and the model, once the parameters' names have been checked."""
     sides = _sides(formula)
     if not by_name(start) or not (fixed is None or by_name(fixed)):
@@ -238,14 +240,14 @@ def read_sides(formula: str, table: Table, start: Any, fixed: Any) -> tuple[Expr
         name for name in parameters if name in _compile(sides[0])[1] and name not in table
     ]:
         raise ValueError(f"the response must not depend on the parameter {shared[0]!r}")
-    left, right = Expression(sides[0], table, ()), Expression(sides[1], table, parameters)
+    left, right = CurveExpression(sides[0], table, ()), CurveExpression(sides[1], table, parameters)
     for side in left, right:
         if side.times:
             side.check_times(table)
     return left, right
 
 
-def read_response(left: Expression, table: Table) -> Columns:
+def read_response(left: CurveExpression, table: Table) -> Columns:
     """Return the values of the formula's left side."""
     label = left.text.strip().strip("`")
     given = vectors(read_columns(left.units, left.times, table))
@@ -259,7 +261,7 @@ def read_response(left: Expression, table: Table) -> Columns:
     return y
 
 
-def is_response_by_row(left: Expression, table: Table) -> bool:
+def is_response_by_row(left: CurveExpression, table: Table) -> bool:
     """Return whether the left side's value at each row depends on that row alone."""
     if left.columns == [left.text.strip()]:
         return True
@@ -268,7 +270,7 @@ def is_response_by_row(left: Expression, table: Table) -> bool:
     return is_by_row(Model(left, (), {}), x, table.rows, np.empty(0))
 
 
-def read_new_response(left: Expression, table: Table) -> Columns:
+def read_new_response(left: CurveExpression, table: Table) -> Columns:
     """Return the left side at new rows, or raise if it would not mean what it did in the fit."""
     if not is_response_by_row(left, table):
         raise ValueError(
@@ -278,14 +280,14 @@ def read_new_response(left: Expression, table: Table) -> Columns:
     return read_response(left, table)
 
 
-def formula_predictors(model: Expression, x: Columns) -> Predictors:
+def formula_predictors(model: CurveExpression, x: Columns) -> Predictors:
     """Return a formula's columns as its model's x, which can read new tables too."""
     return Predictors(vectors(x), tuple, None, partial(read_new, model.units, model.times))
 
 
 def read_formula(
     formula: str, data: Any, start: Any, fixed: Any, weights: Any
-) -> tuple[Expression, Predictors, Columns, Columns, Columns | None]:
+) -> tuple[CurveExpression, Predictors, Columns, Columns, Columns | None]:
     """Return the model, its x for the solver and as the caller knows it, y and the weights."""
     table = Table("data", data)
     left, model = read_sides(formula, table, start, fixed)

@@ -12,7 +12,7 @@ from ...solvers.solution import least_squares
 from ...support.checks import check_choice
 from ...support.types import ColumnLike, DataLike, Missing
 from ..warnings import warn_of_omissions
-from .iv_fit import AbsorbedInstrumentalFit, Design, InstrumentalFit, refit
+from .iv_fit import AbsorbedInstrumentalFit, InstrumentalFit, InstrumentDesign, refit
 
 
 def iv(
@@ -71,7 +71,9 @@ def iv(
         singletons=singletons,
     )
     rows = to_rows(inputs, assume_complete=True, absorbs=True)
-    design = Design.of(*rows.assume_complete(lambda rows: least_squares(rows, final=True)))
+    design = InstrumentDesign.of(
+        *rows.assume_complete(lambda rows: least_squares(rows, final=True))
+    )
     narrow = design.second_stage()
     estimate = design.stages.estimate(design.rows, narrow.layout, method == "liml")
     solution, sandwich = estimate.solution, None

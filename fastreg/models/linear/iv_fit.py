@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from ...formula.spec import ModelSpec
 
 
-class Design(NamedTuple):
+class InstrumentDesign(NamedTuple):
     """The rows with every column of the formula, from which each stage takes some."""
 
     rows: Rows
     stages: Stages
 
     @classmethod
-    def of(cls, rows: Rows, wide: Solution) -> "Design":
+    def of(cls, rows: Rows, wide: Solution) -> "InstrumentDesign":
         """Return the design, given least squares on all its columns."""
         spec = rows.x.spec
         return cls(rows, Stages(wide, *(spec.terms[i].columns.start for i in spec.parsed.stages)))
@@ -114,7 +114,7 @@ class InstrumentalFit(SquaresFit):
     method: str
     #: The κ of the k-class: 1 for two-stage least squares, and at least 1 for LIML.
     kappa: float
-    _design: Design | None = None
+    _design: InstrumentDesign | None = None
     _PER_ROW = (*SquaresFit._PER_ROW, "_design", "_checked_design")
 
     @lazy
@@ -199,7 +199,7 @@ class InstrumentalFit(SquaresFit):
         return self._total_squares - self._solution.rss
 
     @lazy
-    def _checked_design(self) -> Design:
+    def _checked_design(self) -> InstrumentDesign:
         """The design, once its rows are seen to hold what was fitted."""
         rows, design = super()._rows(), self._design
         assert design

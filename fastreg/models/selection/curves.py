@@ -17,7 +17,7 @@ _ROUNDING = 1e-14
 _SLACK = 1e-4
 
 
-class CurveModel(Submodels):
+class NestedCurve(Submodels):
     """A curve's deviance and dispersion. It has no terms, so only whole fits can be compared."""
 
     def __init__(self, fit: NonlinearFit) -> None:
@@ -48,7 +48,7 @@ def nested_curves(fits: list[Any]) -> list[Submodels]:
                 f"fit {i} has the robust loss {fit._options.loss!r}, so its sum of squares gives "
                 "no valid test; use the larger fit's test method"
             )
-    models: list[Submodels] = [CurveModel(fit) for fit in fits]
+    models: list[Submodels] = [NestedCurve(fit) for fit in fits]
     for i, (small, large) in enumerate(itertools.pairwise(models), 1):
         if not np.array_equal(fits[i - 1]._curve.x_errors, fits[i]._curve.x_errors):
             raise ValueError(f"fits {i} and {i + 1} must have the same x_weights, or both exact x")

@@ -11,7 +11,7 @@ from ...support.frozen import lazy, quiet
 from ..absorbed import linear_fit
 from ..linear.linear_fit import LinearFit
 from .narrowing import narrow, with_design
-from .submodels import Score, Scores, Submodels, Terms
+from .submodels import ModelScore, ModelScores, Submodels, Terms
 
 #: Relative to the response, a smaller residual than this is rounding in R.
 _ROUNDING = 1e-14
@@ -41,19 +41,19 @@ class LinearSubmodels(Submodels):
         slopes = [j for i in sorted(terms) for j in every[i].columns]
         return [0] * self._full.has_intercept + slopes
 
-    def _score(self, rank: int, excess: float) -> Score:
+    def _score(self, rank: int, excess: float) -> ModelScore:
         with quiet():
             return self._score_all(np.array([rank]), np.array([excess])).pick(0)
 
-    def _score_all(self, ranks: Array, excesses: Array) -> Scores:
+    def _score_all(self, ranks: Array, excesses: Array) -> ModelScores:
         """Return the scores of models with these ranks of X, and excesses over the full rss."""
         excesses = excesses * ((excesses > self._noise) & (ranks < self._rank))
         ranks = ranks + self._full.n_absorbed
         rss = self.deviance + excesses
         loglik = self._base - self._n / 2 * np.log(rss)
-        return Scores(ranks, excesses, rss, loglik, rss / (self._n - ranks))
+        return ModelScores(ranks, excesses, rss, loglik, rss / (self._n - ranks))
 
-    def _measure(self, terms: Terms) -> Score:
+    def _measure(self, terms: Terms) -> ModelScore:
         if terms == self.everything:
             return self._score(self._rank, 0.0)
         if not (columns := self._columns(terms)):
@@ -96,7 +96,7 @@ class LinearSubmodels(Submodels):
     def _updated(self) -> UpdatableFactor:
         return self._subsets.updatable()
 
-    def neighbours(self, terms: Terms, changes: Array, adds: Array) -> Scores:
+    def neighbours(self, terms: Terms, changes: Array, adds: Array) -> ModelScores:
         """Score all the changes from one updated factor, unless a rank is in doubt."""
         (firsts, widths), inside = self._spans.take(changes, 1), self._columns(terms)
         ranks = len(inside) + np.where(adds, widths, -widths)

@@ -17,7 +17,7 @@ from ..linear.linear_fit import LinearFit
 from ..warnings import warn_of_aliasing
 from .chosen import ChosenGeneralisedFit, ChosenLinearFit, as_chosen
 from .scope import submodels_of, supports
-from .submodels import Score, Scores, Submodels, Terms, significance
+from .submodels import ModelScore, ModelScores, Submodels, Terms, significance
 
 #: Criteria that differ by less than this are tied.
 _TIE = 1e-7
@@ -28,7 +28,7 @@ class Move(NamedTuple):
 
     term: int
     adds: bool
-    score: Score
+    score: ModelScore
 
 
 class Moves(NamedTuple):
@@ -36,7 +36,7 @@ class Moves(NamedTuple):
 
     terms: Array
     adds: Array
-    scores: Scores
+    scores: ModelScores
 
     def pick(self, i: Any) -> Move:
         return Move(self.terms.item(i), self.adds.item(i), self.scores.pick(i))
@@ -180,7 +180,7 @@ class Search:
         allowed = (scores.rank <= most) & (~adding | (scores.rank > self.score.rank))
         if allowed.all():
             return Moves(changes, adding, scores)
-        scores = Scores(*(member[allowed] for member in scores))
+        scores = ModelScores(*(member[allowed] for member in scores))
         return Moves(changes[allowed], adding[allowed], scores) if allowed.any() else None
 
     def by_criterion(self, moves: Moves, penalty: float) -> Move | None:
@@ -205,7 +205,9 @@ class Search:
             return moves.pick(adds[0])
         return None
 
-    def _test(self, one: Score | Scores, moves: Moves, starts: list[Terms]) -> tuple[Array, ...]:
+    def _test(
+        self, one: ModelScore | ModelScores, moves: Moves, starts: list[Terms]
+    ) -> tuple[Array, ...]:
         """Return each move's df, statistic and p-value, as `drop1` gives them in the larger model.
 
         The moves are from the models `starts`, whose scores are `one`.
@@ -243,8 +245,8 @@ class Search:
     def path(self) -> dict[str, Array]:
         """Return the columns of the table of steps."""
         models, fit = self.models, self.models.fit
-        scores = Scores.of([self.start, *(move.score for move in self.taken)])
-        before = Scores.of([self.start, self.start, *(move.score for move in self.taken)][:-1])
+        scores = ModelScores.of([self.start, *(move.score for move in self.taken)])
+        before = ModelScores.of([self.start, self.start, *(move.score for move in self.taken)][:-1])
         terms = np.array([-1, *(move.term for move in self.taken)])
         adds = np.array([False, *(move.adds for move in self.taken)])
         starts = [self.visited[0], *self.visited[:-1]]

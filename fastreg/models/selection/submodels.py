@@ -23,7 +23,7 @@ Terms = frozenset[int]
 _MARGIN = 1e-4
 
 
-class Score(NamedTuple):
+class ModelScore(NamedTuple):
     """The measures of how well one model fits."""
 
     rank: int
@@ -35,8 +35,8 @@ class Score(NamedTuple):
     dispersion: float
 
 
-class Scores(NamedTuple):
-    """The members of `Score` for several models."""
+class ModelScores(NamedTuple):
+    """The members of `ModelScore` for several models."""
 
     rank: Array
     excess: Array
@@ -44,12 +44,12 @@ class Scores(NamedTuple):
     loglik: Array
     dispersion: Array
 
-    def pick(self, i: int) -> Score:
-        return Score(int(self.rank.item(i)), *(member.item(i) for member in self[1:]))
+    def pick(self, i: int) -> ModelScore:
+        return ModelScore(int(self.rank.item(i)), *(member.item(i) for member in self[1:]))
 
     @classmethod
-    def of(cls, scores: Sequence[Score]) -> "Scores":
-        rank, *others = np.array(scores, float).reshape(-1, len(Score._fields)).T
+    def of(cls, scores: Sequence[ModelScore]) -> "ModelScores":
+        rank, *others = np.array(scores, float).reshape(-1, len(ModelScore._fields)).T
         return cls(rank.astype(int), *others)
 
 
@@ -70,18 +70,18 @@ class Submodels:
         self.known_dispersion: bool = fit._solution.known_variance
         #: Whether a test needs more than the scores of its two models.
         self.tests_by_refit = bool(fit._sandwich)
-        self._scores: dict[Terms, Score] = {}
+        self._scores: dict[Terms, ModelScore] = {}
         self._latest = self.everything, fit
 
-    def score(self, terms: Terms) -> Score:
+    def score(self, terms: Terms) -> ModelScore:
         """Return the score of the model with these terms. It is computed once."""
         if terms not in self._scores:
             self._scores[terms] = self._measure(terms)
         return self._scores[terms]
 
-    def neighbours(self, terms: Terms, changes: Array, adds: Array) -> Scores:
+    def neighbours(self, terms: Terms, changes: Array, adds: Array) -> ModelScores:
         """Return the scores when each of `changes` alone is dropped or, where `adds`, added."""
-        return Scores.of([self.score(terms ^ {i}) for i in changes.tolist()])
+        return ModelScores.of([self.score(terms ^ {i}) for i in changes.tolist()])
 
     def added(self, terms: Terms, term: int) -> tuple[int, float]:
         """Return the rank that one more term adds to these, and the deviance that it removes."""
@@ -107,7 +107,7 @@ class Submodels:
         fit = self._latest[1]
         return without_columns(fit, fit.terms[sorted(terms).index(term)].columns, df)
 
-    def _measure(self, terms: Terms) -> Score:
+    def _measure(self, terms: Terms) -> ModelScore:
         """Compute the score of the model with these terms."""
         raise NotImplementedError
 
@@ -119,7 +119,7 @@ class Submodels:
         """Return deviances in the caller's units."""
         return deviance * self.unit * self.unit
 
-    def criterion(self, score: Score | Scores, penalty: float) -> Any:
+    def criterion(self, score: ModelScore | ModelScores, penalty: float) -> Any:
         """Return −2·loglik, plus `penalty` for each parameter."""
         return penalty * (score.rank + self.fit._parameters - self.fit.rank) - 2 * score.loglik
 
@@ -206,12 +206,12 @@ class GeneralisedSubmodels(Submodels):
         l2, tol, max_iter = self.fit._settings
         return fit_family(family, rows, estimator, l2, tol, max_iter, silent=True)
 
-    def _measure(self, terms: Terms) -> Score:
+    def _measure(self, terms: Terms) -> ModelScore:
         """Fit the model with these terms, and warn once if any such fit does not converge."""
         full = self.fit
         if not (terms or full._solution.has_constant):
             deviance = full.null_deviance
-            return Score(0, deviance - self.deviance, deviance, math.nan, math.nan)
+            return ModelScore(0, deviance - self.deviance, deviance, math.nan, math.nan)
         fit = self._fit(terms, self._family)
         self._families[terms] = fit._family
         if not (fit.converged or self._warned):
@@ -223,9 +223,9 @@ class GeneralisedSubmodels(Submodels):
             )
         return self._score_of(fit)
 
-    def _score_of(self, fit: GeneralisedFit) -> Score:
+    def _score_of(self, fit: GeneralisedFit) -> ModelScore:
         """Return the score of a fitted submodel."""
         excess = fit.deviance - self.deviance
         if fit._family != self.fit._family:  # Deviances at different θ cannot be compared.
             excess = 2 * (self.fit.loglik - fit.loglik)
-        return Score(fit.rank, excess, fit.deviance, fit.loglik, fit.dispersion)
+        return ModelScore(fit.rank, excess, fit.deviance, fit.loglik, fit.dispersion)

@@ -12,7 +12,7 @@ from ...reports import summary as text
 from ...reports import tidying
 from ...reports.reporting import Pick
 from ...solvers.refits import DEFICIENT, RefitError
-from ...solvers.spectral.path import Path, PathFit
+from ...solvers.spectral.path import PathFit, ShrinkagePath
 from ...support.frozen import lazy, quiet
 from ...support.saved import saved
 from ...support.types import DataLike, Frame, Measure
@@ -152,7 +152,7 @@ class ShrinkageFit(PathChoice):
         return self._fit.cv_rmse
 
     @property
-    def _path(self) -> Path:
+    def _path(self) -> ShrinkagePath:
         return self._fit.path
 
     @lazy

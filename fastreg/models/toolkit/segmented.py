@@ -17,7 +17,7 @@ from ...inference.wald import t_quantile
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
-from ...solvers.break_profile import UNBOUNDED, Region, Summary
+from ...solvers.break_profile import UNBOUNDED, Region, RunSummary
 from ...solvers.refits import DEFICIENT, RefitError
 from ...solvers.segmented import derivatives_at, fit_broken_line
 from ...solvers.solution import least_squares
@@ -36,9 +36,11 @@ from .derived import DerivedFit, to_line
 _SHARP = 8.0
 
 
-def _runs(runs: Array, breaks: Array) -> Summary:
+def _runs(runs: Array, breaks: Array) -> RunSummary:
     require(len(runs) > 1 and len(breaks), "the runs and the breaks")
-    return Summary(shaped("runs", runs, (len(runs), 6)), shaped("breaks", breaks, (len(breaks),)))
+    return RunSummary(
+        shaped("runs", runs, (len(runs), 6)), shaped("breaks", breaks, (len(breaks),))
+    )
 
 
 def _check_loaded(fit: "SegmentedFit") -> None:
@@ -48,7 +50,7 @@ def _check_loaded(fit: "SegmentedFit") -> None:
     require(sizes == (count, 1, 2, True, count), "the breaks and the coefficients")
 
 
-saved("runs", "runs breaks", build=_runs)(Summary)
+saved("runs", "runs breaks", build=_runs)(RunSummary)
 
 
 @saved(
@@ -80,7 +82,7 @@ class SegmentedFit(DerivedFit):
     #: The residual standard error.
     sigma: float
     _line: LinearFit  # with the breaks taken as known
-    _summary: Summary  # in the scaled units of `_plain`
+    _summary: RunSummary  # in the scaled units of `_plain`
     _summary_origin: tuple[float, float]  # the x and y that it is measured from
     _normal = True
 

@@ -17,11 +17,11 @@ from .. import summary as text
 from ..protocols import HasInfluence, ReportedWithRows
 from .canvas import CURVE, GUIDE, POINTS, axes_for, choose_outcome, legend, literal
 from .cloud import scatter
-from .residuals import Residuals, largest
+from .residuals import PanelValues, largest
 from .smooth import trend
 from .tags import tag
 
-Panel = Callable[[Axes, Residuals, int], None]
+Panel = Callable[[Axes, PanelValues, int], None]
 
 _DOTTED: dict[str, Any] = {"color": GUIDE, "lw": 0.9, "ls": ":"}
 _DASHED: dict[str, Any] = {"color": GUIDE, "lw": 0.9, "ls": "--"}
@@ -40,7 +40,7 @@ def draw(fit: ReportedWithRows, which: Any, response: Any, labels: int, ax: Any)
         if len(fit._classes) > _MOST_CLASSES:
             raise ValueError(f"the fit has {len(fit._classes)} classes; choose one with response=")
         outcomes = list(range(len(fit._classes)))
-    values = [Residuals(fit, outcome) for outcome in outcomes]
+    values = [PanelValues(fit, outcome) for outcome in outcomes]
     jobs = [(panel, residuals) for residuals in values for panel in panels]
     figure, axes = axes_for(ax, len(jobs), (4.2, 3.6) if len(jobs) > 1 else (6, 4.5))
     for one, (panel, residuals) in zip(axes, jobs, strict=True):
@@ -76,7 +76,7 @@ def _name(ax: Axes, title: str, x: str, y: str) -> None:
     ax.set(xlabel=x, ylabel=y)
 
 
-def _points(ax: Axes, r: Residuals, x: Array, y: Array, smooth: bool = True) -> None:
+def _points(ax: Axes, r: PanelValues, x: Array, y: Array, smooth: bool = True) -> None:
     """Draw the points with their trend, or say that there are none."""
     scatter(ax, x, y)
     if smooth:
@@ -87,17 +87,17 @@ def _points(ax: Axes, r: Residuals, x: Array, y: Array, smooth: bool = True) -> 
         ax.text(0.5, 0.6, "Undefined for this fit", ha="center", transform=ax.transAxes)
 
 
-def _tag(ax: Axes, r: Residuals, x: Array, y: Array, points: Array) -> None:
+def _tag(ax: Axes, r: PanelValues, x: Array, y: Array, points: Array) -> None:
     tag(ax, x[points], y[points], [r.name(point) for point in points])
 
 
-def _fitted_label(r: Residuals) -> str:
+def _fitted_label(r: PanelValues) -> str:
     if r.classified:
         return f"Fitted probability of {literal(r.fit._outcomes[r.outcome], 24)}"
     return "Linear predictor" if r.generalised else "Fitted value"
 
 
-def _residuals(ax: Axes, r: Residuals, labels: int) -> None:
+def _residuals(ax: Axes, r: PanelValues, labels: int) -> None:
     """Draw the residuals against the fitted values."""
     _points(ax, r, r.fitted, r.resid)
     ax.axhline(0, **_DOTTED)
@@ -106,7 +106,7 @@ def _residuals(ax: Axes, r: Residuals, labels: int) -> None:
     _tag(ax, r, r.fitted, r.resid, largest(r.resid, labels))
 
 
-def _qq(ax: Axes, r: Residuals, labels: int) -> None:
+def _qq(ax: Axes, r: PanelValues, labels: int) -> None:
     """Draw a normal Q-Q plot or, for a generalised linear model, a half-normal one as R does."""
 
     def quantiles(shares: Array) -> Array:
@@ -131,7 +131,7 @@ def _qq(ax: Axes, r: Residuals, labels: int) -> None:
     tag(ax, expected[ranks], ordered[ranks], [r.name(point) for point in points])
 
 
-def _scale(ax: Axes, r: Residuals, labels: int) -> None:
+def _scale(ax: Axes, r: PanelValues, labels: int) -> None:
     """Draw the root of each standardised residual's size against the fitted value."""
     roots = np.sqrt(abs(r.standardised))
     _points(ax, r, r.fitted, roots)
@@ -141,7 +141,7 @@ def _scale(ax: Axes, r: Residuals, labels: int) -> None:
     _tag(ax, r, r.fitted, roots, largest(roots, labels))
 
 
-def _cooks(ax: Axes, r: Residuals, labels: int) -> None:
+def _cooks(ax: Axes, r: PanelValues, labels: int) -> None:
     """Draw each row's Cook's distance."""
     rows, points = r.numbers.astype(np.float64), largest(r.cooks, labels)
     if len(rows) <= _STEMS:
@@ -153,7 +153,7 @@ def _cooks(ax: Axes, r: Residuals, labels: int) -> None:
     _tag(ax, r, rows, r.cooks, points)
 
 
-def _leverage(ax: Axes, r: Residuals, labels: int) -> None:
+def _leverage(ax: Axes, r: PanelValues, labels: int) -> None:
     """Draw the standardised residuals against leverage, with contours of Cook's distance."""
     _points(ax, r, r.leverage, r.pearson)
     ax.axhline(0, **_DOTTED)
@@ -174,7 +174,7 @@ def _leverage(ax: Axes, r: Residuals, labels: int) -> None:
     _tag(ax, r, r.leverage, r.pearson, largest(r.cooks, labels))
 
 
-def _cooks_leverage(ax: Axes, r: Residuals, labels: int) -> None:
+def _cooks_leverage(ax: Axes, r: PanelValues, labels: int) -> None:
     """Draw Cook's distance against h / (1 − h), where equal standardised residuals form a ray."""
     with quiet():
         odds = r.leverage / (1 - r.leverage)
@@ -202,12 +202,12 @@ def _from_zero(ax: Axes, values: Array) -> None:
     ax.set_xlim(0, 1.08 * values.max(initial=0) or 1)
 
 
-def _has_contours(r: Residuals) -> bool:
+def _has_contours(r: PanelValues) -> bool:
     """Return whether Cook's distance has contours. A robust fit's depends on the weight too."""
     return r.fit.rank > 0 and r.fit._robust_weights is None
 
 
-def _undrawn(r: Residuals) -> str:
+def _undrawn(r: PanelValues) -> str:
     """Return a note that names the rows of leverage 1, which have no place on the axes."""
     points = np.flatnonzero(r.leverage >= 1)
     names = and_more([literal(r.name(point), 12) for point in points[:3]], len(points))

@@ -9,8 +9,8 @@ from scipy.special import expit, logit
 from ...data.columns import Array
 from ...inference.derived import DerivedEstimate
 from ...inference.effects.averages import average, with_errors
-from ...inference.effects.models import Request
-from ...inference.effects.variables import Predictors
+from ...inference.effects.models import AverageSpec
+from ...inference.effects.variables import Variables
 from ...inference.wald import t_quantile
 from ...support.frozen import quiet
 from .. import summary as text
@@ -27,7 +27,7 @@ def draw(
 ) -> Figure:
     """Draw `plot_effect`: a curve for a number or points for a factor, at each value of `by`."""
     t_quantile(level, 1)  # A bad level is refused before the pass over the rows.
-    predictors = Predictors(fit)
+    predictors = Variables(fit)
     outcome, fixed = choose_outcome(fit, response), predictors.setting(at)
     if by is not None and predictors.check("by", by) == variable:
         raise ValueError(f"by must differ from variable, but both are {by!r}")
@@ -36,7 +36,7 @@ def draw(
     grid = _values(predictors, variable, _GRID)
     groups = [{}] if by is None else [{by: one} for one in _values(predictors, by, _CURVES)]
     settings = [{**fixed, **group, variable: value} for group in groups for value in grid]
-    values, result = with_errors(fit, average(fit, Request(settings)))
+    values, result = with_errors(fit, average(fit, AverageSpec(settings)))
     limits = np.full((*values.shape, 2), np.nan) if result is None else _limits(fit, result, level)
     means = values[outcome].reshape(len(groups), len(grid))
     limits = limits.reshape(-1, *means.shape, 2)[outcome]
@@ -81,7 +81,7 @@ def _limits(fit: Any, result: DerivedEstimate, level: float) -> Array:
     return plain
 
 
-def _values(predictors: Predictors, name: str, count: int) -> list[Any]:
+def _values(predictors: Variables, name: str, count: int) -> list[Any]:
     """Return a factor's levels, or `count` even steps from a number's least to its greatest."""
     if predictors.is_factor(name):
         return predictors.levels(name)[0]

@@ -11,7 +11,7 @@ from ...support.frozen import quiet
 from ..protocols import Generalised, HasInfluence, ReportedWithRows
 
 
-class Residuals:
+class PanelValues:
     """The residuals and diagnostics of one response or class, at the rows that are in the fit."""
 
     def __init__(self, fit: ReportedWithRows, outcome: int) -> None:

@@ -17,7 +17,7 @@ from .driver import Marquardt
 _WRONG = 0.05
 
 
-class Calls:
+class PythonCalls:
     """A `Marquardt.supply`, which fills `columns` with f and then with the columns of J.
 
     J is the user's `jac` or, as in MINPACK's `lmdif`, comes from finite differences.
@@ -145,14 +145,14 @@ class Calls:
 def is_jac_wrong(fit: Marquardt) -> bool:
     """Return whether there is reason to doubt a finished fit that has used the user's `jac`."""
     calls = fit.supply
-    assert isinstance(calls, Calls)
+    assert isinstance(calls, PythonCalls)
     return not (calls.has_both() and calls.jac_agrees(fit)) and finish_calls(fit) is not None
 
 
 def finish_calls(fit: Marquardt) -> str | None:
     """Leave the model's values at the answer, and return any reason to doubt them."""
     calls = fit.supply
-    assert isinstance(calls, Calls)
+    assert isinstance(calls, PythonCalls)
     with np.errstate(all="ignore"):
         # The last step was too small to change J.
         fit.refresh(TRY if calls.has_jacobian(fit.accepted) else QR_PASS)

@@ -22,11 +22,11 @@ _PRODUCTS = 1 << 27
 def in_stages(curve: Curve, convolutions: list[Convolution]) -> Curve:
     """Return a traced curve as one that is called, whose function and `jac` run its tapes."""
     assert curve.trace
-    model = Stages(curve, curve.trace, convolutions).model
+    model = ConvolvedModel(curve, curve.trace, convolutions).model
     return curve._replace(model=model, x=Predictors([], None, None), trace=None)
 
 
-class Stages:
+class ConvolvedModel:
     """Gives a convolving model's values and exact Jacobian, as its own functions would."""
 
     def __init__(self, curve: Curve, trace: Trace, convolutions: list[Convolution]) -> None:

@@ -15,7 +15,7 @@ from ...rows.base import Rows
 from ...tape.convolutions import Convolution
 from ...tape.model import Model, Predictors, Trace, agree_in_blocks, rows_to_check
 from ...tape.program import compile_tape, given_columns
-from .calls import Calls
+from .calls import PythonCalls
 from .driver import Marquardt
 from .shifted_calls import ShiftedCalls
 from .tape_rows import Totals, take_rows, weights_of, without_response
@@ -67,10 +67,10 @@ class Curve(NamedTuple):
             (lower[:], upper[:]), fit.bounded = self.bounds, True
         return fit
 
-    def _calls(self) -> tuple[Calls, list[Array]]:
+    def _calls(self) -> tuple[PythonCalls, list[Array]]:
         """Return what calls the model, with the further inputs that errors in x need."""
         if not self.x_errors:
-            return Calls(self.model, self.x.real(), self.rows.x.rows), []
+            return PythonCalls(self.model, self.x.real(), self.rows.x.rows), []
         calls = ShiftedCalls(self.model, self.x, self.rows, self.x_errors)
         return calls, [*(part.T for part in calls.tangent), *self.x_errors]
 

@@ -13,7 +13,7 @@ from ...rows.base import Rows
 from ...rows.schedule import WORTH_A_THREAD
 from .curve import Curve
 from .tangent import Tangent
-from .tape_rows import NewRows, without_response
+from .tape_rows import NewTapeRows, without_response
 
 
 class ReadyTape:
@@ -32,7 +32,7 @@ class ReadyTape:
 
     def rows(self, x: Columns) -> Rows:
         """Return new predictors as the tape reads them."""
-        return NewRows(x, self.tangent.layout)
+        return NewTapeRows(x, self.tangent.layout)
 
     def values(self, rows: Rows) -> Array:
         """Return the curve at what `rows` has returned."""

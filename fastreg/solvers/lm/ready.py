@@ -26,7 +26,7 @@ from .tape_rows import find_totals, response, take_rows, weights_of
 _MOST_ROWS = 1 << 16
 
 
-class Recipe(NamedTuple):
+class SeparableForm(NamedTuple):
     """A curve as c₁ φ₁ + c₂ φ₂. See `fastreg_kernels.nonlinear.grids`."""
 
     shape: int
@@ -39,17 +39,17 @@ class Recipe(NamedTuple):
     greater: int = 0
 
 
-RECIPES: dict[Callable[..., Any], Recipe] = {
-    curves.exponential: Recipe(g.EXPONENTIAL, g.ONE, (0, 2, 1, 3)),
-    curves.biexponential: Recipe(g.TWO_RATES, g.SECOND_RATE, (0, 2, 1, 3), (3, 4, 1, 2), 1),
-    curves.power: Recipe(g.POWER, g.NOTHING, (0, 2, 1, 2)),
-    curves.michaelis_menten: Recipe(g.SATURATION, g.NOTHING, (0, 2, 1, 2)),
-    curves.logistic: Recipe(g.LOGISTIC, g.NOTHING, (0, 3, 2, 1)),
-    curves.logistic4: Recipe(g.LOGISTIC, g.COMPLEMENT, (1, 0, 3, 2), (2, 1, 3, -4), 1),
-    curves.dose_response: Recipe(g.HILL, g.COMPLEMENT, (1, 0, 3, 2), (2, 1, 3, -4), 1),
-    curves.gompertz: Recipe(g.GOMPERTZ, g.NOTHING, (0, 3, 2, 1)),
-    curves.gaussian: Recipe(g.GAUSSIAN, g.ONE, (0, 3, 2, 1), (1, 2, -3, 4), 2),
-    curves.lorentzian: Recipe(g.LORENTZIAN, g.ONE, (0, 3, 2, 1), (1, 2, -3, 4), 2),
+RECIPES: dict[Callable[..., Any], SeparableForm] = {
+    curves.exponential: SeparableForm(g.EXPONENTIAL, g.ONE, (0, 2, 1, 3)),
+    curves.biexponential: SeparableForm(g.TWO_RATES, g.SECOND_RATE, (0, 2, 1, 3), (3, 4, 1, 2), 1),
+    curves.power: SeparableForm(g.POWER, g.NOTHING, (0, 2, 1, 2)),
+    curves.michaelis_menten: SeparableForm(g.SATURATION, g.NOTHING, (0, 2, 1, 2)),
+    curves.logistic: SeparableForm(g.LOGISTIC, g.NOTHING, (0, 3, 2, 1)),
+    curves.logistic4: SeparableForm(g.LOGISTIC, g.COMPLEMENT, (1, 0, 3, 2), (2, 1, 3, -4), 1),
+    curves.dose_response: SeparableForm(g.HILL, g.COMPLEMENT, (1, 0, 3, 2), (2, 1, 3, -4), 1),
+    curves.gompertz: SeparableForm(g.GOMPERTZ, g.NOTHING, (0, 3, 2, 1)),
+    curves.gaussian: SeparableForm(g.GAUSSIAN, g.ONE, (0, 3, 2, 1), (1, 2, -3, 4), 2),
+    curves.lorentzian: SeparableForm(g.LORENTZIAN, g.ONE, (0, 3, 2, 1), (1, 2, -3, 4), 2),
 }
 
 

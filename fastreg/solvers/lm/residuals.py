@@ -21,7 +21,7 @@ _MANY_ROWS = 2000
 _NO_X = Predictors([], None, None)
 
 
-class Minimum(NamedTuple):
+class ResidualMinimum(NamedTuple):
     """A minimum, with the work that it took."""
 
     point: Array
@@ -93,7 +93,7 @@ def minimise_residuals(
     start: list[float],
     bounds: tuple[Sequence[float], Sequence[float]] | None,
     minimise: Minimiser,
-) -> Minimum | None:
+) -> ResidualMinimum | None:
     """Return the minimum, or None if the function is unsound or the fit fails or is singular."""
     with suppress(ShapeError, NotRealError):
         if (rows := residuals.likely_rows(len(start))) >= _MANY_ROWS:
@@ -106,7 +106,7 @@ def minimise_residuals(
 
 def _minimise(
     residuals: Residuals, rows: int, start: list[float], bounds: Any, minimise: Minimiser
-) -> Minimum | None:
+) -> ResidualMinimum | None:
     """Return what `minimise_residuals` does, or raise if there are not so many rows."""
     residuals.rows, p, work = rows, len(start), np.zeros(2)
     if rows < p:
@@ -126,7 +126,7 @@ def _minimise(
         return None
     planes = fit.linearisation()
     values = residuals.at(fit.point.tolist())
-    return Minimum(fit.point.copy(), values, planes[1:].T, int(work[0]), int(work[1]))
+    return ResidualMinimum(fit.point.copy(), values, planes[1:].T, int(work[0]), int(work[1]))
 
 
 def _is_singular(fit: Marquardt) -> bool:

@@ -61,7 +61,7 @@ RETRIES = (
 )
 
 
-class Found(NamedTuple):
+class SearchEnd(NamedTuple):
     """The end of a search."""
 
     #: With its tape, if that was used.
@@ -83,7 +83,7 @@ class _SampleFit(NamedTuple):
 @np.errstate(all="ignore")  # Trial steps may leave the model's domain.
 def search(
     curve: Curve, starts: Starts, minimise: Minimiser, tols: tuple[float, float], max_steps: int
-) -> Found:
+) -> SearchEnd:
     """Fit by the model's tape if it has one that proves right, and otherwise by Python calls.
 
     `tols` has a tolerance for each way. Only rows in memory can be fitted by calls.
@@ -105,10 +105,10 @@ def search(
         if outcome != DONE:
             outcome = best_of(fit, starts, minimise, tols[0], max_steps)
         if outcome != INVALID and is_faithful(traced, fit):
-            return Found(curve if stages else traced, fit, outcome, None)
+            return SearchEnd(curve if stages else traced, fit, outcome, None)
         reason = _NO_DERIVATIVE if outcome == INVALID else "gives other values when it is traced"
     fit = curve.new_fit()
-    return Found(curve, fit, best_of(fit, starts, minimise, tols[1], max_steps), reason)
+    return SearchEnd(curve, fit, best_of(fit, starts, minimise, tols[1], max_steps), reason)
 
 
 def _with_exact_x(curve: Curve, starts: Starts, minimise: Minimiser) -> Starts:
@@ -128,7 +128,7 @@ def _with_exact_x(curve: Curve, starts: Starts, minimise: Minimiser) -> Starts:
 
 def _search_chunks(
     curve: Curve, starts: Starts, minimise: Minimiser, tol: float, max_steps: int
-) -> Found:
+) -> SearchEnd:
     """Fit by the tape, from the sample that the first pass draws, or raise."""
     model, rows = curve.model, curve.rows
     curve = curve._replace(x=chunked.as_model_takes(curve))
@@ -149,7 +149,7 @@ def _search_chunks(
         raise chunked.untraceable(_NO_DERIVATIVE)
     chunked.check_tape(curve, fit, is_sample_enough)
     rows.release()
-    return Found(curve, fit, outcome, None)
+    return SearchEnd(curve, fit, outcome, None)
 
 
 def _from_own_sample(

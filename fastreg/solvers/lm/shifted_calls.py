@@ -14,7 +14,7 @@ from ...data.columns import Array, Columns
 from ...intake.curves.predictors import like, vectors
 from ...rows.base import Rows
 from ...tape.model import Model, Predictors, pack_one
-from .calls import Calls
+from .calls import PythonCalls
 from .driver import Marquardt
 from .tape_rows import response, weights_of
 
@@ -31,8 +31,8 @@ def moved(x: Predictors, observed: Columns, values: Array) -> Any:
     return like(x._replace(units=None), columns)[0].real()
 
 
-class ShiftedCalls(Calls):
-    """`Calls` at the points of the curve that are nearest to the rows.
+class ShiftedCalls(PythonCalls):
+    """`PythonCalls` at the points of the curve that are nearest to the rows.
 
     The kernels choose each x that is tried, and the slopes in x come from central differences.
     """

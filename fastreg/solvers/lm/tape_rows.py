@@ -47,7 +47,7 @@ class TapeRows(MemoryRows):
         return self._places
 
 
-class NewRows(MemoryRows):
+class NewTapeRows(MemoryRows):
     """Predictors with no response, for a tape whose state was made for tiles of this layout."""
 
     __slots__ = ()

@@ -20,7 +20,7 @@ from ...rows.step import Step
 from ...support.errors import NoRowsError
 from ..folds import Folds, dealt, labels_of
 from ..qr import check_memory
-from ..spectral.factors import Factors, fold_factors, read_rows, run_length
+from ..spectral.factors import FoldFactors, fold_factors, read_rows, run_length
 from .columns import ColumnDeviance, Evaluation
 
 #: With more columns, a sparse design costs less as its entries than as triangular factors.
@@ -32,7 +32,7 @@ _SMALL = 1 << 16
 class TileDeviance:
     """What a `ColumnDeviance` gives, from passes over tall rows that are read in place."""
 
-    def __init__(self, family: str, rows: Rows, factors: Factors, folds: Folds | None) -> None:
+    def __init__(self, family: str, rows: Rows, factors: FoldFactors, folds: Folds | None) -> None:
         self.family, self.size, self.all = family, rows.layout.p, np.arange(rows.layout.p)
         self._rows, self._state, self._folds = rows, factors.state, folds
         masses = np.array([*(part[0, 0] ** 2 for part in factors.parts), 0])
@@ -88,7 +88,7 @@ def _chunk_total(
 Deviance = ColumnDeviance | TileDeviance
 
 
-class Data(NamedTuple):
+class PathData(NamedTuple):
     """All that a path needs of its rows. The first column is an intercept's, even if unused."""
 
     deviance: Deviance
@@ -97,14 +97,14 @@ class Data(NamedTuple):
     #: The place in the design of each of those, whose dense ones come first.
     places: Array
     #: The state, with the scales and shifts of the design and y, and the counts of rows.
-    factors: Factors
+    factors: FoldFactors
     #: Each fold's sum of scaled weights. Some may be 0.
     masses: Array
     #: The shifts with which the design was read, whose rounding stays if they were taken back.
     centres: Array
 
 
-def load(rows: Rows, family: str, folds: int | None) -> Data:
+def load(rows: Rows, family: str, folds: int | None) -> PathData:
     """Read the rows for `folds` dealt folds or, if that is None, for those of their role."""
     intercept = rows.intercept
     if not intercept:  # Its column gives the sums of the weights.
@@ -129,14 +129,16 @@ def _with_intercept(chunk: Rows, _: int) -> Rows:
     return MemoryRows(*chunk.parts, True, chunk.drop, roles=chunk.roles)
 
 
-def _unshift(planes: Any, places: Array, factors: Factors) -> None:
+def _unshift(planes: Any, places: Array, factors: FoldFactors) -> None:
     """Add the shifts back to the planes, at those places, of a model with no intercept."""
     for plane, shift in zip(planes[1:], factors.shifts[places[1:]], strict=True):
         plane += shift * planes[0]
     factors.shifts[:] = 0
 
 
-def _from_factors(rows: Rows, family: str, intercept: bool, factors: Factors, folds: Folds) -> Data:
+def _from_factors(
+    rows: Rows, family: str, intercept: bool, factors: FoldFactors, folds: Folds
+) -> PathData:
     """Return the data of tall rows. The folds' factors, end to end, stand in for them."""
     p, parts = rows.layout.p, factors.parts
     planes, centres = np.ascontiguousarray(np.concatenate(parts).T), factors.shifts[:p].copy()
@@ -148,7 +150,9 @@ def _from_factors(rows: Rows, family: str, intercept: bool, factors: Factors, fo
     if family != "gaussian":
         factors.scales[-1], factors.shifts[-1] = 1, 0
         own = TileDeviance(family, rows, factors, folds if len(parts) > 1 else None)
-    return Data(own, columns, np.arange(p), factors, np.bincount(codes, planes[0] ** 2), centres)
+    return PathData(
+        own, columns, np.arange(p), factors, np.bincount(codes, planes[0] ** 2), centres
+    )
 
 
 def _outcomes(chunk: Rows) -> Array:
@@ -175,7 +179,7 @@ def _row_folds(rows: Rows, folds: int | None, run: int, kept: Array) -> Array:
     return dealt(count, min(folds, count))
 
 
-def _from_rows(rows: Rows, family: str, intercept: bool, folds: int | None, run: int) -> Data:
+def _from_rows(rows: Rows, family: str, intercept: bool, folds: int | None, run: int) -> PathData:
     """Return the data of wide, sparse or few rows, from a copy in which sparse columns stay so."""
     design = rows.gram if isinstance(rows, MemoryRows) else None
     source, layout, total = design.inner if design else rows, rows.layout, rows.x.rows
@@ -197,7 +201,9 @@ def _from_rows(rows: Rows, family: str, intercept: bool, folds: int | None, run:
     if rows.weights:
         planes[1:] /= planes[0]
         planes[0] = 1
-    factors = Factors(layout, state, (), np.empty(0), planes.shape[1], int(np.isnan(weights).sum()))
+    factors = FoldFactors(
+        layout, state, (), np.empty(0), planes.shape[1], int(np.isnan(weights).sum())
+    )
     centres, y, offsets = factors.shifts[places], planes[-1], np.zeros(1)
     if not intercept:
         _unshift([*planes[:d], y], np.append(places[:d], layout.p), factors)
@@ -206,7 +212,7 @@ def _from_rows(rows: Rows, family: str, intercept: bool, folds: int | None, run:
         y, offsets = np.asarray(rows.gather(_outcomes))[kept].T
     codes = _row_folds(rows, folds, run, kept)
     columns = ColumnDeviance(family, planes[:d], sparse, y, scaled_weights, offsets, codes)
-    return Data(columns, columns, places, factors, np.bincount(codes, scaled_weights), centres)
+    return PathData(columns, columns, places, factors, np.bincount(codes, scaled_weights), centres)
 
 
 def _whole_state(design: SparseDesign, dense: Array) -> Array:

@@ -19,8 +19,8 @@ from ..irls.driver import IRLS
 from ..irls.family import FamilyLink, check_response
 from ..spectral.path import ShrinkageSolution
 from ..spectral.standardised import Scaling
-from .data import Data, load
-from .path import SCREENED, Follower
+from .data import PathData, load
+from .path import SCREENED, PathFollower
 from .quadratic import L1, L2, LOWER, UNIT, UPPER
 
 #: The default alphas: how many, and the last over the first for tall and for wide data.
@@ -86,7 +86,7 @@ class _Run(NamedTuple):
 class _Penalties:
     """The penalty and bounds of any training set, in the scaled units of the data's sums."""
 
-    def __init__(self, data: Data, settings: Settings, intercept: bool) -> None:
+    def __init__(self, data: PathData, settings: Settings, intercept: bool) -> None:
         factors, places, reach = data.factors, data.places, np.inf if intercept else 0.0
         self.data, self.settings, self.intercept = data, settings, intercept
         self.scales, self.y_scale = factors.scales[places], factors.scales[-1]
@@ -129,12 +129,12 @@ class _Penalties:
         rows[UNIT] = spreads / self.y_spread
         return rows
 
-    def start(self, left_out: Array, is_bounded: bool = True) -> Follower:
+    def start(self, left_out: Array, is_bounded: bool = True) -> PathFollower:
         """Return the path of the training sets that leave out those folds, at its start."""
         penalty = np.array([self._penalty(fold, is_bounded) for fold in left_out])
-        return Follower(self.data.deviance, left_out, penalty, self.intercept, self.step)
+        return PathFollower(self.data.deviance, left_out, penalty, self.intercept, self.step)
 
-    def first_alpha(self, whole: Follower) -> float:
+    def first_alpha(self, whole: PathFollower) -> float:
         """Return the least alpha at which every penalised slope is 0, or 1 if they are at any.
 
         `whole` has just started, and its first set is all the rows.
@@ -169,7 +169,7 @@ def fit_path(
         return _fit_path(rows, data, settings, alphas, _held_out_folds(data, folds), progress)
 
 
-def _held_out_folds(data: Data, folds: int | None) -> Array:
+def _held_out_folds(data: PathData, folds: int | None) -> Array:
     """Return the folds that have rows in the fit, or raise if there are too few."""
     n_obs, used = data.factors.n_obs, (data.masses > 0).nonzero()[0]
     if folds and folds > n_obs:
@@ -184,7 +184,7 @@ def _held_out_folds(data: Data, folds: int | None) -> Array:
 
 def _fit_path(
     rows: Rows,
-    data: Data,
+    data: PathData,
     settings: Settings,
     alphas: Array | None,
     folds: Array,
@@ -217,7 +217,7 @@ def _fit_path(
     )  # fmt: skip
 
 
-def _group(data: Data, sets: Array) -> tuple[list[Array], bool]:
+def _group(data: PathData, sets: Array) -> tuple[list[Array], bool]:
     """Return the training sets in groups that are solved together, and whether threads share those.
 
     A group has its passes over tall rows in common, or else Python's work on a small problem.
@@ -257,7 +257,7 @@ def _with_steps(alphas: Array, first: float) -> Array:
 
 
 def _follow_all(
-    whole: Follower,
+    whole: PathFollower,
     groups: list[Array],
     penalties: _Penalties,
     alphas: Array,
@@ -295,7 +295,7 @@ def _follow_all(
     return runs, np.concatenate([np.concatenate(own, 1) for own in held_out]), all(converged)
 
 
-def _template(rows: Rows, data: Data) -> ShrinkageSolution:
+def _template(rows: Rows, data: PathData) -> ShrinkageSolution:
     """Return a solution with no slopes for the caller's own columns, in the data's scales."""
     layout, factors, extra = rows.layout, data.factors, 1 - rows.intercept
     state, width = np.zeros(layout.factor), layout.p + 1

@@ -27,7 +27,7 @@ _HISTORY = 3
 _START_TOLERANCE = 1e-10
 
 
-class Follower:
+class PathFollower:
     """The path of the training sets that leave out the folds `left_out`.
 
     `deviance` is a `ColumnDeviance` or a `TileDeviance`. The path starts at the fit of the

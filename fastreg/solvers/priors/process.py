@@ -73,7 +73,7 @@ def run_length(m: int) -> int:
     return min(max(_PRODUCTS // m**2, 24), _BLOCK)
 
 
-class Evaluation(NamedTuple):
+class MarginalLikelihood(NamedTuple):
     """The likelihood at some scales, and what predictions need there."""
 
     loglik: float
@@ -102,17 +102,17 @@ class Exact:
 
     def evaluate(
         self, correlation: Correlation, amplitude: float, ratio: float, derivatives: int
-    ) -> Evaluation:
+    ) -> MarginalLikelihood:
         """Return the likelihood, with at least this many of its derivatives."""
         x, y, n = self.points, self.y, len(self.y)
         u = correlation.factor(x, ratio)
         if not u.diagonal().all():
-            return Evaluation(-math.inf, np.zeros(n), np.zeros(derivatives))
+            return MarginalLikelihood(-math.inf, np.zeros(n), np.zeros(derivatives))
         weights = divide(u, y[:, None])[:, 0]
         squares, scaled = float(y @ weights), weights / amplitude
         loglik = _loglik(n, amplitude**2, 2 * np.log(u.diagonal()).sum(), squares)
         if not derivatives:
-            return Evaluation(loglik, weights, np.empty(0))
+            return MarginalLikelihood(loglik, weights, np.empty(0))
         inverse = inverse_of(u)
 
         def band_derivatives(run: slice) -> Array:
@@ -129,7 +129,7 @@ class Exact:
         noise = ratio * (scaled @ scaled - np.einsum("ij,ij", inverse, inverse))
         size = _BAND if n > 3 * _BAND else n  # A small matrix is not worth threads.
         lengths = np.sum(map_runs(n, band_derivatives, size), axis=0) if derivatives > 2 else []
-        return Evaluation(
+        return MarginalLikelihood(
             loglik, weights, np.array([squares / amplitude**2 - n - noise, noise, *lengths])
         )
 
@@ -174,7 +174,7 @@ class Variational:
 
     def evaluate(
         self, correlation: Correlation, amplitude: float, ratio: float, derivatives: int
-    ) -> Evaluation:
+    ) -> MarginalLikelihood:
         """Return the bound, with at least this many of its derivatives."""
         (inverse, r), n = self._reduce(correlation), len(self.y)
         m, variance = len(inverse), ratio * amplitude**2
@@ -202,7 +202,7 @@ class Variational:
             own = correlation.derivatives(self.points, self.points, in_own)
             gradient += list(sum(map_runs(n, run_derivatives, run_length(m) // 4), own))
         spread = multiply(root.T, inverse.T)
-        return Evaluation(loglik, weights, np.array(gradient), spread, omitted / n)
+        return MarginalLikelihood(loglik, weights, np.array(gradient), spread, omitted / n)
 
 
 def greedy_points(correlation: Correlation, x: Array, most: int, enough: float) -> Array:

@@ -18,8 +18,8 @@ from ...support.jobs import map_runs
 from .process import (
     JITTER,
     Correlation,
-    Evaluation,
     Exact,
+    MarginalLikelihood,
     Variational,
     greedy_points,
     inverse_of,
@@ -53,7 +53,7 @@ class Process(NamedTuple):
     lengths: Array
     amplitude: float
     noise: float
-    #: The rows or the inducing points. For `weights` and `spread`, see `Evaluation`.
+    #: The rows or the inducing points. For `weights` and `spread`, see `MarginalLikelihood`.
     points: Array
     weights: Array
     spread: Array | None
@@ -103,7 +103,9 @@ class _Search:
         """`given` has NaN for the scales that are to be fitted."""
         self.kernel, self.given, self.free = kernel, given, np.isnan(given)
 
-    def evaluate(self, model: Exact | Variational, scales: Array, derivatives: int) -> Evaluation:
+    def evaluate(
+        self, model: Exact | Variational, scales: Array, derivatives: int
+    ) -> MarginalLikelihood:
         """Evaluate the model, with the noise raised to the least that rounding allows."""
         ratio, least = (scales[1] / scales[0]) ** 2, model.least_ratio
         correlation = Correlation(self.kernel, scales[2:])

@@ -10,8 +10,8 @@ from ...rows.base import Rows
 from ...support.frozen import quiet
 from ...support.words import count as counted
 from .direct import partial_components, principal_components
-from .factors import Factors, factorise
-from .path import Path, PathFit, choose
+from .factors import FoldFactors, factorise
+from .path import PathFit, ShrinkagePath, choose
 from .spectrum import Spectrum, signs
 from .standardised import Components, Standardised
 
@@ -128,14 +128,16 @@ def _check_count(rank: int, count: int, intercept: bool) -> None:
         raise ValueError(f"n_components is {count:,}, but X has rank {rank:,}{centred}")
 
 
-def _path(data: Standardised, components: Components) -> Path:
+def _path(data: Standardised, components: Components) -> ShrinkagePath:
     """Return the fits on the first 1, 2, ... components."""
     places = np.arange(len(components.sizes))
-    return Path(data.scaling, components.weights, components.effects, places[:, None] >= places)
+    return ShrinkagePath(
+        data.scaling, components.weights, components.effects, places[:, None] >= places
+    )
 
 
 def _cross_validate(
-    factors: Factors, method: Method, scale: bool, whole: Components, direct: bool
+    factors: FoldFactors, method: Method, scale: bool, whole: Components, direct: bool
 ) -> Array:
     """Return the held-out error with 1, 2, ... components, up to any training set's rank.
 

@@ -13,7 +13,7 @@ from fastreg_kernels.shrinkage.columns import add_slopes
 from ...data.columns import Array
 from ..symmetric import cholesky, divide, leading_axes, least_eigenvalue
 from .spectrum import SQUARED_CONDITION, nipals
-from .standardised import Components, Product, Standardised
+from .standardised import Components, FactoredMatrix, Standardised
 
 #: Up to this condition, one correction gives the normal equations the digits of a QR solution.
 _MOST_CONDITION = 1e7
@@ -99,8 +99,8 @@ def principal_components(data: Standardised, count: int) -> Components | None:
     sizes = np.sqrt(squares)
     scores = axes if len(x) == side else axes @ x.T / sizes[:, None]
     projections = scores @ x  # which gives each column its own digits, however short it is
-    weights = Product(None, projections / squares[:, None])
-    return Components(weights, scores @ data.y, Product(None, projections), sizes)
+    weights = FactoredMatrix(None, projections / squares[:, None])
+    return Components(weights, scores @ data.y, FactoredMatrix(None, projections), sizes)
 
 
 def partial_components(data: Standardised, count: int) -> Components | None:

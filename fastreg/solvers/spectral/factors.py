@@ -35,7 +35,7 @@ _MANY, _FOR_EACH = 256, 32
 _COPY = 1 << 23
 
 
-class Factors(NamedTuple):
+class FoldFactors(NamedTuple):
     """The *parts* of some rows: one for each cross-validation fold, and one for all.
 
     A part is a matrix with the cross-products of its rows of √w [1, X, y].
@@ -100,7 +100,7 @@ def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Arr
     yield from _splits(_join([outside, *first]), second)
 
 
-def factorise(rows: Rows, folds: int = 1, uses: int = 0) -> Factors:
+def factorise(rows: Rows, folds: int = 1, uses: int = 0) -> FoldFactors:
     """Return the parts, in one pass unless the values call for new scales or a new centre.
 
     `uses` is about how often a single fit will multiply by the part, if it needs no SVD.
@@ -125,7 +125,7 @@ def run_length(rows: Rows, folds: int) -> int:
     return min(rows.x.rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN) * is_tall
 
 
-def fold_factors(rows: Rows, folds: Folds, may_square: bool) -> Factors | None:
+def fold_factors(rows: Rows, folds: Folds, may_square: bool) -> FoldFactors | None:
     """Return the folds' parts, or None if they are so uneven that rows must be dealt singly."""
     check_memory(rows, (folds.count or len(labels_of(rows.head)[1])) * rows.layout.state_size)
     factors = _from_totals(rows, partial(folds.totals, rows, may_square))
@@ -135,7 +135,7 @@ def fold_factors(rows: Rows, folds: Folds, may_square: bool) -> Factors | None:
     return factors if factors.is_even or not folds.count else None
 
 
-def _from_totals(rows: Rows, totals_of: Callable[[Array], Array]) -> Factors:
+def _from_totals(rows: Rows, totals_of: Callable[[Array], Array]) -> FoldFactors:
     """Return the parts from a pass that gives each fold's QR total for a state's scales and shifts.
 
     The pass is repeated if the values call for other ones.
@@ -154,7 +154,7 @@ def _from_totals(rows: Rows, totals_of: Callable[[Array], Array]) -> Factors:
     return factors
 
 
-def _from_solver(rows: Rows) -> Factors:
+def _from_solver(rows: Rows) -> FoldFactors:
     """Return one part from least squares, which makes a small problem's passes in one call."""
     layout, state = rows.layout, solver.factorise(rows)
     used, dropped = (state.item(layout.factor + layout.counts + at) for at in (USED, DROPPED))
@@ -162,14 +162,14 @@ def _from_solver(rows: Rows) -> Factors:
         raise NoRowsError
     part = _to_part(layout, state[layout.factor :])
     state[: layout.scale] = state[layout.inverse : layout.coef] = 0  # The rank is not ours.
-    return Factors(layout, state[: layout.factor], (), part, int(used), int(dropped))
+    return FoldFactors(layout, state[: layout.factor], (), part, int(used), int(dropped))
 
 
-def _to_factors(layout: Layout, state: Array, each: Array) -> Factors:
+def _to_factors(layout: Layout, state: Array, each: Array) -> FoldFactors:
     parts = [_to_part(layout, total) for total in each]
     used, dropped = each[:, layout.counts + USED], each[:, layout.counts + DROPPED]
     counts = int(used.sum()), int(dropped.sum()), bool(2 * used.min() >= used.mean())
-    return Factors(layout, state[: layout.factor].copy(), parts, _join(parts), *counts)
+    return FoldFactors(layout, state[: layout.factor].copy(), parts, _join(parts), *counts)
 
 
 def _to_part(layout: Layout, total: Array) -> Array:
@@ -184,7 +184,7 @@ def _to_part(layout: Layout, total: Array) -> Array:
     return part
 
 
-def _is_sound(factors: Factors) -> bool:
+def _is_sound(factors: FoldFactors) -> bool:
     """Return whether the values are in range and the shifts are near the means."""
     whole, first = factors.whole, factors.layout.intercept
     if not (factors.n_obs and np.abs(whole).max() < SAFE):
@@ -195,7 +195,7 @@ def _is_sound(factors: Factors) -> bool:
     return bool((lengths > 1 / SAFE).all() and (offsets <= _OFF_CENTRE * spreads).all())
 
 
-def _moves_to_centre(factors: Factors) -> Array:
+def _moves_to_centre(factors: FoldFactors) -> Array:
     """Return a change for each shift that one fold's rows have pulled far from all the others.
 
     The training set without that fold would lose its digits. The new shift is the mean of the fold
@@ -252,7 +252,7 @@ def read_rows(rows: Rows, state: Array) -> tuple[Array, Array | None]:
     return planes[: layout.p + layout.k].T, weights
 
 
-def _from_rows(rows: Rows, folds: int, keep: bool = False) -> Factors:
+def _from_rows(rows: Rows, folds: int, keep: bool = False) -> FoldFactors:
     """Return the parts from a copy of rows that are wide or few. Nothing here is p × p."""
     layout, state = rows.layout, np.empty(rows.layout.factor)
     matrix, weights = read_rows(rows, state)
@@ -262,4 +262,4 @@ def _from_rows(rows: Rows, folds: int, keep: bool = False) -> Factors:
         codes = dealt(n_obs, folds)
         parts = [_join([matrix[codes == fold]]) for fold in range(folds)]
     whole = matrix if keep else _join([matrix])
-    return Factors(layout, state, parts, whole, n_obs, dropped, True, whole is matrix)
+    return FoldFactors(layout, state, parts, whole, n_obs, dropped, True, whole is matrix)

@@ -9,16 +9,16 @@ from fastreg_kernels.shrinkage.columns import FACTORS, HEADER, LISTS, MEANS, set
 
 from ...data.columns import Array
 from ..predictor import LinearPredictor
-from .factors import Factors
-from .standardised import Product, Scaling, Standardised
+from .factors import FoldFactors
+from .standardised import FactoredMatrix, Scaling, Standardised
 
 
-class Path(NamedTuple):
+class ShrinkagePath(NamedTuple):
     """A sequence of fits, each of which keeps its own share of each component's effect."""
 
     scaling: Scaling
     #: As in `Components`.
-    weights: Product
+    weights: FactoredMatrix
     effects: Array
     #: (fits, components)
     shares: Array
@@ -33,7 +33,7 @@ class ShrinkageSolution(LinearPredictor):
 
     __slots__ = ("_dropped", "_n_obs")
 
-    def __init__(self, factors: Factors, scaling: Scaling, slopes: Array) -> None:
+    def __init__(self, factors: FoldFactors, scaling: Scaling, slopes: Array) -> None:
         super().__init__(factors.layout, factors.state.copy())
         self._n_obs, self._dropped = factors.n_obs, factors.dropped
         set_coefficients(self.layout, self.state, scaling.found, scaling.widen(slopes))
@@ -55,7 +55,7 @@ class ShrinkageSolution(LinearPredictor):
         set_coefficients(layout, other.state, found.found, slopes)
         return other
 
-    def along(self, path: Path, flat: bool) -> Array:
+    def along(self, path: ShrinkagePath, flat: bool) -> Array:
         """Return the `coefficients` of each fit on this one's path, along a leading axis."""
         other, scaling, found = copy.copy(self), path.scaling, []
         other.state = self.state.copy()
@@ -69,7 +69,7 @@ class ShrinkageSolution(LinearPredictor):
 class PathFit(NamedTuple):
     """A path, and the fit that was chosen from it."""
 
-    path: Path
+    path: ShrinkagePath
     #: The fit's position on the path.
     chosen: int
     solution: ShrinkageSolution
@@ -81,7 +81,7 @@ class PathFit(NamedTuple):
 
 def choose(
     data: Standardised,
-    path: Path,
+    path: ShrinkagePath,
     cv_rmse: Array | None = None,
     residuals: Array | None = None,
 ) -> PathFit:

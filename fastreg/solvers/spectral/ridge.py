@@ -20,9 +20,9 @@ from ..solution import least_squares
 from .direct import Penalised, ridge_slopes
 from .factors import factorise
 from .passes import leave_one_out
-from .path import Path, PathFit, ShrinkageSolution, choose
+from .path import PathFit, ShrinkagePath, ShrinkageSolution, choose
 from .spectrum import Spectrum
-from .standardised import Product, Standardised
+from .standardised import FactoredMatrix, Standardised
 
 #: The number of penalties that are tried by default.
 _GRID = 50
@@ -49,7 +49,7 @@ def fit_ridge(rows: Rows, alpha: float, uses: int = 1) -> Ridge:
     data = Standardised(factors, factors.whole, scale=False)
     if found := ridge_slopes(data, alpha):
         slopes, residuals, system = found
-        path = Path(data.scaling, Product(None, slopes), *_whole(data.layout.k))
+        path = ShrinkagePath(data.scaling, FactoredMatrix(None, slopes), *_whole(data.layout.k))
         return Ridge(choose(data, path, None, residuals), alphas, system)
     return Ridge(choose(data, _path(Spectrum(data), alphas)[0]), alphas)
 
@@ -77,12 +77,12 @@ def tune_ridge(rows: Rows, alphas: Array | None) -> Ridge:
     return Ridge(choose(spectrum.data, path, cv_rmse), alphas)
 
 
-def _path(spectrum: Spectrum, alphas: Array) -> tuple[Path, Array]:
+def _path(spectrum: Spectrum, alphas: Array) -> tuple[ShrinkagePath, Array]:
     """Return the fits for some penalties, and the share of each effect that each takes away."""
     with quiet():
         ratios = (np.sqrt(alphas)[:, None] / (spectrum.sizes * spectrum.data.divisor)) ** 2
         kept, lost = 1 / (1 + ratios), 1 / (1 + 1 / ratios)
-    return Path(spectrum.data.scaling, *spectrum.principal(spectrum.rank)[:2], kept), lost
+    return ShrinkagePath(spectrum.data.scaling, *spectrum.principal(spectrum.rank)[:2], kept), lost
 
 
 def _extreme_rows(rows: Rows) -> list[int]:

@@ -5,7 +5,7 @@ import numpy as np
 from fastreg_kernels.shrinkage.orthogonal import add_components, extend
 
 from ...data.columns import Array
-from .standardised import Components, Product, Standardised
+from .standardised import Components, FactoredMatrix, Standardised
 
 #: Up to this condition, a product of X with itself leaves twelve digits.
 SQUARED_CONDITION = 1e4
@@ -35,9 +35,13 @@ class Spectrum:
         sizes, (mix, rows) = self.sizes[:count], self.vt
         down = sizes[:, None]
         if mix is None:
-            weights, projections = (Product(None, rows[:count] * by) for by in (1 / down, down))
+            weights, projections = (
+                FactoredMatrix(None, rows[:count] * by) for by in (1 / down, down)
+            )
         else:
-            weights, projections = (Product(mix[:count] * by, rows) for by in (1 / down, down))
+            weights, projections = (
+                FactoredMatrix(mix[:count] * by, rows) for by in (1 / down, down)
+            )
         return Components(weights, self.effects[:count], projections, sizes)
 
     def partial(self, count: int) -> Components:
@@ -47,7 +51,7 @@ class Spectrum:
             return self.principal(0)
         found = nipals(np.diag(self.sizes).T, self.effects, self.data, count)[0]
         weights, projections = (
-            Product(own.rows if mix is None else own.rows @ mix, rows)
+            FactoredMatrix(own.rows if mix is None else own.rows @ mix, rows)
             for own in (found.weights, found.projections)
         )
         return Components(weights, found.effects, projections, found.sizes)
@@ -75,14 +79,16 @@ def nipals(x: Array, y: Array, data: Standardised, count: int) -> tuple[Componen
         mix = _svd(covariances)[0][:, :1].T
         covariances[:1] = (mix * signs(mix)[:, None]) @ covariances
         least = min(least, add_components(a, a + 1, *problem))
-    return Components(Product(None, weights), t @ y, Product(None, projections), sizes), least
+    return Components(
+        FactoredMatrix(None, weights), t @ y, FactoredMatrix(None, projections), sizes
+    ), least
 
 
-def _decompose(data: Standardised) -> tuple[Array, Array, Product]:
+def _decompose(data: Standardised) -> tuple[Array, Array, FactoredMatrix]:
     """Return U, the singular values that stand out from the columns' rounding, and Vᵀ."""
     x, most = data.x, data.most
     if not (x.size and most):
-        return x[:, :0], np.empty(0), Product(None, x[:0])
+        return x[:, :0], np.empty(0), FactoredMatrix(None, x[:0])
     if most < x.shape[1] and (found := _by_rows(x, most, data.coarsest)):
         return found
     if data.is_graded:
@@ -98,7 +104,7 @@ def _decompose(data: Standardised) -> tuple[Array, Array, Product]:
         real = _stand_out(sizes, vt, data.rounding)
         real[most:] = False
         u, sizes, vt = u[:, real], sizes[real], vt[real]
-    return u, sizes, Product(None, vt)
+    return u, sizes, FactoredMatrix(None, vt)
 
 
 def _stand_out(sizes: Array, vt: Array, rounding: Array) -> Array:
@@ -129,14 +135,14 @@ def _without_rounding(x: Array, lengths: Array, rounding: Array) -> tuple[Array,
     return q[:rank].T, r[:rank] * lengths
 
 
-def _by_rows(x: Array, rank: int, rounding: float) -> tuple[Array, Array, Product] | None:
+def _by_rows(x: Array, rank: int, rounding: float) -> tuple[Array, Array, FactoredMatrix] | None:
     """Return the SVD from X Xᵀ, which is far quicker for a wide X, if that keeps its digits."""
     squares, u = np.linalg.eigh(x @ x.T)
     squares, u = squares[::-1][:rank], np.ascontiguousarray(u[:, ::-1][:, :rank])
     if squares[-1] <= max(squares[0] / SQUARED_CONDITION, rounding**2):
         return None
     sizes = np.sqrt(squares)
-    return u, sizes, Product((u / sizes).T, x)
+    return u, sizes, FactoredMatrix((u / sizes).T, x)
 
 
 def signs(rows: Array) -> Array:

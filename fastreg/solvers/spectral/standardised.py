@@ -11,23 +11,23 @@ from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.shrinkage import columns as c
 
 from ...data.columns import Array
-from .factors import Factors
+from .factors import FoldFactors
 
 #: Ordinary SVD errs by ε times the longest column. Past this ratio of lengths, that matters.
 _GRADED = 1e3
 
 
-class Product(NamedTuple):
+class FactoredMatrix(NamedTuple):
     """A matrix kept as `mix` @ `rows`, or just `rows`. For wide data, forming it is costly."""
 
     mix: Array | None
     rows: Array
 
-    def head(self, count: int) -> "Product":
+    def head(self, count: int) -> "FactoredMatrix":
         """Return the first rows, still as a product."""
         if self.mix is None:
-            return Product(None, self.rows[:count])
-        return Product(self.mix[:count], self.rows)
+            return FactoredMatrix(None, self.rows[:count])
+        return FactoredMatrix(self.mix[:count], self.rows)
 
     def first(self, count: int) -> Array:
         """Return the first rows, multiplied out."""
@@ -46,10 +46,10 @@ class Components(NamedTuple):
     """Orthonormal combinations of the columns of a `Standardised.x`, with a row for each."""
 
     #: `x` times its transpose gives the components.
-    weights: Product
+    weights: FactoredMatrix
     #: The responses' projections on them, in scaled units, and those of the columns of `x`.
     effects: Array
-    projections: Product
+    projections: FactoredMatrix
     #: The length of each component's scores, for weights of unit length.
     sizes: Array
 
@@ -123,7 +123,7 @@ class Standardised:
     The part is overwritten.
     """
 
-    def __init__(self, factors: Factors, part: Array, scale: bool) -> None:
+    def __init__(self, factors: FoldFactors, part: Array, scale: bool) -> None:
         layout, part = factors.layout, np.asfortranarray(part)
         found = np.zeros(c.HEADER + c.LISTS * (layout.p + layout.k))
         c.standardise(layout, factors.state, len(part), part.T, scale, found)

@@ -196,7 +196,7 @@ def test_the_bar_counts_every_fit(shape, capsys):
 
 
 def test_ctrl_c_stops_every_fold(monkeypatch):
-    blocks, solve = [], path.Follower._solve
+    blocks, solve = [], path.PathFollower._solve
 
     def interrupted(self, *arguments):
         blocks.append(threading.current_thread())
@@ -207,7 +207,7 @@ def test_ctrl_c_stops_every_fold(monkeypatch):
     X, y = sample(30, 260, "binomial")
     expected = fr.lasso(X, y, "binomial", folds=3).cv_deviance
     with monkeypatch.context() as patch, fr.threads(2), pytest.raises(KeyboardInterrupt):
-        patch.setattr(path.Follower, "_solve", interrupted)
+        patch.setattr(path.PathFollower, "_solve", interrupted)
         fr.lasso(X, y, "binomial")
     assert len(blocks) < 200  # of about 300
     assert_array_equal(fr.lasso(X, y, "binomial", folds=3).cv_deviance, expected)
