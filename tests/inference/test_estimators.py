@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.solvers.score_sums import RunSums
+from fastreg.solvers.sandwich.score_sums import RunSums
 
 from ..helpers.chunked import dask_frame
 

@@ -12,8 +12,13 @@ from itertools import combinations
 
 from ...data.labels import Grouping
 from ...rows.base import Rows
-from ...solvers.score_sums import GroupFactors, GroupSums, sparse_group_factors, sum_by_group
-from ...solvers.scores import Meat, Scores
+from ...solvers.sandwich.score_sums import (
+    GroupFactors,
+    GroupSums,
+    sparse_group_factors,
+    sum_by_group,
+)
+from ...solvers.sandwich.scores import Meat, Scores
 from .estimator import Counts, CovEstimator
 from .factored import Sandwich
 

@@ -13,8 +13,8 @@ import numpy as np
 from ...data.columns import Array
 from ...data.keys import key_list
 from ...data.labels import declared_order, factorise
-from ...solvers.score_sums import GroupSums, RunSums, sum_by_group
-from ...solvers.scores import Scores
+from ...solvers.sandwich.score_sums import GroupSums, RunSums, sum_by_group
+from ...solvers.sandwich.scores import Scores
 from .estimator import Counts, Draws
 from .factored import Sandwich
 from .newey_west import Lagged

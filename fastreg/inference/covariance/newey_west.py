@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...data.columns import Array
-from ...solvers.score_sums import RunSums, sparse_bartlett_factors, sum_runs
-from ...solvers.scores import Scores
+from ...solvers.sandwich.score_sums import RunSums, sparse_bartlett_factors, sum_runs
+from ...solvers.sandwich.scores import Scores
 from ...support.checks import to_whole
 from .estimator import Counts, CovEstimator, Draws, Total
 from .factored import Sandwich

@@ -18,7 +18,7 @@ from ...solvers.irls.estimating import GeeEstimate, GeeOptions, solve_equations
 from ...solvers.irls.family import to_family
 from ...solvers.irls.working_correlation import Correlation
 from ...solvers.refits import SEPARATED, UNCONVERGED, RefitError, converged
-from ...solvers.scores import condensed, stack_factors
+from ...solvers.sandwich.scores import condensed, stack_factors
 from ...support.checks import check_choice, check_limits
 from ...support.frozen import quiet
 from ...support.saved import saved

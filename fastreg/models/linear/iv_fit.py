@@ -14,7 +14,7 @@ from ...inference.wald import WaldTest, f_tail
 from ...reports import summary as text
 from ...rows.base import Rows
 from ...solvers.refits import DEFICIENT, RefitError
-from ...solvers.scores import Meat
+from ...solvers.sandwich.scores import Meat
 from ...solvers.solution import Solution, least_squares
 from ...solvers.two_stage import Stages, UnderidentifiedError
 from ...support import alerts

@@ -10,8 +10,8 @@ from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...solvers.irls.power import minimise_power, refit_power
-from ...solvers.minimax import minimise_maximum
 from ...solvers.refits import converged
+from ...solvers.simplex.minimax import minimise_maximum
 from ...support.checks import to_number
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits

@@ -16,8 +16,8 @@ from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...solvers.likelihood.limits import profile_limits
-from ...solvers.powers import RANGE, PowerProfile, transform, transform_slope
 from ...solvers.solution import Solution, least_squares
+from ...solvers.toolkit.boxcox import RANGE, PowerProfile, transform, transform_slope
 from ...support.checks import check_choice, to_number
 from ...support.frozen import lazy, quiet
 from ...support.saved import require, saved

@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import breadth_first_order
 from ...data.columns import Array, to_columns
 from ...data.faults import raise_first_fault
 from ...rows.factor import power_of_two
-from ...solvers.completion import Entries, complete
+from ...solvers.toolkit.completion import Entries, complete
 from ...support.alerts import ConvergenceWarning, warn
 from ...support.checks import to_at_least
 from ...support.types import DataLike

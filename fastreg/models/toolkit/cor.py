@@ -12,7 +12,7 @@ from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
-from ...solvers.correlation import correlate, correlate_ranks
+from ...solvers.toolkit.correlation import correlate, correlate_ranks
 from ...support.checks import check_choice, to_flag
 from ...support.types import DataLike, DesignLike, Missing
 from ..warnings import warn_dropped

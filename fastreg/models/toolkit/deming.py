@@ -6,9 +6,9 @@ from ...data.columns import Array
 from ...inference.covariance.factored import Sandwich
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
-from ...solvers.deming import best_line, error_deviations, jackknife_factor
 from ...solvers.refits import DEFICIENT, RefitError
 from ...solvers.solution import least_squares
+from ...solvers.toolkit.deming import best_line, error_deviations, jackknife_factor
 from ...support.checks import to_number
 from ...support.saved import saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing

@@ -7,7 +7,7 @@ import numpy as np
 from ...data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ...data.faults import raise_first_fault
 from ...rows.memory import MemoryRows
-from ...solvers.geometric_median import MAX_STEPS, median_in_place, median_of_copy
+from ...solvers.toolkit.geometric_median import MAX_STEPS, median_in_place, median_of_copy
 from ...support.checks import check_choice
 from ...support.errors import NoRowsError
 from ...support.types import ArrayLike

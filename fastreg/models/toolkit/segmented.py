@@ -17,10 +17,10 @@ from ...inference.wald import t_quantile
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
-from ...solvers.break_profile import UNBOUNDED, Region, RunSummary
 from ...solvers.refits import DEFICIENT, RefitError
-from ...solvers.segmented import derivatives_at, fit_broken_line
 from ...solvers.solution import least_squares
+from ...solvers.toolkit.break_profile import UNBOUNDED, Region, RunSummary
+from ...solvers.toolkit.segmented import derivatives_at, fit_broken_line
 from ...support.alerts import RankWarning, warn
 from ...support.checks import check_choice, to_count
 from ...support.frozen import lazy, quiet, read_only

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned, to_columns, to_vector
-from ...solvers.sparse_recovery import MAX_STEPS, independent_equations, recover
+from ...solvers.toolkit.sparse_recovery import MAX_STEPS, independent_equations, recover
 from ...support.checks import to_number
 from ...support.errors import BadValueError
 from ...support.types import ArrayLike

@@ -12,7 +12,7 @@ from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...solvers.refits import DEFICIENT, RefitError
 from ...solvers.solution import least_squares
-from ...solvers.total import nearest_plane
+from ...solvers.toolkit.tls import nearest_plane
 from ...support.frozen import lazy
 from ...support.saved import saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing

@@ -18,7 +18,7 @@ from ...rows.memory import MemoryRows
 from ...rows.products import multiply
 from ...support.jobs import map_runs
 from ..qr import run_stage, triangular_factor
-from ..simplex import Vertices
+from ..simplex.quantile import Vertices
 from ..solution import Solution, least_squares
 
 #: The share of a spread's variance that is added to its square. With none, 95% intervals for the

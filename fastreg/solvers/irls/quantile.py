@@ -15,7 +15,7 @@ from ...rows.base import Rows
 from ...rows.schedule import repays_threads
 from ...support.jobs import map_items, map_runs
 from ..refits import converged
-from ..simplex import Vertex, Vertices
+from ..simplex.quantile import Vertex, Vertices
 from ..solution import Solution, least_squares
 from .driver import IRLS
 from .norm_covariance import NormCovariance, bandwidth, quantile_sandwich

@@ -5,7 +5,7 @@ import pytest
 from numpy.linalg import norm
 
 import fastreg as fr
-from fastreg.solvers import completion
+from fastreg.solvers.toolkit import completion
 
 
 def sample(shape, rank, condition=1.0, oversampling=3, seed=0):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.solvers import breaks
+from fastreg.solvers.toolkit import breaks
 
 seeds = st.integers(0, 9999)
 

@@ -9,10 +9,10 @@ import fastreg as fr
 from fastreg.intake.arguments import to_rows
 from fastreg.intake.inputs import Inputs
 from fastreg.models.selection.submodels import GeneralisedSubmodels, Submodels
-from fastreg.solvers import breaks
-from fastreg.solvers.powers import PowerProfile, transform, transform_slope
 from fastreg.solvers.solution import least_squares
 from fastreg.solvers.subsets import UpdatableFactor
+from fastreg.solvers.toolkit import breaks
+from fastreg.solvers.toolkit.boxcox import PowerProfile, transform, transform_slope
 
 #: Each takes X, y and weights, and gives what repeating a row must change as a weight does.
 MODELS = {

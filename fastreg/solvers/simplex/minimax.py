@@ -12,11 +12,11 @@ import numpy as np
 from fastreg_kernels.linear.factor import NEGLIGIBLE
 from fastreg_kernels.quantile.exchange import exchange
 
-from ..data.columns import Array
-from ..rows.base import Rows
-from .irls.quantile import NormEstimate
-from .irls.solution import on_design
-from .solution import Solution, least_squares
+from ...data.columns import Array
+from ...rows.base import Rows
+from ..irls.quantile import NormEstimate
+from ..irls.solution import on_design
+from ..solution import Solution, least_squares
 
 _MAX_ROUNDS = 100
 #: At the optimum, the largest residual and those of the reference agree to this share.

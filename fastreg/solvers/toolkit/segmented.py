@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.columns import Array, Columns
-from ..rows.base import Rows
-from ..rows.memory import MemoryRows
+from ...data.columns import Array, Columns
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
+from ..irls.solution import on_design
+from ..solution import Solution, least_squares
 from .break_profile import RunSummary
 from .breaks import Breaks
-from .irls.solution import on_design
-from .solution import Solution, least_squares
 
 
 class BrokenLine(NamedTuple):

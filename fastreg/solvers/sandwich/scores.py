@@ -22,21 +22,21 @@ from fastreg_kernels.linear.factor import QR_PASS
 from fastreg_kernels.linear.influence import CANCELLATION
 from fastreg_kernels.linear.scores import exceeds_everywhere, scale_block, score_step
 
-from ..data.columns import Array
-from ..rows.base import Rows
-from ..rows.factor import factor_of, qr_step, weight_scale_at
-from ..rows.memory import MemoryRows
-from ..rows.repeated import are_repeated, per_copy
-from ..rows.step import RowValues, Step
-from ..support.frozen import quiet
-from .deletion import Refits, leverage_rounding
-from .irls.solution import ReweightedSolution
-from .qr import copy_of_factor, run_stage, triangular_factor
-from .solution import Meat as Meat
-from .solution import Solution
+from ...data.columns import Array
+from ...rows.base import Rows
+from ...rows.factor import factor_of, qr_step, weight_scale_at
+from ...rows.memory import MemoryRows
+from ...rows.repeated import are_repeated, per_copy
+from ...rows.step import RowValues, Step
+from ...support.frozen import quiet
+from ..deletion import Refits, leverage_rounding
+from ..irls.solution import ReweightedSolution
+from ..qr import copy_of_factor, run_stage, triangular_factor
+from ..solution import Meat as Meat
+from ..solution import Solution
 
 if TYPE_CHECKING:
-    from ..rows.sparse_gram import SparseGram
+    from ...rows.sparse_gram import SparseGram
 
 _NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS
 #: Rounding that is magnified no more than this leaves ten digits.
@@ -233,7 +233,7 @@ def _score_step(layout: Layout, option: int, rule: Compiled | None) -> Step | No
 def squared_lengths(rows: Rows, solution: Solution, factors: Sequence[Array]) -> Array:
     """Return ‖F z‖² for each factor F and each whitened row z of new rows, which have no weight."""
     if (sparse := sparse_form(rows)) and sparse.repays_inverse:
-        from . import sparse_products
+        from .. import sparse_products
 
         return np.array(
             [sparse_products.squared_lengths(sparse, solution.state, f) for f in factors]

@@ -14,9 +14,9 @@ from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.linear.factor import begin
 from fastreg_kernels.toolkit import pulls as p
 
-from ..data.columns import Array
-from ..rows.base import Rows
-from ..rows.step import Step
+from ...data.columns import Array
+from ...rows.base import Rows
+from ...rows.step import Step
 
 _ROUNDS, _STEPS = 8, 25
 MAX_STEPS = _ROUNDS * _STEPS

@@ -17,13 +17,13 @@ from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.linear.factor import CENTRE, begin
 
-from ..data.columns import Array, Columns
-from ..rows.base import Rows
-from ..rows.factor import find_peaks, qr_step
-from ..rows.memory import MemoryRows
-from ..rows.schedule import WORTH_A_THREAD
-from ..rows.step import Step
-from .qr import check_memory, linear_passes, run_stage
+from ...data.columns import Array, Columns
+from ...rows.base import Rows
+from ...rows.factor import find_peaks, qr_step
+from ...rows.memory import MemoryRows
+from ...rows.schedule import WORTH_A_THREAD
+from ...rows.step import Step
+from ..qr import check_memory, linear_passes, run_stage
 
 #: Sums are taken again about their means if the variance is under this share of the mean square.
 _CANCELLED = 1 / 64

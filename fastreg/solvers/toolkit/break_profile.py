@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg_kernels.linear.breaks import RUN, fit_lines
 
-from ..data.columns import Array
+from ...data.columns import Array
 
 #: Places spread over all of x, and places within a few standard errors of each estimate.
 _SPREAD, _LOCAL = 48, np.linspace(-4, 4, 33)

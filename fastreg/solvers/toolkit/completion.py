@@ -17,10 +17,10 @@ from scipy.sparse import csr_array
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.toolkit.completion import BLOCK, product_entries, refit_rows
 
-from ..data.columns import Array
-from ..rows.products import multiply
-from ..support.jobs import map_items, map_runs
-from .orthogonal import thin_qr
+from ...data.columns import Array
+from ...rows.products import multiply
+from ...support.jobs import map_items, map_runs
+from ..orthogonal import thin_qr
 
 _MAX_STEPS = 200
 #: The most sweeps of alternating least squares from a plain start, and from a good one.

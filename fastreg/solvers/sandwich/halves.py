@@ -9,12 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from ..data.columns import Array, Columns
-from ..rows.base import Rows
-from ..rows.memory import MemoryRows
-from ..support.errors import NoRowsError
+from ...data.columns import Array, Columns
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
+from ...support.errors import NoRowsError
+from ..solution import least_squares
 from .scores import sparse_form
-from .solution import least_squares
 
 #: The rows for each column that are taken from each half of a dense design.
 _ROWS_PER_COLUMN = 16

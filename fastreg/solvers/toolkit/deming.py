@@ -8,12 +8,12 @@ import numpy as np
 from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.toolkit import deming as kernels
 
-from ..data.columns import Array
-from ..rows.base import Rows
-from ..rows.step import Step
-from ..support.frozen import quiet
-from .irls.solution import on_design
-from .solution import Solution, least_squares
+from ...data.columns import Array
+from ...rows.base import Rows
+from ...rows.step import Step
+from ...support.frozen import quiet
+from ..irls.solution import on_design
+from ..solution import Solution, least_squares
 
 #: A smaller correlation than this is rounding.
 _UNCORRELATED = 1e-15

@@ -12,16 +12,16 @@ from fastreg_kernels.engine.grouping import PICKED, add_to_firsts
 from fastreg_kernels.irls import group_sums as kernels
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
-from ..data.codes import is_sorted, value_range
-from ..data.columns import Array
-from ..data.labels import Grouping, intersection, labels_at
-from ..rows.base import Rows
-from ..rows.schedule import LEAST_VALUES, table_rows
-from ..rows.step import Step
-from ..support.frozen import lazy
-from ..support.jobs import map_items, map_runs, thread_runs
+from ...data.codes import is_sorted, value_range
+from ...data.columns import Array
+from ...data.labels import Grouping, intersection, labels_at
+from ...rows.base import Rows
+from ...rows.schedule import LEAST_VALUES, table_rows
+from ...rows.step import Step
+from ...support.frozen import lazy
+from ...support.jobs import map_items, map_runs, thread_runs
+from ..solution import Solution
 from .scores import Scores, sparse_form, stack_factors
-from .solution import Solution
 
 #: So few scores cost less to store than a pass does to plan.
 _FEW_SCORES = 1 << 13

@@ -10,15 +10,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..data.columns import Array, Columns
-from ..rows.factor import power_of_two
-from ..rows.memory import MemoryRows
-from ..support.frozen import quiet
+from ...data.columns import Array, Columns
+from ...rows.factor import power_of_two
+from ...rows.memory import MemoryRows
+from ...support.frozen import quiet
+from ..orthogonal import thin_qr
+from ..qr import triangular_factor
+from ..solution import least_squares
+from ..symmetric import cholesky, divide
 from .correlation import cross_products
-from .orthogonal import thin_qr
-from .qr import triangular_factor
-from .solution import least_squares
-from .symmetric import cholesky, divide
 
 MAX_STEPS = 100
 #: Past this ratio of the sizes of A's columns, a plain QR of Aᵀ costs the small ones their digits.

@@ -15,16 +15,16 @@ from fastreg_kernels.engine.layout import EXTRA
 from fastreg_kernels.linear.factor import begin
 from fastreg_kernels.toolkit.powers import NODES, PLACES, REACH, powers_step, squares_at
 
-from ..data.columns import Array, Columns
-from ..rows.base import Rows
-from ..rows.factor import factor_of, qr_step
-from ..rows.memory import MemoryRows
-from ..rows.step import Step
-from ..support.errors import BadValueError
-from ..support.frozen import quiet
-from .constant import constant_coefficients
-from .irls.solution import on_design
-from .solution import Solution, least_squares
+from ...data.columns import Array, Columns
+from ...rows.base import Rows
+from ...rows.factor import factor_of, qr_step
+from ...rows.memory import MemoryRows
+from ...rows.step import Step
+from ...support.errors import BadValueError
+from ...support.frozen import quiet
+from ..constant import constant_coefficients
+from ..irls.solution import on_design
+from ..solution import Solution, least_squares
 
 #: The logarithm of the largest power of y that is formed.
 RANGE = 600.0

@@ -15,11 +15,11 @@ import numpy as np
 
 from fastreg_kernels.quantile.rows import divide_rows
 
-from ..data.columns import Array
-from ..rows.base import Rows
-from ..support.jobs import map_runs
+from ...data.columns import Array
+from ...rows.base import Rows
+from ...support.jobs import map_runs
+from ..solution import Output, Solution
 from .programme import Coordinates, RowGroups, solve_groups
-from .solution import Output, Solution
 
 _MAX_ROUNDS = 60
 #: The simplex method is quickest by itself on up to this many entries, where a row's part in the

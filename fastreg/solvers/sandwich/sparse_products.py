@@ -11,12 +11,12 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 from fastreg_kernels.sparse.compressed import add_lagged_products
 
-from ..data.columns import Array, Columns
-from ..data.sparse import Sparse
-from ..rows.factor import power_of_two
-from ..rows.sparse_design import times
-from ..rows.sparse_gram import SparseGram
-from .qr import triangular_factor
+from ...data.columns import Array, Columns
+from ...data.sparse import Sparse
+from ...rows.factor import power_of_two
+from ...rows.sparse_design import times
+from ...rows.sparse_gram import SparseGram
+from ..qr import triangular_factor
 
 #: The products between chances to hear Ctrl-C.
 _PRODUCTS = 1 << 26

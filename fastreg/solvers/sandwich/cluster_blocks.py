@@ -16,18 +16,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..data.columns import Array
-from ..data.groups import to_groups
-from ..data.labels import Grouping, factorise, labels_at
-from ..rows.base import Rows
-from ..rows.schedule import LEAST_VALUES
-from ..support.jobs import map_items
-from ..support.resources import check_bytes
-from .bounded import least_squares_like
-from .deletion import leverage_rounding
-from .qr import triangular_factor
+from ...data.columns import Array
+from ...data.groups import to_groups
+from ...data.labels import Grouping, factorise, labels_at
+from ...rows.base import Rows
+from ...rows.schedule import LEAST_VALUES
+from ...support.jobs import map_items
+from ...support.resources import check_bytes
+from ..bounded import least_squares_like
+from ..deletion import leverage_rounding
+from ..qr import triangular_factor
+from ..solution import Solution
 from .scores import Scores
-from .solution import Solution
 
 T = TypeVar("T")
 #: The most floats that are left waiting to be cut down.

@@ -12,7 +12,7 @@ import numpy as np
 from fastreg_kernels.linear import breaks as kernels
 from fastreg_kernels.toolkit.sorting import arrange, make_keys
 
-from ..data.columns import Array
+from ...data.columns import Array
 from .break_profile import RunSummary
 
 #: Choices of sites that an exact search may try. Each takes some tens of nanoseconds.

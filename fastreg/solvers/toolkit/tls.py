@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.columns import Array
-from .irls.solution import on_design
-from .qr import copy_of_factor
-from .solution import Solution
+from ...data.columns import Array
+from ..irls.solution import on_design
+from ..qr import copy_of_factor
+from ..solution import Solution
 
 #: Singular values that are as near as this share of each other count as equal.
 _TIED = 1e-14

@@ -9,14 +9,14 @@ from fastreg_kernels.linear.factor import GRADIENT
 from fastreg_kernels.linear.scores import add_by_group
 from fastreg_kernels.quantile import simplex
 
-from ..data.columns import Array
-from ..rows.base import Rows
-from ..rows.memory import MemoryRows
-from ..rows.products import multiply
-from ..rows.schedule import block_rows
-from ..rows.sparse_design import times
-from .qr import run_stage
-from .solution import Solution
+from ...data.columns import Array
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
+from ...rows.products import multiply
+from ...rows.schedule import block_rows
+from ...rows.sparse_design import times
+from ..qr import run_stage
+from ..solution import Solution
 
 #: Pivots between two chances to hear Ctrl-C take about this many products.
 _PRODUCTS_AT_ONCE = 50_000_000

@@ -1,0 +1,1 @@
+"""The scores that sandwich covariances are made of, and their sums."""

@@ -1,0 +1,1 @@
+"""Exact solutions of the linear programmes of quantile and minimax regression."""

@@ -1,0 +1,1 @@
+"""The solvers of correlation, and of the smaller models in `models/toolkit/`."""
