@@ -13,7 +13,7 @@ from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..solvers.new_rows import all_finite, errors_and_limits
 from ..solvers.predictor import LinearPredictor
-from ..solvers.scores import squared_lengths
+from ..solvers.sandwich.scores import squared_lengths
 from ..solvers.solution import Solution
 from ..support.frozen import quiet
 from ..support.types import ColumnLike

@@ -12,8 +12,8 @@ from typing import ClassVar
 import numpy as np
 
 from ...rows.base import Rows
-from ...solvers.cluster_blocks import AdjustedClusters, ClusterBlocks
-from ...solvers.scores import Scores, stack_factors
+from ...solvers.sandwich.cluster_blocks import AdjustedClusters, ClusterBlocks
+from ...solvers.sandwich.scores import Scores, stack_factors
 from ...solvers.solution import Solution
 from .estimator import Counts, CovEstimator
 from .factored import Sandwich

@@ -13,7 +13,7 @@ from ...data.labels import Grouping
 from ...data.order import check_order
 from ...rows.base import Rows
 from ...solvers.deletion import Deletion, Refits, reduce_with_refits
-from ...solvers.scores import (
+from ...solvers.sandwich.scores import (
     Meat,
     Scores,
     has_lost_digits,

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...data.columns import Array
 from ...rows.factor import power_of_two
-from ...solvers.scores import Meat, condensed
+from ...solvers.sandwich.scores import Meat, condensed
 from ...solvers.solution import Solution
 from ...support.frozen import quiet
 from .satterthwaite import Satterthwaite

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...data.columns import Array
-from ...solvers.scores import Scores, stack_factors
+from ...solvers.sandwich.scores import Scores, stack_factors
 from .estimator import Counts, CovEstimator
 from .factored import Sandwich
 

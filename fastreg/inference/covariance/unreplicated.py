@@ -19,9 +19,9 @@ from ...rows.base import Rows
 from ...solvers.absorbed import confined_columns
 from ...solvers.bounded import least_squares_like
 from ...solvers.deletion import rows_of_leverage_one
-from ...solvers.halves import null_vectors_of_halves
-from ...solvers.score_sums import factors_by_group
-from ...solvers.scores import Meat, exceeds_share_of_classic
+from ...solvers.sandwich.halves import null_vectors_of_halves
+from ...solvers.sandwich.score_sums import factors_by_group
+from ...solvers.sandwich.scores import Meat, exceeds_share_of_classic
 from ...solvers.solution import Solution
 from ...support.frozen import lazy
 
