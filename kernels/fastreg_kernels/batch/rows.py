@@ -84,7 +84,7 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
         # Where rows lie close together on average, their places need not be looked up ahead.
         span = origin(lift(count)) - origin(lift(0))
         packed = (step == dtype.itemsize) & (repeats > 2)
-        far = (count > WIDTH) & ((span < 0) | (span > count * _CLOSE))
+        far = ((span < 0) | (span > count * _CLOSE)) & (count > WIDTH)
         lines = where(far, where(packed, repeats * step, 1), 0)
         for i in loop(0, where(far, _AHEAD, 0)):
             prefetch(origin(i))
@@ -93,7 +93,7 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
             for at in loop(0, lines, 64):
                 for a in range(WIDTH):
                     prefetch(origin(i + (a + _AHEAD)) + at)
-            with when((count > WIDTH) & ~far):
+            with when(~far & (count > WIDTH)):
                 for own in origins:
                     prefetch(own + _AHEAD * _CLOSE)
             for r in loop(0, where(packed, repeats, 0), WIDTH):
