@@ -280,6 +280,7 @@ def headlines():
         kernel="Gram matrix, float32",
         tags=BOTH,
     )
+    # On smooth columns, the normal equations keep only three digits.
     for name, sums, kernel in ("chained", 1, None), ("smooth", 2, "reflections"):
         make, ours = partial(_chained, 100_003, 100, sums), {"fr.ols": inference}
         yield Workload(
@@ -289,7 +290,7 @@ def headlines():
             ours,
             NORMAL,
             kernel=kernel,
-            tolerance=1e-4,
+            tolerance=1e-2 if kernel else 1e-6,
             tags=BOTH,
         )
     yield Workload(
