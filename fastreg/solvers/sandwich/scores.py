@@ -233,7 +233,7 @@ def _score_step(layout: Layout, option: int, rule: Compiled | None) -> Step | No
 def squared_lengths(rows: Rows, solution: Solution, factors: Sequence[Array]) -> Array:
     """Return ‖F z‖² for each factor F and each whitened row z of new rows, which have no weight."""
     if (sparse := sparse_form(rows)) and sparse.repays_inverse:
-        from .. import sparse_products
+        from . import sparse_products
 
         return np.array(
             [sparse_products.squared_lengths(sparse, solution.state, f) for f in factors]
