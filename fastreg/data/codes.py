@@ -349,8 +349,11 @@ def _from_dictionaries(chunks: list[Any], rows: int, declared: bool) -> Labels:
 
 def group_codes(column: Any) -> Array | None:
     """Return int64 codes in the order of the labels' first rows, or None as `find_labels` does."""
+    if library_of(column) == "pandas" and isinstance(column.dtype, np.dtype):
+        column = column.to_numpy()
     if type(column) is np.ndarray and is_signed(column) and len(column):
         low, high = value_range(column)
-        return renumber(column, low, high, np.int64)[0] if high - low < 4 * len(column) else None
+        if high - low < 4 * len(column):
+            return renumber(column, low, high, np.int64)[0]
     found = find_labels(column)
     return found and renumber(found.codes, 0, len(found.levels) - 1, np.int64)[0]

@@ -5,7 +5,7 @@ the endogenous ones. Each stage is some of its columns.
 """
 
 import re
-from collections.abc import Sequence
+from functools import lru_cache
 
 from .expressions import Expression
 from .grammar import ParsedFormula, outline, parse
@@ -16,7 +16,8 @@ _STAND_IN = "_instrumented_"
 _Term = tuple[Expression, ...]
 
 
-def parse_instrumented(text: str, columns: Sequence[str]) -> ParsedFormula:
+@lru_cache(maxsize=64)
+def parse_instrumented(text: str, columns: tuple[str, ...]) -> ParsedFormula:
     """Return the expressions of a formula that has one bracket of instruments.
 
     A dot among the instruments or the exogenous terms leaves out what the bracket names before it.

@@ -26,7 +26,8 @@ from .values import Categories, Numbers, Value, missing_rows
 
 def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> ParsedFormula:
     """Return a parsed formula, with what the model and its `intercept` argument add to it."""
-    parsed = (parse_instrumented if isinstance(formula, Instrumented) else parse)(formula, columns)
+    parser = parse_instrumented if isinstance(formula, Instrumented) else parse
+    parsed = parser(formula, tuple(columns))
     if isinstance(formula, Binomial):
         counts = parsed.responses[0].label.startswith("cbind(")
         parsed = parsed._replace(counts=counts, binomial=True)

@@ -96,7 +96,7 @@ class BayesFit(LinkedFit):
     @lazy
     def se(self) -> Array:
         """The posterior standard deviations."""
-        se = self._unless_confounded(self._cov_factors.se())
+        se = super().se
         return se + np.where(self.prior_sd == math.inf, math.inf, 0) if self._is_heavy else se
 
     @lazy

@@ -142,9 +142,7 @@ def _free(q: Quadratic, w: _Work, j: int, side: float, may_depend: bool) -> bool
         for i in range(count + 1, q.rows):
             row = q.matrix + i * width
             if row[j]:
-                length = math.sqrt(top[j] * top[j] + row[j] * row[j])
-                if not 1e-140 < length < 1e140:
-                    length = math.hypot(top[j], row[j])
+                length = math.hypot(top[j], row[j])
                 rotate(width, top, row, top[j] / length, row[j] / length)
                 row[j] = 0.0
         if count == q.rows or not abs(top[j]) > 10 * _DEPENDENT * w.lengths[j]:

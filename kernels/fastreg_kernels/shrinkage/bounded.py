@@ -2,25 +2,26 @@
 
 import math
 
-from ..engine.sweep import clear
 from ..jit import Floats, Ints, kernel
 from .active_set import FREE, Quadratic, minimise
 
 
 @kernel
 def minimise_within(
-    size: int, rows: int, matrix: Floats, vectors: Floats, work: Floats, team: Ints
+    size: int, rows: int, matrix: Floats, boxed: bool, vectors: Floats, work: Floats, team: Ints
 ) -> None:
     """Minimise ‖Ax − z‖, and write after x that norm, NaN for bad values, or −1 for failure.
 
     `matrix` has the rows of [A, z], and is overwritten. `vectors` has six of `size` + 1 floats: x,
-    which starts the search, its lower and its upper bounds, and three to work in. Each column is
-    first scaled by a power of two, so that no square overflows.
+    which starts the search, its lower and its upper bounds, and three of zeros to work in. Unless
+    `boxed`, x has no upper bounds. Each column is first scaled by a power of two, so that no square
+    overflows.
     """
     width = size + 1
     x, lower, upper = vectors, vectors + width, vectors + 2 * width
     units, powers, no_penalty = vectors + 3 * width, vectors + 4 * width, vectors + 5 * width
-    clear(units, 3 * width)
+    for j in range(0 if boxed else size):
+        upper[j] = math.inf
     for i in range(rows):
         for j in range(width):
             if not abs(matrix[i * width + j]) < math.inf:
