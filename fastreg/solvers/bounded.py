@@ -93,15 +93,18 @@ def solve_within(
     if not len(matrix):  # To the kernel, no rows would mean a Gram matrix.
         matrix = np.zeros((1, matrix.shape[1]))
     rows, size = len(matrix), matrix.shape[1] - 1
-    floats = work_size(size) - max(size - rows - 1, 0) * (size | 8)  # T has at most A's rows.
+    floats = work_size(size)
+    if rows < size:  # T has at most A's rows.
+        floats -= (size - rows - 1) * (size | 8)
     if floats > 1 << 20:
         check_columns("the design", size, floats)
     vectors = np.zeros((6, size + 1))
     if box:
         vectors[0, :size], vectors[1:3, :size] = 0.0 if start is None else start, box
-    else:
-        vectors[2] = math.inf
-    problem, effort = (size, rows, matrix, vectors, np.empty(floats)), size * rows * min(size, rows)
+    problem, effort = (
+        (size, rows, matrix, box is not None, vectors, np.empty(floats)),
+        size * rows * min(size, rows),
+    )
     if effort < WORTH_A_THREAD:
         minimise_within(*problem, UNSTOPPED)
     else:

@@ -5,7 +5,6 @@ project on the instruments is to keep its first rows. Every estimator here is of
 (Theil, 1961): it solves Xᵀ(I − κM)(y − X·coef) = 0, where M gives the first stages' residuals.
 """
 
-import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -67,8 +66,9 @@ class Stages(NamedTuple):
         ordinary = self.ordinary(layout)
         subsets = ColumnSubsets(_with_residuals(wide, np.empty(0)))
         # What is aliased stays so, though projection may shrink it more than its rounding.
-        subsets.full.tolerances[np.compress(~ordinary.kept, regressors)] = 1
-        whole = subsets.factor[:, [*regressors, -1]]
+        if ordinary.rank < len(regressors):
+            subsets.full.tolerances[np.compress(~ordinary.kept, regressors)] = 1
+        whole = subsets.factor.take([*regressors, -1], 1)
         subsets.factor[split:] = 0
         solution = subsets.from_factor(regressors, layout, 0.0)[0]
         self._check_identified(ordinary, solution)
@@ -78,9 +78,10 @@ class Stages(NamedTuple):
             subsets.factor[:, [*regressors, -1]] = _k_class(solution, whole[split:], kappa)
             solution = subsets.from_factor(regressors, layout, 0.0)[0]
 
-        instruments = whole[:, :-1] @ solution.inverse(shifted=True)
-        scores = np.where(np.arange(len(whole))[:, None] < split, instruments, 0.0)
-        centred = solution.inverse(shifted=True) @ solution.factor[:, -1]
+        inverse = solution.inverse(shifted=True)
+        instruments, centred = whole[:, :-1] @ inverse, inverse @ solution.factor[:, -1]
+        scores = instruments.copy()
+        scores[split:] = 0
         residuals = whole[:, -1] - whole[:, :-1] @ centred
         if wide.state[STEPS]:  # Where least squares needed refinement, this takes a step too.
             residuals = _exact_residuals(rows, self._widened(solution, residuals))
@@ -127,7 +128,7 @@ class Stages(NamedTuple):
                 f"{found} excluded instruments that are not collinear with the exogenous columns"
             )
         pivots = np.abs(projected.factor.diagonal())
-        if (ordinary.kept & (pivots <= ordinary.tolerances * ordinary.lengths)).any():
+        if np.count_nonzero(ordinary.kept & (pivots <= ordinary.tolerances * ordinary.lengths)):
             raise UnderidentifiedError(
                 "the instruments do not identify the model: what they predict of an endogenous "
                 "column is collinear with the other regressors"
@@ -174,8 +175,8 @@ def _k_class(two_stage: Solution, unexplained: Array, kappa: float) -> Array:
 
 def _with_residuals(wide: Solution, residuals: Array) -> Solution:
     """Return a copy of least squares, with the rss of a fit that leaves this much of Qᵀy."""
-    other = copy.copy(wide)
-    other.state = wide.state.copy()
+    other = Solution(wide.layout, wide.state.copy())
+    other.n_absorbed = wide.n_absorbed
     other.state[wide.layout.rss] += residuals @ residuals
     return other
 

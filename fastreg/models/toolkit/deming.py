@@ -36,6 +36,7 @@ class DemingFit(Fit):
     sigma_x: float
     #: The estimated standard deviation of the errors in y, at a weight of 1.
     sigma_y: float
+    _ERRORS_FROM_R = True
 
     def _title(self) -> str:
         return "Deming regression"

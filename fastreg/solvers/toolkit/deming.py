@@ -39,7 +39,7 @@ def best_line(plain: Solution, ratio: float) -> DemingLine | None:
     """Return Deming's line for a variance ratio, or None if it is vertical or not unique."""
     (root, x_sum, y_sum), (_, spread, effect) = plain.factor.tolist()
     rss, units = plain.rss.item(0), plain.response_scales.item(0) / plain.column_scales.item(1)
-    effect *= bool(plain.explained[0])
+    effect *= bool(plain.explained.item())
     balance = math.sqrt(ratio) * units
     if abs(effect) <= _UNCORRELATED * math.sqrt(rss) and math.sqrt(rss) >= balance * abs(spread):
         return None
@@ -105,7 +105,7 @@ def _sums(rows: Rows, plain: Solution, line: DemingLine) -> Array:
     """Return the kernel's sums of the leave-one-out changes, and of their products."""
     total = np.empty(_JACKKNIFE.size)
     state = np.concatenate([plain.state[: plain.layout.factor], line.packed])
-    rows.reduce(_JACKKNIFE, state, total)
+    rows.reduce(_JACKKNIFE, state, total, None, rows.workspace())
     return total[1:]
 
 
