@@ -80,7 +80,7 @@ def converted(given, convert):
 @each_model
 def test_any_dtype_layout_or_container(name):
     cases = [(form, kind) for kind in ("whole", "whole, plain") for form in FORMS]
-    for form, kind in in_turn(name, cases, 4 if "," in name else 2):
+    for form, kind in in_turn(name, cases, 7 if "," in name else 2):
         if name in ("lstsq", "qr") and form in ("f2", "nullable"):
             continue  # NumPy refuses these.
         arrays = converted(MODELS[name].given(SAMPLES[kind]), FORMS[form])

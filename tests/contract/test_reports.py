@@ -14,7 +14,7 @@ import fastreg as fr
 from ..helpers.calls import needs
 from ..helpers.comparisons import quietly
 from ..helpers.models import MODELS
-from .answers import IS_THOROUGH, ROWS, each_model, fit, is_ours
+from .answers import IS_THOROUGH, ROWS, each_model, fit, in_turn, is_ours
 
 #: Each would be markup in HTML, LaTeX, Markdown or matplotlib's text.
 ODD = "$\\q_{a$ <b>", "_50% & #|^~"
@@ -109,9 +109,9 @@ def labels_of(figure):
 def test_plots(name):
     result, given = oddly_named(name)
     plt.switch_backend("Agg")
-    for method in dir(result) if is_ours(result) else ():
-        kind = type(result), method
-        if not method.startswith("plot") or (kind in _drawn and not IS_THOROUGH):
+    methods = [method for method in dir(result) if method.startswith("plot") and is_ours(result)]
+    for method in in_turn(name, methods, 2):
+        if (kind := (type(result), method)) in _drawn and not IS_THOROUGH:
             continue
         try:
             figure = quietly(getattr(result, method), **needs(result, method, given))

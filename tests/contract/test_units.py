@@ -37,7 +37,7 @@ def test_units_of_1e150_either_way(name):
     model = MODELS[name]
     lacks = model.lacks | ({"w_unit"} if "weights" in model.lacks else set())
     changes = [change for change in CHANGES if lacks.isdisjoint(change[0].split())]
-    for units, kind in in_turn(name, changes, 1 + ("," in name)):
+    for units, kind in in_turn(name, changes, min(3 if "," in name else 2, len(changes) or 1)):
         base = usual(name, kind)
         near, *far = (
             numbers(fit(name, SAMPLES[kind].in_units(**dict.fromkeys(units.split(), size))))
