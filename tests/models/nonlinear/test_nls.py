@@ -174,7 +174,7 @@ def test_too_few_iterations(model):
         ({"fixed": {"d": 1}}, ValueError, "fixed names 'd'"),
         ({"bounds": ({"k": 2}, None)}, ValueError, "'k', outside its bounds"),
         ({"bounds": (1, 1)}, ValueError, "bounds for 'a'"),
-        ({"bounds": ([0, 0], 9)}, ValueError, "bounds has 2 values"),
+        ({"bounds": ([0, 0], 9)}, ValueError, "bounds has length 2"),
         ({"starts": [[1, 2]]}, ValueError, "each of starts"),
         ({"starts": 0}, ValueError, "starts must be"),
         ({"max_iter": 0}, ValueError, "max_iter"),
