@@ -41,7 +41,14 @@ html_static_path = ["static"]
 html_css_files = ["manual.css"]
 templates_path = ["templates"]
 #: These use many names in passing, so the reference does not send readers to them.
-NOT_GUIDES = {"index.md", "coming-from.md", "accuracy.md", "architecture.md", "benchmarks.md"}
+NOT_GUIDES = {
+    "index.md",
+    "coming-from.md",
+    "accuracy.md",
+    "architecture.md",
+    "developing.md",
+    "benchmarks.md",
+}
 
 
 def navigation(front: str) -> str:
