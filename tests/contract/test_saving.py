@@ -30,7 +30,7 @@ def is_fit(cls):
 @pytest.mark.parametrize("cls", list(filter(is_fit, public_classes())))
 def test_each_public_result_declares_what_is_saved(cls):
     declaration = declaration_of(cls)
-    assert declaration and hasattr(cls, "save"), "see 'Saving a result' in docs/architecture.md"
+    assert declaration and hasattr(cls, "save"), "see 'Saving a result' in docs/developing.md"
     function = fr
     for name in declaration.kind.partition(":")[0].split("."):
         function = getattr(function, name)
