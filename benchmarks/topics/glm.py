@@ -135,8 +135,10 @@ def deviance_residuals(fit, X, A, y):
 
 
 def mean_errors(fit, X, A, y):
-    mu = means(fit, X, A, y)
-    return np.sqrt(np.einsum("ij,ij->i", A @ fit.cov, A)) * mu * (1 - mu)
+    """Return the means' standard errors, once the limits have been found too."""
+    eta, se = A @ fit.coef, np.sqrt(np.einsum("ij,ij->i", A @ fit.cov, A))
+    mu, _, _ = (1 / (1 + np.exp(-at)) for at in (eta, eta - 1.96 * se, eta + 1.96 * se))
+    return se * mu * (1 - mu)
 
 
 def cooks(fit, X, A, y):

@@ -1,7 +1,7 @@
 """What the results of all models on rows have in common, with or without inference."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple, Self, Unpack, overload
 
 import numpy as np
@@ -31,6 +31,7 @@ from ..reports import summary as text
 from ..reports.effects import AverageEffects
 from ..reports.reporting import RowReports
 from ..rows.base import Rows
+from ..solvers.new_rows import fitted_at_once
 from ..solvers.predictor import LinearPredictor
 from ..support.frozen import lazy
 from ..support.saved import saved
@@ -241,6 +242,9 @@ class BaseFit(RowReports, AverageEffects):
         if interval == "prediction" and weights is None and self._spec:
             weights = default_weights(self._spec.weights, new, self._spec.variables)
         space = self._null_space  # It is found here, so that all chunks share it.
+        is_plain = type(new) is np.ndarray and not interval and offset is None and space is None
+        if is_plain and (found := self._predict_plainly(new)) is not None:
+            return self._like_y(self._to_response([found])[0] if scale == "response" else found)
         if lazy_library(new):
             from ..inference.chunked_members import predict_chunks
 
@@ -259,6 +263,13 @@ class BaseFit(RowReports, AverageEffects):
         if scale == "response":
             parts = self._to_response(parts)
         return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])
+
+    def _predict_plainly(self, new: Any) -> Array | None:
+        """Return the linear predictors of a small array, if this fit takes arrays as they are."""
+        solution = self._solution
+        if self._spec or any(self._units) or not _is_ordinary(type(self), type(solution)):
+            return None
+        return fitted_at_once(solution, new)
 
     def _predict_at(
         self, rows: Rows, interval: Interval | None, level: float, precisions: Columns | None
@@ -360,3 +371,10 @@ class BaseFit(RowReports, AverageEffects):
         if dropped := self._solution.dropped:
             title += f" ({dropped:,} more left out for missing values)"
         return title
+
+
+@cache
+def _is_ordinary(fit: Any, solution: Any) -> bool:
+    """Return whether these classes predict X·coef from new rows just as they are given."""
+    is_as_given = fit._new_rows is BaseFit._new_rows and fit._predict_at is BaseFit._predict_at
+    return is_as_given and solution.rows is LinearPredictor.rows

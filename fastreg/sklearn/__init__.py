@@ -74,7 +74,9 @@ class _Regressor(base.RegressorMixin, Estimator):
         >>> LinearRegression().fit([[1], [2]], [3, 5]).predict([[3]])
         array([7.])
         """
-        return self._apply("predict", X)
+        eta, fit = self._linear_predictors(X), self.result_
+        predictions: Array = fit._like_y(fit._to_response([eta])[0])
+        return predictions
 
 
 class _Unweighted(_Regressor):
@@ -133,7 +135,7 @@ class GLMRegressor(_Regressor):
         >>> GLMRegressor("poisson", link="identity").fit([[0], [1]], [2, 4]).predict([[-2]]).round()
         array([-2.])
         """
-        eta = self._apply("predict", X, scale="link")
+        eta = self._linear_predictors(X)[0]
         return self.result_._family.means(eta, None)
 
 

@@ -11,6 +11,7 @@ from ..data.faults import raise_first_fault
 from ..data.labels import to_classes
 from ..models.generalised.glm import glm
 from ..models.generalised.multinomial import multinomial
+from ..models.generalised.multinomial_fit import MultinomialFit
 from ..models.per_coefficient import Bounds, PerCoefficient
 from ..models.shrinkage.elastic_net import elastic_net
 from ..support.types import ArrayLike
@@ -46,6 +47,8 @@ class _Classifier(base.ClassifierMixin, Estimator):
         >>> model.decision_function([[1]]).round(2)
         array([0.69])
         """
+        if not isinstance(self._fitted(), MultinomialFit):
+            return self._linear_predictors(X)[0]
         odds = self._apply("predict", X, scale="link")
         return odds[:, 1] if odds.shape[1:] == (2,) else odds
 

@@ -24,6 +24,16 @@ def _without_advice(error: BadValueError) -> BadValueError:
     return BadValueError(str(error).partition("; pass missing=")[0])
 
 
+def _complete(found: Array, columns: Columns) -> Array:
+    """Return what was found from these columns, or raise if they have a NaN or an infinity."""
+    if not all_finite(found):
+        try:
+            raise_first_fault([columns], nan_allowed=False)
+        except BadValueError as error:
+            raise _without_advice(error) from None
+    return found
+
+
 def _is_plain(value: Any, dimensions: int) -> bool:
     """Return whether scikit-learn's checks, which outlast a small fit, would pass a value as is."""
     is_array = type(value) is np.ndarray and value.ndim == dimensions
@@ -107,13 +117,12 @@ class Estimator(base.BaseEstimator):
         fit, columns = self._fitted(), self._check_rows(X, reset=False)
         if fit._null_space is not None:  # scikit-learn predicts from `coef_`, estimable or not.
             fit = fit._replace(_null_space=None)
-        found = getattr(fit, method)(columns, **options)
-        if not all_finite(found):
-            try:
-                raise_first_fault([columns], nan_allowed=False)
-            except BadValueError as error:
-                raise _without_advice(error) from None
-        return found
+        return _complete(getattr(fit, method)(columns, **options), columns)
+
+    def _linear_predictors(self, X: Any) -> Array:
+        """Return X·coef for each response in turn, and raise as `_apply` does."""
+        fit, columns = self._fitted(), self._check_rows(X, reset=False)
+        return _complete(fit._solution.fitted(fit._new_rows(columns)), columns)
 
     def _fitted(self) -> Any:
         """Return the fit, or raise scikit-learn's `NotFittedError`."""

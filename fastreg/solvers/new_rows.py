@@ -1,17 +1,54 @@
 """Compiled work on a solver's predictions, which needs no temporary arrays."""
 
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from fastreg_kernels.engine import vectors
-from fastreg_kernels.linear.limits import fill_limits
+from fastreg_kernels.engine.layout import MAX_HEIGHT, UNREFINED, Layout, plan
+from fastreg_kernels.engine.sweep import Pass
+from fastreg_kernels.linear import streaming
+from fastreg_kernels.linear.new_rows import DESCRIPTORS, fill_limits, predict_once
+from fastreg_kernels.linear.rows import FITTED
 
 from ..data.columns import Array
+from ..rows.step import Step
 from ..support.jobs import map_items, map_runs, thread_runs
+from .predictor import LinearPredictor
 
 #: With fewer values for each, threads take longer to wake than they save.
 _SHARED = 1 << 18
+#: So many values of a design take one thread less time than waking a second would.
+_FEW_VALUES = 200_000
+
+
+def fitted_at_once(solution: LinearPredictor, x: Array) -> Array | None:
+    """Return `fitted` for a small array of new rows, in a third of the time of a planned pass.
+
+    It is None if the rows or the fit are in any way unusual, or a result is not finite.
+    """
+    own, state = solution.layout, solution.state
+    if not (0 < x.size < _FEW_VALUES and 0 < x.ndim < 3 and own.k == 1) or own.offset:
+        return None
+    is_plain = state.item(own.moved) == UNREFINED
+    if not (found := _one_call(own.p, own.intercept, x.dtype, is_plain)):
+        return None
+    (layout, reader, job, size), out = found, np.empty((1, len(x)))
+    return out if predict_once(layout, state, x, reader, job, out, np.empty(size)) else None
+
+
+@lru_cache(maxsize=256)
+def _one_call(
+    p: int, intercept: int, dtype: np.dtype[Any], is_plain: bool
+) -> tuple[Layout, int, Pass, int] | None:
+    """Return the layout, reader, job and size of workspace for `predict_once`, if it can serve."""
+    reader = streaming.READERS.get((dtype, streaming.UNCHECKED if is_plain else streaming.PAIRS))
+    if not reader:
+        return None
+    layout = streaming.unpadded(plan(MAX_HEIGHT, p, 1, bool(intercept), False, False, False, 0, 0))
+    job = Step(streaming.streamed_step, 0.0, option=FITTED).job
+    return layout, reader.address, job, DESCRIPTORS + layout.work_size
 
 
 def all_finite(values: Array) -> bool:
@@ -31,14 +68,14 @@ def errors_and_limits(
     Each array has an entry for each response, or one for all. `squares` may be overwritten.
     """
     se = squares if squares.shape == mean.shape else np.empty(mean.shape)
-    parts = [se, np.empty(mean.shape), np.empty(mean.shape)]
+    lower, upper = np.empty(mean.shape), np.empty(mean.shape)
     for k in range(len(mean)):
-        own = [
-            array[k % len(array)] for array in (variances, scales, sigmas, mean, squares, *parts)
-        ]
-        map_runs(mean.shape[1], partial(_fill_run, multiple, own[:3], own[3:]))
-    return parts
+        numbers = [array.item(k % len(array)) for array in (variances, scales, sigmas)]
+        rows = mean[k], squares[k % len(squares)], se[k], lower[k], upper[k]
+        map_runs(mean.shape[1], partial(_fill_run, multiple, *numbers, *rows))
+    return [se, lower, upper]
 
 
-def _fill_run(multiple: float, numbers: list[float], rows: list[Array], run: slice) -> None:
-    fill_limits(run.stop - run.start, multiple, *numbers, *[row[run] for row in rows])
+def _fill_run(*arguments: Any) -> None:
+    run = arguments[-1]
+    fill_limits(run.start, run.stop, *arguments[:-1])

@@ -188,3 +188,15 @@ def test_an_infinity_among_very_many_new_rows_is_refused():
     new[-2] = np.inf
     with pytest.raises(ValueError, match="row 599999"):
         fr.ols(X[:, 0], y).predict(new)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", ">f8", "i2"])
+@pytest.mark.parametrize("n, p, intercept", [(9, 1, True), (700, 7, True), (700, 11, False)])
+def test_a_small_array_gives_the_bits_of_a_planned_pass(rng, n, p, intercept, dtype):
+    X, y = (100 * rng.normal(size=(n, p))).astype(dtype), rng.normal(size=n)
+    fit = fr.ols(X, y, intercept=intercept)
+    for rows in np.s_[:], np.s_[::-2], np.s_[:1], np.s_[:0]:
+        for new in X[rows], np.asfortranarray(X[rows]):
+            assert np.array_equal(fit.predict(new), fit.fitted[rows])
+    with pytest.raises(ValueError, match="new has 12 columns"):
+        fit.predict(np.ones((3, 12), dtype))
