@@ -123,8 +123,8 @@ class Breaks:
         if self.values is not x:
             sites = np.unique(sites.clip(2, last))
         for widest, step in (last, _FINE), (_FINE, 1):
-            floors, finer = self._try(sites, 1), np.empty(last, np.int64)
-            size = kernels.subdivide(len(sites), sites, floors, self.rss, widest, step, finer)
+            found, finer = self._try(sites, 1), np.empty(last, np.int64)
+            size = kernels.subdivide(len(sites), sites, *found, self.rss, widest, step, finer)
             sites = finer[:size]
         return sites
 
@@ -147,10 +147,10 @@ class Breaks:
             if self.rss >= before * (1 - 1e-11):
                 break
 
-    def _try(self, sites: Array, free: int, held: Array = _NONE) -> Array:
+    def _try(self, sites: Array, free: int, held: Array = _NONE) -> tuple[Array, Array, Array]:
         """Keep the best `free` of the sorted `sites` with the breaks in `held`, if they gain.
 
-        Return the lower bounds on the sum of squares at each site, from `find_floors`.
+        Return the sites' left ends, the runs between them, and the runs from each to the end.
         """
         room, count = len(sites) + len(held) + 1, free + len(held)
         left, right, fixed = np.empty(room), np.empty(room), np.zeros(room, np.int64)
@@ -160,10 +160,10 @@ class Breaks:
         kernels.gather(*self.points, size, left, runs)
         # Beyond the first, the floors cost as much as a search for two breaks with none held.
         levels = count if free > 2 or len(held) else 1
-        floors = np.empty((levels + 1, size))
+        floors = np.empty(levels * size)
         kernels.find_floors(size, runs, levels, self.rss, floors)
         chosen, found = np.empty(count + 1, np.int64), np.empty(count)
         problem = size, left, right, fixed, runs, count, free, levels, floors
         if (rss := kernels.search(*problem, self.rss, chosen, work, found)) < self.rss:
             self.rss, self.best = rss, found
-        return floors
+        return left, runs, work

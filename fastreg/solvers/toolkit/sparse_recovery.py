@@ -25,6 +25,8 @@ MAX_STEPS = 100
 _GRADED = 1e4
 #: Up to this condition, a step that is only one of many may come from the normal equations.
 _SQUARED = 1e8
+#: Up to this size of A, NumPy's product is done before a pass would be set up.
+_FEW_VALUES = 1 << 14
 #: Returns the residuals of the regression of y on X, with no intercept, that is least in ℓp.
 LpResiduals: TypeAlias = Callable[[Array, Array, float], Array]
 
@@ -189,8 +191,12 @@ class System:
         from scipy.linalg.blas import dtrsv
 
         if roughly and variances.max() < _SQUARED * variances.min():
-            gram = cross_products(MemoryRows(Columns("Q", self.q), None, Columns("w", variances)))
-            if (factor := cholesky(gram.copy())) is not None:
+            if self.q.size <= _FEW_VALUES:
+                gram = (self.q.T * variances) @ self.q
+            else:
+                rows = MemoryRows(Columns("Q", self.q), None, Columns("w", variances))
+                gram = cross_products(rows).copy()
+            if (factor := cholesky(gram)) is not None:
                 return lambda y: divide(factor, y[:, None])[:, 0]
         r = np.asfortranarray(triangular_factor(self.q * np.sqrt(variances)[:, None]))
         return lambda y: dtrsv(r, dtrsv(r, y, trans=True))

@@ -167,15 +167,13 @@ def gather(
 def find_floors(sites: int, runs: Floats, levels: int, least: float, floors: Floats) -> None:
     """Write lower bounds on the sum of squares, from segments that need not meet.
 
-    Row r of `floors` is for the points after each site, with up to r more breaks at sites. The
-    last row, after the `levels` of those, is for one line through the points before each site.
+    Row r of `floors` is for the points after each site, with up to r more breaks at sites.
     A bound that is over `least` may be too high.
     """
-    before = after = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    after = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     for site in range(sites):
-        before = _merge(before, _load(runs, site))
         after = _merge(_load(runs, sites - site), after)
-        floors[sites - 1 - site], floors[levels * sites + site] = after.rss, before.rss
+        floors[sites - 1 - site] = after.rss
     for site in range(sites - 1 if levels > 1 else -1, -1, -1):
         run = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
         for level in range(1, levels):
@@ -189,18 +187,35 @@ def find_floors(sites: int, runs: Floats, levels: int, least: float, floors: Flo
                 floors[at] = min(floors[at], run.rss + floors[(level - 1) * sites + end])
 
 
+@routine
+def _may_gain(before: Run, after: Run, low: float, high: float, least: float) -> bool:
+    """Return whether two runs could fit as well as `least`, with one break in the gap between them.
+
+    Unless their own lines cross there, the best place is at an end of it.
+    """
+    turn = before.slope - after.slope
+    gap = before.y + before.slope * (low - before.x) - after.y - after.slope * (low - after.x)
+    if (gap > 0) != (gap + turn * (high - low) > 0):
+        return not before.rss + after.rss > least
+    first, last = _merge(_carry(before, low, low), after), _merge(_carry(before, high, high), after)
+    return not (first.rss > least and last.rss > least)
+
+
 @kernel
 def subdivide(
-    count: int, sites: Ints, floors: Floats, least: float, widest: int, step: int, out: Ints
-) -> int:
+    count: int, sites: Ints, places: Floats, runs: Floats, tails: Floats, least: float,
+    widest: int, step: int, out: Ints,
+) -> int:  # fmt: skip
     """Write a finer grid on the stretches between sites where one break may do as well as `least`.
 
-    Return its size. `floors` are those of one level. Stretches over `widest` are already ruled out.
+    Return its size. The sites are values of x, at `places`, and `search` has left their `tails`.
+    Stretches over `widest` are already ruled out. Each is judged without its own points.
     """
-    size = 0
+    size, before = 0, Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     for i in range(1, count):
-        low, high = sites[i - 1], sites[i]
-        if high - low <= widest and floors[count + i - 1] + floors[i] <= least:
+        low, high, before = sites[i - 1], sites[i], _merge(before, _load(runs, i - 1))
+        after = _load(tails, i + 1)
+        if high - low <= widest and _may_gain(before, after, places[i - 1], places[i], least):
             size -= size > 0 and out[size - 1] == low
             for site in range(low, high + step, step):
                 out[size] = min(site, high)
@@ -254,7 +269,7 @@ def search(
     `find_floors`. `held` and `chosen` have one more entry than there are sites and breaks, and the
     last of `held` is set. `work` has room for sites + 2·count + 2 runs.
     """
-    segments, breaks, tails = work, work + RUN * (count + 1), work + RUN * (2 * count + 1)
+    tails, segments, breaks = work, work + RUN * (sites + 1), work + RUN * (sites + count + 2)
     for site in range(sites, -1, -1):  # Each tail reaches to the next held site.
         run = _load(runs, site)
         _store(tails, site, run if held[site] else _merge(run, _load(tails, site + 1)))
