@@ -88,7 +88,7 @@ class BatchFit(BatchReports):
         self, problems: Problems, fitter: Fitter, missing: Missing, progress: bool | None
     ) -> None:
         with Progress(progress, problems.count, "fit") as bar:
-            outputs, alone, members, _ = status.fit_all(problems, fitter, missing, bar)
+            outputs, alone, members, _, is_clean = status.fit_all(problems, fitter, missing, bar)
         groups, shape = problems.groups, (*problems.shape, len(fitter.names))
         self.__dict__.update(
             shape=problems.shape,
@@ -106,9 +106,8 @@ class BatchFit(BatchReports):
             _alone=alone,
             _alone_members=members,
         )
-        measures, has_keyless_rows = outputs.measures, problems.total < problems.given_rows
-        if measures.worst > Status.OK or has_keyless_rows or np.count_nonzero(measures.n_dropped):
-            status.warn_of_all(problems, measures, self._explain())
+        if not is_clean or problems.total < problems.given_rows:
+            status.warn_of_all(problems, outputs.measures, self._explain())
 
     def _explain(self) -> dict[int, str]:
         """Look into the fits that are not ok, and return what a warning can say of each status."""

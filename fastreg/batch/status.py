@@ -80,6 +80,8 @@ class Finished(NamedTuple):
     members: dict[str, Array]
     #: The first error of that function that no status stands for.
     error: Exception | None = None
+    #: True only if every fit is ok and has all its rows, so that there is nothing to warn of.
+    is_clean: bool = False
 
 
 def fit_all(problems: Problems, fitter: Fitter, missing: Missing, bar: Progress) -> Finished:
@@ -114,8 +116,10 @@ def _fit_in_memory(
     measures, members, error = outputs.measures, fitter.members, None
     if missing == "raise":
         raise_missing(problems, measures)
-    if measures.worst <= Status.NOT_CONVERGED:
-        return Finished(outputs, _NONE, dict.fromkeys(members, _NONE))
+    if (worst := measures.worst) <= Status.NOT_CONVERGED:
+        # NumPy counts integers much faster than floats.
+        is_clean = worst == Status.OK and not np.count_nonzero(measures.n_dropped.view(np.int64))
+        return Finished(outputs, _NONE, dict.fromkeys(members, _NONE), None, is_clean)
     handed = np.flatnonzero(measures.status == Status.HANDED_OVER)
     values = np.full((len(members), len(handed)), np.nan)
     for places in _calls(measures.n_dropped[handed] == 0, fitter.together):

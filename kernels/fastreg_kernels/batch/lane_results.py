@@ -8,11 +8,13 @@ from ..jit.simd import (
     Variables,
     any_of,
     at_least,
+    at_most,
     fma,
     join,
     loop,
     splat,
     sqrt,
+    transpose,
     vector,
     when,
     where,
@@ -106,13 +108,24 @@ def u_floats(lanes: Lanes, c: int) -> Floats:
 
 @traced
 def _write_run(job: Job, lanes: Lanes) -> Bool:
-    """Write the measures as vectors if all lanes are GOOD and consecutive. Return whether so."""
-    c, first, count = controls(lanes), lanes.notes[v.PROBLEMS], job.shape.count
+    """Write the measures and estimates as vectors, if all lanes are GOOD and consecutive.
+
+    Return whether they are. The estimates need WIDTH coefficients, and their last square overlaps.
+    """
+    c, first, count, p = controls(lanes), lanes.notes[v.PROBLEMS], job.shape.count, lanes.plan.p
     problems = join([lanes.notes[v.PROBLEMS + lane] for lane in range(WIDTH)])
     whole = ~any_of((c[v.GOOD] == 0.0) | (problems != vector(range(WIDTH)) + first))
-    for measure in loop(0, where(whole, j.MEASURES, 0)):
-        with when(any_of(c[measure] != 0.0)):
-            job.measures.store(measure * count + first, c[measure] + 0.0)  # No −0, as below.
+    with when(whole):
+        for measure in range(j.MEASURES):
+            with when(any_of(c[measure] != 0.0)):
+                job.measures.store(measure * count + first, c[measure] + 0.0)  # No −0, as below.
+        for at in loop(0, where(p >= WIDTH, p, 0), WIDTH):
+            k = at_most(at, p - WIDTH)
+            for out, which in (job.coef, v.COEF), (job.se, v.ERRORS):
+                for lane, row in enumerate(
+                    transpose([part(lanes, which)[k + a] for a in range(WIDTH)])
+                ):
+                    out.store((first + lane) * p + k, row)
     return whole
 
 
@@ -121,7 +134,10 @@ def write_lanes(job: Job, lanes: Lanes) -> None:
     """Write the measures, COEF and ERRORS, and any covariance factors that replaced U."""
     p, small, count = lanes.plan.p, lanes.small, job.shape.count
     coef, errors = part_floats(lanes, v.COEF), part_floats(lanes, v.ERRORS)
-    measures = 0 if _write_run(job, lanes) else j.MEASURES
+    is_run = _write_run(job, lanes)
+    measures, estimates = 0 if is_run else j.MEASURES, 0 if is_run and p >= WIDTH else p
+    if not (estimates or job.shape.wanted == j.COV_FACTOR):
+        return
     for lane in range(lanes.notes[v.FILLED]):
         if not small[v.GOOD * WIDTH + lane]:
             continue
@@ -129,7 +145,7 @@ def write_lanes(job: Job, lanes: Lanes) -> None:
         for measure in range(measures):
             if small[measure * WIDTH + lane]:  # A plane that stays zero takes no memory.
                 job.measures[measure * count + b] = small[measure * WIDTH + lane]
-        for c in range(p):
+        for c in range(estimates):
             job.coef[b * p + c] = coef[c * WIDTH + lane]
             job.se[b * p + c] = errors[c * WIDTH + lane]
         for c in range(p if job.shape.wanted == j.COV_FACTOR else 0):
