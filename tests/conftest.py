@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -30,6 +31,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("long"))
+    gc.freeze()  # Otherwise each full collection would walk through every test and library.
 
 
 @pytest.fixture

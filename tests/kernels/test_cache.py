@@ -33,12 +33,14 @@ ASK = "from fastreg_kernels.caller import answer; print(answer())"
 
 
 class Install:
-    """A copy of the kernels, with two more that compile quickly."""
+    """A copy of the compiler, with two kernels that compile quickly."""
 
     def __init__(self, root):
         self.root, self.package, self.cache = root, root / "fastreg_kernels", root / "cache"
         source = Path(fastreg_kernels.__file__).parent
-        shutil.copytree(source, self.package, ignore=shutil.ignore_patterns("__pycache__"))
+        without = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(source / "jit", self.package / "jit", ignore=without)
+        (self.package / "__init__.py").touch()
         (self.package / "caller.py").write_text(CALLER)
         (self.package / "callee.py").write_text(CALLEE.format(1))
 
