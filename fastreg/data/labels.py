@@ -135,7 +135,7 @@ def _look_up(clusters: Any, data: Any, role: str) -> Any:
     ways = [clusters] if isinstance(clusters, str) else clusters
     if not isinstance(ways, list | tuple) or len(ways) > MOST_WAYS:
         return clusters
-    table = Table("data", data)
+    table = data if isinstance(data, Table) else Table("data", data)
     if len(ways) == table.rows and not all(isinstance(way, str) and way in table for way in ways):
         return clusters
     return [table.column(way, role) if isinstance(way, str) else way for way in ways]

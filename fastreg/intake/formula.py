@@ -50,7 +50,7 @@ def formula_rows(
         raise ValueError("data is empty: it has 0 rows")
 
     evaluator = Evaluator(table, order=RowOrder(table, by, rolling, times))
-    roles = to_roles(inputs.given_roles(), inputs.y)
+    roles = to_roles(inputs.given_roles(), table)
     found = evaluate(parsed, evaluator, weights, offset, roles, classes=labelled)
     assume_complete &= table.rows > 16 * _SAMPLE
     searched = not (assume_complete and all(map(_seems_complete, found.named.values())))
@@ -92,8 +92,8 @@ def _to_array(label: str, levels: list[Any]) -> Array:
 
 
 def _seems_complete(value: Value) -> bool:
-    """Return whether a value is numbers, of which a sample has none missing."""
-    if isinstance(value, Categories):
-        return False
+    """Return whether a value is numbers of which a sample has none missing, or a whole role."""
+    if isinstance(value, Categories):  # A factor's levels would depend on which rows are dropped.
+        return not value.labels.levels and value.labels.missing() is None
     columns = value.columns.values()
     return all(nan_rows(column[:: 1 + len(column) // _SAMPLE]) is None for column in columns)

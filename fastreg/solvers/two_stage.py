@@ -63,15 +63,15 @@ class Stages(NamedTuple):
         `rows` have all the columns, and `layout` is that of rows with only the regressors.
         """
         wide, regressors, split = self.wide, self.regressors, self.first_endogenous
-        ordinary = self.ordinary(layout)
-        subsets = ColumnSubsets(_with_residuals(wide, np.empty(0)))
-        # What is aliased stays so, though projection may shrink it more than its rounding.
-        if ordinary.rank < len(regressors):
-            subsets.full.tolerances[np.compress(~ordinary.kept, regressors)] = 1
+        subsets, kept = ColumnSubsets(wide), wide.kept.take(regressors)
+        if wide.rank < wide.n_columns:
+            # What is aliased stays so, though projection may shrink it more than its rounding.
+            kept, subsets.full = self.ordinary(layout).kept, _with_residuals(wide, np.empty(0))
+            subsets.full.tolerances[np.compress(~kept, regressors)] = 1
         whole = subsets.factor.take([*regressors, -1], 1)
         subsets.factor[split:] = 0
         solution = subsets.from_factor(regressors, layout, 0.0)[0]
-        self._check_identified(ordinary, solution)
+        self._check_identified(kept, solution)
         kappa = self._least_variance_ratio(solution.kept) if liml else 1.0
         if kappa > 1:
             subsets.factor = np.zeros((len(regressors), wide.n_columns + 1))
@@ -88,7 +88,8 @@ class Stages(NamedTuple):
             step = residuals @ (kappa * scores + (1 - kappa) * instruments)
             residuals -= instruments @ step
             move(layout, solution.state, 0, step)
-        widened, solution.tolerances[:] = self._widened(solution, residuals), ordinary.tolerances
+        widened = self._widened(solution, residuals)
+        solution.tolerances[:] = wide.tolerances.take(regressors)
         solution.state[layout.rss] = widened.state[wide.layout.rss]
         solution.state[layout.length + layout.p] = wide.response_lengths[0]
         return KClass(solution, kappa, widened, residuals, scores)
@@ -118,9 +119,9 @@ class Stages(NamedTuple):
             np.eye(len(used))[:, used] @ np.linalg.qr(scores, "complete")[0][:, scores.shape[1] :]
         )
 
-    def _check_identified(self, ordinary: Solution, projected: Solution) -> None:
-        """Raise unless every regressor that has a coefficient keeps it when it is projected."""
-        needed = np.count_nonzero(ordinary.kept[self.first_excluded :])
+    def _check_identified(self, kept: Array, projected: Solution) -> None:
+        """Raise unless every regressor that least squares has `kept` stays so when it is projected."""
+        needed = np.count_nonzero(kept[self.first_excluded :])
         found = np.count_nonzero(self.wide.kept[self.first_excluded : self.first_endogenous])
         if found < needed:
             raise UnderidentifiedError(
@@ -128,7 +129,8 @@ class Stages(NamedTuple):
                 f"{found} excluded instruments that are not collinear with the exogenous columns"
             )
         pivots = np.abs(projected.factor.diagonal())
-        if np.count_nonzero(ordinary.kept & (pivots <= ordinary.tolerances * ordinary.lengths)):
+        rounding = (self.wide.tolerances * self.wide.lengths).take(self.regressors)
+        if np.count_nonzero(kept & (pivots <= rounding)):
             raise UnderidentifiedError(
                 "the instruments do not identify the model: what they predict of an endogenous "
                 "column is collinear with the other regressors"
