@@ -44,6 +44,20 @@ def _ols(A, b):
     return fr.ols(A, b, intercept=False, bounds=(0, None)).coef
 
 
+def _with_errors(A, b):
+    fit = fr.ols(A, b, intercept=False, bounds=(0, None))
+    return fit.coef, fit.se[fit.coef > 0]
+
+
+def _errors_by_hand(A, b):
+    """Return the coefficients, and the standard errors of those that are off their bounds."""
+    gram, sums = A.T @ A, b @ A
+    lower = np.linalg.cholesky(gram)
+    coef = _scipy(lower.T, np.linalg.solve(lower, sums))
+    inverse = np.linalg.inv(gram[coef > 0][:, coef > 0])
+    return coef, np.sqrt((b @ b - coef @ sums) / (len(b) - len(inverse)) * inverse.diagonal())
+
+
 def _residual(A, b):
     return np.linalg.norm(b - A @ np.nan_to_num(_ols(A, b - b.mean())))
 
@@ -81,7 +95,9 @@ _GRAM = {"NumPy, then SciPy": _gram_then_scipy}
 
 WORKLOADS = [
     *cases("nnls, 17 columns", FEWER[2:], partial(_mixture, p=17), _nnls, _GRAM),
-    *cases("ols", FEWER, partial(_mixture, p=17), _ols, _GRAM),
+    *cases(
+        "ols", FEWER, partial(_mixture, p=17), _with_errors, {"NumPy, then SciPy": _errors_by_hand}
+    ),
     case("ols, 3,001 columns", 53, partial(_mixture, 53, 3_001), _residual, {"SciPy": _norm}),
     *cases("Poisson", FEWER, _counts, _poisson, {"glum": _glum}, tolerance=1e-5),
     Workload(

@@ -21,9 +21,9 @@ def market(n=1_000_003):
     return (data,)
 
 
-def ours(data, effects=""):
+def ours(data, effects="", first=-1):
     fit = fr.iv(f"y ~ w1 + w2 + [x ~ z1 + z2]{effects}", data, cov="cluster", clusters="worker")
-    return fit.coef[-1:], fit.se[-1:]
+    return fit.coef[first:], fit.se[first:]
 
 
 def linearmodels(data):
@@ -50,8 +50,9 @@ def by_hand(data):
     fitted = Z @ np.linalg.solve(Z.T @ Z, Z.T @ X)
     bread = np.linalg.inv(fitted.T @ fitted)
     resid, codes = y - X @ (coef := bread @ (fitted.T @ y)), pd.factorize(data.worker)[0]
-    sums = np.bincount(codes, fitted @ bread[-1] * resid)
-    return coef[-1:], np.sqrt([sums @ sums * len(sums) / (len(sums) - 1) * (n - 1) / (n - 4)])
+    sums = bread @ [np.bincount(codes, column * resid) for column in fitted.T]
+    count = sums.shape[1]
+    return coef, np.sqrt(np.sum(sums**2, axis=1) * count / (count - 1) * (n - 1) / (n - 4))
 
 
 WORKLOADS = [
@@ -72,5 +73,5 @@ WORKLOADS = [
         {"pyfixest": 8},
         tolerance=1e-5,
     ),
-    *cases("2SLS", SIZES, market, ours, {"NumPy by hand": by_hand}),
+    *cases("2SLS", SIZES, market, partial(ours, first=0), {"NumPy by hand": by_hand}),
 ]

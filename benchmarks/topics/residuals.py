@@ -69,12 +69,16 @@ def by_odrpack(x, y, exact=True):
 
 
 def plane(X, y):
-    return fr.tls(X, y).coef[1:]
+    fit = fr.tls(X, y)
+    return fit.coef[1:], fit.se[1:]
 
 
 def plane_by_hand(X, y):
-    normal = np.linalg.eigh(np.cov(X, y, rowvar=False))[1][:, 0]
-    return -normal[:-1] / normal[-1]
+    cov = np.cov(X, y, rowvar=False)
+    sizes, axes = np.linalg.eigh(cov)
+    normal, last = axes[:-1, 0], axes[-1, 0]
+    inverse = np.linalg.inv(cov[:-1, :-1] - sizes[0] * np.outer(normal, normal))
+    return -normal / last, np.sqrt(sizes[0] / (len(y) - len(cov)) * inverse.diagonal()) / abs(last)
 
 
 def voigt(x, area, position, sigma, gamma, baseline):

@@ -110,20 +110,24 @@ def profiled(X, y):
 
 
 def moments_deming(x, y):
-    """Return Deming's slope and its jackknife standard error, in closed form."""
+    """Return Deming's coefficients and their jackknife standard errors, in closed form."""
 
     def slope(xx, xy, yy):
         return (yy - xx + np.sqrt((yy - xx) ** 2 + 4 * xy**2)) / (2 * xy)
 
-    n, x, y = len(x), x - x.mean(), y - y.mean()
+    x_mean, y_mean = x.mean(), y.mean()
+    n, x, y = len(x), x - x_mean, y - y_mean
     xx, xy, yy, lost = x @ x, x @ y, y @ y, n / (n - 1)
     slopes = slope(xx - lost * x * x, xy - lost * x * y, yy - lost * y * y)
-    return slope(xx, xy, yy), np.sqrt(n - 1) * slopes.std()
+    heights, b = slopes * (x - (n - 1) * x_mean) - y, slope(xx, xy, yy)
+    return [y_mean - b * x_mean, b], np.sqrt(n - 1) * np.array(
+        [heights.std() / (n - 1), slopes.std()]
+    )
 
 
 def deming(x, y):
     fit = fr.deming(x, y)
-    return fit.coef[1], fit.se[1]
+    return fit.coef, fit.se
 
 
 def broken(n, count):
@@ -147,6 +151,21 @@ def running_sums(x, y, _):
     cross = (lines[1][0] - lines[0][0]) / (lines[0][1] - lines[1][1])
     inside = (x[1:-2] <= cross) & (cross <= x[2:-1])
     return cross[np.argmax(explained * (1 + inside))]
+
+
+def broken_line(x, y, _):
+    fit = fr.segmented(x, y)
+    return fit.coef, fit.se
+
+
+def broken_line_by_hand(x, y, start):
+    """Return the coefficients at the best break, and their errors from the normal equations."""
+    at = running_sums(x, y, start)
+    A = np.array([np.ones(len(x)), x, np.maximum(x - at, 0), x > at])
+    gram, sums = A @ A.T, A @ y
+    coef = np.linalg.solve(gram[:3, :3], sums[:3])
+    variances = (y @ y - coef @ sums[:3]) / (len(x) - 4) * np.linalg.inv(gram).diagonal()
+    return np.append(coef, at), np.sqrt(variances) / [1, 1, 1, abs(coef[2])]
 
 
 def muggeo(x, y, start):
@@ -222,12 +241,13 @@ def reweighted(A, b):
 def smaller_models():
     yield from cases("boxcox", FEWER, skewed, lambda *z: fr.boxcox(*z).lam, {"SciPy": profiled})
     yield from cases("deming", SIZES, line, deming, {"NumPy": moments_deming})
-    for count, peer in (1, running_sums), (3, muggeo):
+    three = (lambda x, y, _: fr.segmented(x, y, 3).breaks), muggeo
+    for count, (ours, peer) in (1, (broken_line, broken_line_by_hand)), (3, three):
         yield from cases(
             f"segmented, n_breaks={count}",
             FEWER,
             partial(broken, count=count),
-            lambda x, y, start: fr.segmented(x, y, len(start)).breaks,
+            ours,
             {"NumPy": peer},
             tolerance=0.05,
         )

@@ -84,7 +84,7 @@ class SegmentedFit(DerivedFit):
     _line: LinearFit  # with the breaks taken as known
     _summary: RunSummary  # in the scaled units of `_plain`
     _summary_origin: tuple[float, float]  # the x and y that it is measured from
-    _normal = True
+    _normal = _ERRORS_FROM_R = True
 
     @lazy
     def rss(self) -> float:

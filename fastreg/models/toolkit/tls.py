@@ -62,6 +62,8 @@ class TotalFit(Fit):
         assert y is not None
         return self._like_y(y.take(slice(None)).T) - self.resid
 
+    _ERRORS_FROM_R = True
+
     def _title(self) -> str:
         return "Total least squares"
 
