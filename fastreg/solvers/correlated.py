@@ -69,7 +69,7 @@ def _whiten(
     pitch = round_up(side, 8) | 8  # so that the rows fall into different cache sets
     u, faults = np.empty((side, pitch)), list[int]()
     u[:n, n:side], u[n:] = columns, 0
-    values = np.require(matrix, np.float64, "AF" if matrix.flags.f_contiguous else "AC")
+    values = np.require(matrix, np.float64, ["A", "F" if matrix.flags.f_contiguous else "C"])
     down, across = (1, len(values)) if values.flags.f_contiguous else (len(values), 1)
     problem = n, used, units, values.ravel("K"), down, across, rounding**0.5, u, pitch
 

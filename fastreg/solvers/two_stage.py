@@ -120,7 +120,7 @@ class Stages(NamedTuple):
         )
 
     def _check_identified(self, kept: Array, projected: Solution) -> None:
-        """Raise unless every regressor that least squares has `kept` stays so when it is projected."""
+        """Raise unless every regressor that least squares has `kept` stays so when projected."""
         needed = np.count_nonzero(kept[self.first_excluded :])
         found = np.count_nonzero(self.wide.kept[self.first_excluded : self.first_endogenous])
         if found < needed:

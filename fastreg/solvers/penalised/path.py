@@ -85,7 +85,9 @@ class PathFollower:
         """Return the fits by set and alpha, with the scores of the working set or of all."""
         newton, sets = self._newton, len(self.left_out)
         columns = newton.columns
-        last = Fits(*(part.take(columns, 1) for part in self.last[:2]), *self.last[2:])
+        last = Fits(
+            self.last.coef.take(columns, 1), self.last.scores.take(columns, 1), *self.last[2:]
+        )
         coef, scores = self._extrapolate(alphas, columns, last)
         guess = Fits(coef, scores, *last[2:])
         fits, is_evaluated = newton.solve(alphas, last, guess, self._scale, self._tolerance)
