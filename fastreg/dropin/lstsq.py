@@ -88,6 +88,10 @@ def _dlasq1() -> int:
 def _singular_values(solution: Solution) -> Array | None:
     """Return the singular values of R, or None if they are too extreme for the kernel."""
     n = solution.layout.p
+    if n == 1:  # R is the column's length.
+        return np.array(
+            [solution.state.item(solution.layout.factor) / solution.column_scales.item()]
+        )
     s, stride, steps, blocks = np.empty(n), (n + 11) & -8, 0, 1
     if n > 2 * _BLOCK_ROWS:
         steps, blocks = n - _BLOCK_ROWS, min(n // (2 * _BLOCK_ROWS) * 2, _MOST_BLOCKS)

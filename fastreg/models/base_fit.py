@@ -319,7 +319,7 @@ class BaseFit(RowReports, AverageEffects):
         if (rows := self._kept_rows) is None:
             return Units()
         parts = rows.x, rows.weights, rows.offset, rows.y
-        return Units(*(part.units if part else None for part in parts))
+        return Units._make([part.units if part else None for part in parts])
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         """Map the members of a `Prediction` from the linear predictor's scale to the mean's."""

@@ -118,7 +118,10 @@ class Fit(BaseFit, InferenceReports):
         solution, sandwich = self._solution, self._sandwich
         most = FEW_WITH_MEAT if sandwich else FEW_COLUMNS
         if self._ERRORS_FROM_R and self._flat and solution.layout.p <= most:
-            se = basis_of(solution, sandwich).errors(sandwich and sandwich.meats[0])
+            if sandwich:
+                se = basis_of(solution, sandwich).errors(sandwich.meats[0])
+            else:
+                se = solution.errors(None)
             if sandwich and sandwich.unreplicated:
                 se[sandwich.unreplicated.coefficients] = np.nan
         else:

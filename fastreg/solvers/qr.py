@@ -77,6 +77,8 @@ def solve(rows: Rows, options: int) -> tuple[Array, bool]:
         stage = rows.drive(
             machine.run, descriptors, state, options, centre.job, update.job, gradient.job, work
         )
+        if stage == DONE:  # No column was rescaled, so none can have overflowed.
+            return state, True
     else:
         stage = begin(layout, descriptors, state, options & machine.ALIAS)
     while stage < DONE and not (stage == GRADIENT and options & FACTOR_ONLY):

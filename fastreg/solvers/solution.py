@@ -10,7 +10,7 @@ import numpy as np
 from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.irls.steps import OUTPUT
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.errors import add_to_errors, invert_narrow
+from fastreg_kernels.linear.errors import add_to_errors, classic_errors, invert_narrow
 from fastreg_kernels.linear.factor import NEGLIGIBLE, move
 from fastreg_kernels.linear.solver import ALIAS, FINAL
 
@@ -229,13 +229,17 @@ class Solution(LinearPredictor):
         """
         layout, state = self.layout, self.state
         p = layout.p
-        out = np.zeros(p * (p + 2))
+        if meat is None and type(self) is Solution:  # Others have a variance of their own.
+            out = np.empty(p)
+            classic_errors(layout, state, self.n_absorbed, out, np.empty(p * (p + 1)))
+            return out
+        out, work = np.zeros(p), np.zeros(p * (p + 1))
         if meat is None:
-            add_to_errors(layout, state, self.first_variance, 0, out, out)
+            add_to_errors(layout, state, self.first_variance, 0, work, out, work)
         for weight, factor in meat or ():
             if factor.size:
-                add_to_errors(layout, state, weight, factor.size // p, factor.ravel(), out)
-        return out[:p]
+                add_to_errors(layout, state, weight, factor.size // p, factor.ravel(), out, work)
+        return out
 
     @property
     def explained(self) -> Array:

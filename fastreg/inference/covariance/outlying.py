@@ -27,8 +27,8 @@ def wild_units(rows: Rows, solution: Solution, found: Sandwich, role: str | None
     if role and (rows.n_absorbed or rows.costs.fetch):
         return []
     if not (role and found.unreplicated):  # Else a wild cluster may have passed for a dummy's.
-        for meat, variance in zip(found.meats, solution.variance.tolist(), strict=True):
-            if np.vdot(meat[0][1], meat[0][1]) > _HARMLESS * variance:
+        for [(_, factor)], variance in zip(found.meats, solution.variance.tolist(), strict=True):
+            if np.vdot(factor, factor) > _HARMLESS * variance:
                 break
         else:
             return []

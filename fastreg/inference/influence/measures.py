@@ -270,7 +270,7 @@ class _ChunkMeasures(RowMeasures):
             raise _RefitNeededError
         inverse = solution.inverse()
         with quiet():
-            by_column = np.where(solution.kept, np.vecdot(inverse, inverse) ** -0.5, np.nan)
+            by_column = np.vecdot(inverse, inverse) ** -0.5  # An aliased column's is 0 times ∞.
             out = compiled.scaled_dfbeta(self._residuals.chunk, solution, by_row, by_column)
             for row, deletion in self._refits.used.items():
                 sigma = np.sqrt(deletion.rss_loo / (solution.df_resid - 1 or np.nan))

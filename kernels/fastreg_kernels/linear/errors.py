@@ -2,11 +2,13 @@
 
 import math
 
-from ..engine.layout import Layout
+from ..engine.layout import RANK, USED, Layout
+from ..engine.sweep import clear
 from ..engine.triangular import unshift
 from ..engine.vectors import inner
 from ..jit import Floats, kernel
 from .cholesky import BLOCK_ROWS, invert_rows
+from .factor import NEGLIGIBLE
 
 
 @kernel
@@ -21,15 +23,21 @@ def invert_narrow(layout: Layout, state: Floats, shifted: bool, inverse: Floats)
 
 @kernel
 def add_to_errors(
-    layout: Layout, state: Floats, weight: float, rows: int, factor: Floats, out: Floats
+    layout: Layout,
+    state: Floats,
+    weight: float,
+    rows: int,
+    factor: Floats,
+    out: Floats,
+    work: Floats,
 ) -> None:
     """Add weight·FᵀF to one response's meat, and write the standard errors in the caller's units.
 
-    With no `rows`, F is the identity. `out` starts as zeros. It holds the p errors, which are NaN
-    for aliased columns, then the scaled variances so far, and then room for R⁻¹.
+    With no `rows`, F is the identity. The errors of aliased columns are NaN. `work` has the p scaled
+    variances so far, and then room for R⁻¹.
     """
     p = layout.p
-    variances, inverse = out + p, out + 2 * p
+    variances, inverse = work, work + p
     invert_narrow(layout, state, False, inverse)
     for j in range(p):
         own = inverse + j * p
@@ -40,3 +48,13 @@ def add_to_errors(
         variances[j] += weight * squares
         unit = state[layout.scale + j] / state[layout.scale + p]
         out[j] = math.sqrt(variances[j]) * unit if state[layout.inverse + j] else math.nan
+
+
+@kernel
+def classic_errors(layout: Layout, state: Floats, absorbed: int, out: Floats, work: Floats) -> None:
+    """Do `add_to_errors` for σ² times the identity, after so many `absorbed` effects."""
+    df = state[layout.factor + layout.counts + USED] - state[RANK] - absorbed
+    rss, zero = state[layout.rss], NEGLIGIBLE * state[layout.length + layout.p]
+    variance = (0.0 if rss <= zero * zero else rss / df) if df else math.nan
+    clear(work, layout.p)
+    add_to_errors(layout, state, variance, 0, work, out, work)
