@@ -193,11 +193,11 @@ def leverage_rounding(rows: Rows, solution: Solution) -> float:
     return min(max(1e-13 * solution.condition, rows.costs.gram_rounding), CANCELLATION)
 
 
-def rows_of_leverage_one(rows: Rows, solution: Solution) -> Array:
-    """Return (XᵀX)⁻¹x, in scaled units, for each row x without which the design loses rank."""
+def rows_of_leverage_one(rows: Rows, solution: Solution, within: float = 0.0) -> Array:
+    """Return (XᵀX)⁻¹x, in scaled units, for each row x whose leverage is 1, or `within` so much."""
     found = rows.map_reduce(partial(nearly_one, solution), operator.or_)
     refits = refit_without(rows, solution, list(found)) if found else ()
-    alone = [found[row] for row, deletion in refits if not deletion.is_defined]
+    alone = [found[row] for row, deletion in refits if not deletion.one_minus_leverage > within]
     return np.reshape(alone, (-1, solution.layout.p))
 
 

@@ -75,3 +75,24 @@ def test_absorbed_effects(rng):
     X, y = data(rng, 1e9)
     dummies = fr.ols(np.c_[X, np.eye(8)[GROUPS]], y, intercept=False, cov="HC3")
     assert_allclose(fr.ols(X, y, absorb=GROUPS, cov="HC3").se, dummies.se[:3], 1e-5)
+
+
+def test_two_wild_rows_in_one_cluster_with_absorbed_effects(rng):
+    (X, y), years = data(rng, 1e20), np.arange(N) % 3
+    X[5, 1] = 1e20
+    with pytest.warns(fr.RankWarning):
+        moves = changes(np.c_[X, np.eye(3)[years], np.eye(8)[GROUPS]], y, GROUPS)[:, 1:4]
+    fit = fr.ols(X, y, absorb=[GROUPS, years], cov="CR3", clusters=GROUPS)
+    assert_allclose(fit.se, np.linalg.norm(moves, axis=0), 1e-8)
+
+
+def test_a_square_that_overflows_costs_only_its_own_error(rng):
+    X, y = data(rng, 1e300)
+    expected = np.linalg.norm(changes(X, y, np.arange(N))[:, [0, 1, 3]], axis=0)
+    assert_allclose(fr.ols(X, y, cov="HC3").se, np.insert(expected, 2, np.nan), 1e-9)
+
+
+def test_a_glm_says_that_the_estimate_rests_on_the_wild_row(rng):
+    fit = fr.glm(*data(rng, 1e20), "gaussian", cov="HC3")
+    assert np.isnan(fit.se).tolist() == [False, False, True, False]
+    assert "rests on one row: x2" in str(fit.summary())

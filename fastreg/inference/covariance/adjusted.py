@@ -6,11 +6,13 @@ errors are independent and of equal variance. The first power gives the change i
 when the cluster is left out, and so the jackknife CR3 (MacKinnon, Nielsen and Webb, 2023).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
+from ...data.labels import labels_at
 from ...rows.base import Rows
 from ...solvers.sandwich.cluster_blocks import AdjustedClusters, ClusterBlocks
 from ...solvers.sandwich.scores import Scores, stack_factors
@@ -69,3 +71,8 @@ class CR3(CR2):
     """The jackknife that leaves out one cluster at a time, about the whole fit's coefficients."""
 
     name, leverage_power, is_jackknife, models = "CR3", 1.0, True, ("ols", "batch.ols")
+
+    def without(self, total: ClusterBlocks, rows: Rows, positions: Sequence[int]) -> ClusterBlocks:
+        labels = labels_at(self.only_way(rows), np.array(positions))
+        is_kept = ~np.isin(total.labels, labels)[total.codes]
+        return total._replace(values=total.values * is_kept[:, None])

@@ -26,6 +26,8 @@ from .factored import Sandwich
 
 #: What an estimator makes of the scores of some rows.
 Total = TypeVar("Total")
+#: Under this, 1 − leverage is mostly rounding.
+_LOST = 1e-12
 
 
 class Counts(NamedTuple):
@@ -91,6 +93,10 @@ class CovEstimator(ABC, Generic[Total]):
         """Return the result for a sparse design in memory, if there is a quicker way to it."""
         return None
 
+    def without(self, total: Total, rows: Rows, positions: Sequence[int]) -> Total:
+        """Return a total with no scores for these rows' groups. A jackknife of groups needs it."""
+        raise NotImplementedError
+
     def bootstrap(self, units: int) -> Draws:
         """Return how a bootstrap draws by default, from so many groups or else rows."""
         return Draws(self.grouped_by)
@@ -154,7 +160,10 @@ class CovEstimator(ABC, Generic[Total]):
         found = self._precise(rows, solution, counts)
         if found.unreplicated:
             return found
-        resting = unreplicated.find(rows, solution, found.meats[0], self.grouped_by, least_squares)
+        # Only least squares refits without a wild row. Other models have lost its score.
+        within = _LOST if self.uses_leverage and not least_squares else 0.0
+        meat, role = found.meats[0], self.grouped_by
+        resting = unreplicated.find(rows, solution, meat, role, least_squares, within)
         return found._replace(unreplicated=resting) if resting else found
 
     def counts(self, rows: Rows, n_obs: int, df_resid: float, least_squares: bool) -> Counts:
@@ -188,7 +197,8 @@ class CovEstimator(ABC, Generic[Total]):
         if self.uses_leverage:
             known = {row: Deletion.undefined(solution) for row in left_out}
             return reduce_with_refits(rows, solution, known, accumulate, self.merge, finish)
-        rows = rows.without_rows(left_out) if left_out else rows
+        if left_out:
+            return finish(self.without(rows.map_reduce(accumulate, self.merge), rows, left_out))
         return rows.map_reduce(accumulate, self.merge, finish)
 
     def _accumulate(

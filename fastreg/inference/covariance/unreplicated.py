@@ -103,12 +103,17 @@ class Unreplicated:
 
 
 def find(
-    rows: Rows, solution: Solution, meat: Meat, role: str | None, is_linear: bool
+    rows: Rows,
+    solution: Solution,
+    meat: Meat,
+    role: str | None,
+    is_linear: bool,
+    within: float = 0.0,
 ) -> Unreplicated | None:
     """Return what rests on one group of a role or, without one, on one row. It is usually None.
 
     `meat` is the first response's, and begins with a part for each way of grouping the rows. The
-    fit `is_linear` if it is by least squares.
+    fit `is_linear` if it is by least squares. A leverage `within` so much of 1 counts as 1.
     """
     spans, penalised = [], solution.ridge_penalty > 0  # Then the scores do not sum to zero.
     for way, (weight, factor) in enumerate(meat[: len(rows.roles[role]) if role else 1]):
@@ -116,7 +121,7 @@ def find(
             if role:
                 span = _within_one_group(rows, solution, factor, role, way)
             else:
-                span = _within_one_row(rows, solution, is_linear)
+                span = _within_one_row(rows, solution, is_linear, within)
             if span[:, solution.kept].any():
                 spans.append(span)
     for confined in confined_columns(rows, role) if role else ():
@@ -138,12 +143,12 @@ def from_whitened(solution: Solution, whitened: Array) -> Unreplicated | None:
     )
 
 
-def _within_one_row(rows: Rows, solution: Solution, is_linear: bool) -> Array:
+def _within_one_row(rows: Rows, solution: Solution, is_linear: bool, within: float) -> Array:
     """Return a b for each row of leverage 1, in the caller's units."""
     if rows.weights or not is_linear:
         rows = rows.viewed(partial(_with_noise, 0, 1))
         solution = least_squares_like(rows, solution)
-    span = rows_of_leverage_one(rows, solution)
+    span = rows_of_leverage_one(rows, solution, within)
     return _cleaned(span, solution.inverse(), solution) if len(span) else span
 
 

@@ -33,8 +33,8 @@ def add_to_errors(
 ) -> None:
     """Add weight·FᵀF to one response's meat, and write the standard errors in the caller's units.
 
-    With no `rows`, F is the identity. The errors of aliased columns are NaN. `work` has the p scaled
-    variances so far, and then room for R⁻¹.
+    With no `rows`, F is the identity. The errors of aliased columns are NaN. `work` has the p
+    scaled variances so far, and then room for R⁻¹.
     """
     p = layout.p
     variances, inverse = work, work + p
