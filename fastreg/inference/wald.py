@@ -49,7 +49,7 @@ def t_quantile(level: float, df: Any) -> Any:
 
     `df` is a number or an array. Infinity gives the normal quantile, and 0 gives NaN.
     """
-    if not isinstance(level, (float, Real)):
+    if not isinstance(level, (float, Real)) or isinstance(level, np.timedelta64):
         raise TypeError(f"level must be a number, not {level!r}")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, but is {level}")
