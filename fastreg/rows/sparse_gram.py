@@ -44,6 +44,8 @@ _STRAYED = 1e-9
 _CANCELLED = 1e-4
 #: Rows that show how common a reference level is.
 _SAMPLE = 4096
+#: Floats between tasks' totals. Within a page, one core's prefetches would take another's sums.
+_GAP = 512
 
 
 def find_gram(rows: Rows, make_rows: Callable[..., Rows]) -> "SparseGram | None":
@@ -154,7 +156,12 @@ class SparseGram(SparseDesign):
         parts = (0, steps.GRADIENT, steps.GRADIENT | steps.GRAM)[step.option]
         precise = bool(irls.controls_in(whole, state).double_double)
         squares = steps.NO_SQUARES if self._intercept_has_squares else 0
-        sums = self._pass(step, self._state(state, 0, precise), parts | squares)
+        scores = steps.WITH_SCORES if parts & steps.GRAM and not precise else 0
+        sums = self._pass(step, self._state(state, 0, precise), parts | squares | scores)
+        if scores:
+            end = int(sums[0])
+            found = sums[end + self.inner.layout.p :: self.pitch][: self.side]
+            sums[end - 2 * self.side : end : 2], found[:] = found, 0
         total[: irls.SUMS] = sums[steps.SUMS_AT :][: irls.SUMS]
         if parts:
             gradient = total[irls.SUMS : irls.gradient_end(whole)]
@@ -188,13 +195,13 @@ class SparseGram(SparseDesign):
         size += (
             side * self.pitch + own.counts + COUNTS if parts & (steps.GRAM | steps.PROJECT) else 0
         )
-        total = np.empty(size)
+        total = np.empty(size + _GAP)
         parts |= 0 if stride else steps.DIAGONAL
         run, rule = steps.qr_step, step.rule
         cost = self._cost + (self.typical**2 / 2 + own.p**2 / 50 if parts & steps.GRAM else 0)
-        job = Step(run, cost, steps.merge, size, option=parts, rule=rule, every=step.every)
+        job = Step(run, cost, steps.merge, len(total), option=parts, rule=rule, every=step.every)
         self.inner.reduce(job, small, total)
-        return total
+        return total[:size]
 
     def _take_gradient(self, sums: Array, state: Array, total: Array) -> None:
         """Copy a pass's gradient into `total`, in the order of the whole design."""

@@ -20,6 +20,7 @@ from ..jit.simd import (
     I64,
     Value,
     Variables,
+    intrinsic,
     lift,
     loop,
     prefetch,
@@ -35,6 +36,10 @@ FIELDS = 4
 NONE, MISSING = -1, -2
 #: The places of this many blocks fit in registers.
 _FEW_BLOCKS = 8
+#: Their places are packed with this many bits each, and so with this many to an integer.
+_BITS, _PACKED = 16, 4
+#: The codes in a cache line.
+_LINE = 16
 
 
 @traced
@@ -115,11 +120,16 @@ class Entries(NamedTuple):
     stride: int
     #: Whether the blocks are few and have no values, so that `indicator_rows` serves.
     are_indicators: bool
+    #: The places of such blocks, in two columns.
+    packed: Ints
+    #: The address of the blocks' descriptions, and the first row of the next tile.
+    descriptions: int
+    coming: int
 
 
 def spare_columns(most: int) -> int:
     """Return the tile columns that hold the `Entries` of rows with at most this many."""
-    return 1 + 2 * most
+    return 3 + 2 * most
 
 
 def row_entries(entries: Entries, i: Value) -> Iterator[Value]:
@@ -144,10 +154,29 @@ def indicator_rows(tile: Tile, entries: Entries) -> Iterator[tuple[Value, list[V
     """Loop, in traced code, over the rows of a tile that `are_indicators`, with their places.
 
     There is a loop for each number of blocks. With no values to load, it takes half the time.
+    The next tile's codes are prefetched meanwhile, since they would stall a loop that only copies.
     """
     for count in range(1, _FEW_BLOCKS + 1):
-        for i in loop(0, where(entries.are_indicators & (entries.blocks == count), tile.filled, 0)):
-            yield i, [entries.places[b * entries.stride + i] for b in range(count)]
+        rows = where(entries.are_indicators & (entries.blocks == count), tile.filled, 0)
+        for start in loop(0, rows, _LINE):
+            for b in loop(0, count):
+                codes = block_field(entries.descriptions + 8 * FIELDS * b, CODES)
+                prefetch(codes + 4 * (entries.coming + start))
+            for i in loop(start, intrinsic("smin", start + _LINE, rows)):
+                words = [entries.packed[b // _PACKED * entries.stride + i] for b in range(count)]
+                yield i, [w >> b % _PACKED * _BITS & 2**_BITS - 1 for b, w in enumerate(words)]
+
+
+@traced
+def _pack_codes(tile: Tile, to: Floats, description: int, base: int, none: int, bit: int) -> None:
+    """Put the places of a block of indicators into a column's integers, from one bit up."""
+    codes, lanes = block_field(description, CODES) + 4 * tile.first, target.WIDTH
+    whole = tile.filled & -lanes
+    for first, end, left in (0, whole, None), (whole, tile.filled, tile.filled - whole):
+        for i in loop(first, end, lanes):
+            code = read(codes + 4 * i, I32, lanes, left).cast("sext", I64)
+            earlier = where(lift(bit) == 0, 0, to.load(i).cast("bitcast", I64))
+            to.store(i, (earlier | where(code < 0, none, code + base) << bit).cast("bitcast", F64))
 
 
 @traced
@@ -178,19 +207,24 @@ def _load_codes(
 
 @routine
 def load_entries(
-    layout: Layout, tile: Tile, descriptions: int, blocks: int, most: int, none: int
-) -> Entries:
+    layout: Layout, tile: Tile, descriptions: int, blocks: int, most: int, none: int, skip: int,
+    is_listed: bool,
+) -> Entries:  # fmt: skip
     """Copy a tile's sparse entries into its spare columns, and return them.
 
     The pass must start at row 0, and be over blocks of codes or over one block with pointers.
+    Without `is_listed`, indicators are only packed. `skip` is that of the `Pass`.
     """
     spare, stride, base = column(layout, tile, layout.columns + EXTRA), layout.stride, 0
-    places, values = spare + stride, spare + (1 + most) * stride
+    packed, places, values = spare + stride, spare + 3 * stride, spare + (3 + most) * stride
     coded = 0 if block_field(descriptions, POINTERS) else blocks
-    are_indicators = 0 < coded <= _FEW_BLOCKS
+    are_indicators = 0 < coded <= _FEW_BLOCKS and none < 1 << _BITS
     for b in range(coded):
         are_indicators &= block_field(descriptions + 8 * FIELDS * b, VALUES) == 0
-    to = Entries(as_ints(spare), as_ints(places), values, coded, stride, are_indicators)
+    to = Entries(
+        as_ints(spare), as_ints(places), values, coded, stride, are_indicators, as_ints(packed),
+        descriptions, tile.first + tile.filled + skip,
+    )  # fmt: skip
     if not coded:
         first = first_entry(descriptions, tile.first)
         codes, given = block_field(descriptions, CODES), block_field(descriptions, VALUES)
@@ -203,6 +237,10 @@ def load_entries(
             )
     for b in range(coded):
         description = descriptions + 8 * FIELDS * b
-        _load_codes(tile, places + b * stride, values + b * stride, description, base, none)
+        if is_listed or not are_indicators:
+            _load_codes(tile, places + b * stride, values + b * stride, description, base, none)
+        if are_indicators:
+            words = packed + b // _PACKED * stride
+            _pack_codes(tile, words, description, base, none, b % _PACKED * _BITS)
         base += block_field(description, WIDTH)
     return to

@@ -23,7 +23,7 @@ from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, scale_design, screen, tally, weigh
 from ..engine.vectors import add_multiple, copy
 from ..irls import state as irls
-from ..irls.rules import SCORE, run_rule
+from ..irls.rules import SCORE, SCORE_ALONE, run_rule
 from ..irls.steps import OUTPUT, add_gradient, add_sums, subtract_plain, write_abs_residuals
 from ..jit import Floats, Int, routine, traced
 from ..jit.simd import Value, Variables, fma, join, lift, loop, total, transpose, when, where, zeros
@@ -31,7 +31,7 @@ from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..linear.steps import add_exact_gradient, subtract_fit
 from ..maths import exact
-from .entries import Entries, each_entry, indicator_rows, load_entries, row_entries
+from .entries import Entries, each_entry, indicator_rows, load_entries, row_entries, spare_columns
 
 #: The header's integers. COUNT is of the sparse columns, and PITCH that of a row of the table.
 #: REFERENCE is the block whose reference level stands in for the intercept, or -1.
@@ -43,6 +43,8 @@ GRADIENT, GRAM, PROJECT = 1, 2, 4
 DIAGONAL = 8
 #: With GRAM: indicators' squares may be left out, since they are their products with the intercept.
 NO_SQUARES = 16
+#: With GRAM, GRADIENT and a rule: S's gradient takes the place of SᵀWy, which saves its own adds.
+WITH_SCORES = 32
 SUMS_AT = 2
 
 
@@ -73,11 +75,13 @@ def _mark_missing(tile: Tile, entries: Entries, x: Floats) -> None:
 
 
 @routine
-def _load(layout: Layout, state: Floats, tile: Tile) -> Entries:
+def _load(layout: Layout, state: Floats, tile: Tile, job: Pass, is_listed: bool) -> Entries:
     """Return a tile's entries, all finite. A missing one shows in the last dense column instead."""
+    is_listed |= _header(layout, state, PRECISE) + _header(layout, state, INCOMPLETE) != 0
+    descriptions = _header(layout, state, DESCRIPTIONS)
     blocks, most = _header(layout, state, BLOCKS), _header(layout, state, MOST)
     none, factor = _header(layout, state, COUNT), _header(layout, state, REFERENCE)
-    entries = load_entries(layout, tile, _header(layout, state, DESCRIPTIONS), blocks, most, none)
+    entries = load_entries(layout, tile, descriptions, blocks, most, none, job.skip, is_listed)
     for i in range(tile.filled if factor >= 0 else 0):
         tile.data[i] = entries.places[factor * entries.stride + i] == none
     if _header(layout, state, INCOMPLETE):
@@ -205,7 +209,9 @@ def _add_gram(
 @traced
 def _row_buffer(layout: Layout, state: Floats, tile: Tile) -> Floats:
     """Return the room for a copy of the dense columns that is stored row by row."""
-    return column(layout, tile, layout.columns + EXTRA + 1 + 2 * _header(layout, state, MOST))
+    return column(
+        layout, tile, layout.columns + EXTRA + spare_columns(_header(layout, state, MOST))
+    )
 
 
 @routine
@@ -251,20 +257,29 @@ def _combine(
             rows.store(i * pitch + j, sums[0])
 
 
+@traced
+def _whiten_scores(layout: Layout, tile: Tile, is_wanted: bool) -> None:
+    """Make the response the weighted scores over the roots of the weights, or else zero."""
+    for i in loop(0, tile.rows, WIDTH):
+        score, root = extra(layout, tile, HIGH).load(i), extra(layout, tile, ROOT).load(i)
+        column(layout, tile, layout.p).store(i, where((root > 0.0) & is_wanted, score / root, 0.0))
+
+
 @routine
 def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
     """Add a tile to the parts of a total that `job.option` names.
 
     The weights are those of the objective in `job.rule`, or else those of least squares.
     """
-    entries, sums = _load(layout, state, tile), total + SUMS_AT
+    entries, sums = _load(layout, state, tile, job, not job.option & NO_SQUARES), total + SUMS_AT
     side, pitch = _header(layout, state, COUNT) + 1, _header(layout, state, PITCH)
     dropped, at = screen(layout, tile), SUMS_AT + irls.SUMS
     if job.rule:
         _evaluate(
             layout, state, tile, entries, 0, irls.controls_of(layout, state).sees_residual != 0
         )
-        run_rule(job.rule, layout, state, tile, sums, SCORE)
+        wanted = SCORE if job.option & (GRAM | PROJECT) else SCORE_ALONE
+        run_rule(job.rule, layout, state, tile, sums, wanted)
         sums[irls.DROPPED] += dropped
     for a in range(layout.k if job.option & GRADIENT else 0):
         if job.rule:
@@ -276,16 +291,19 @@ def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass)
             add_exact_gradient(layout, tile, a, total + at)
         else:  # It is then that of the shifted dense columns.
             add_gradient(layout, state, tile, a, total + at)
-        _scatter_gradient(layout, tile, entries, total + (at + 2 * (layout.p + 1)), precise)
+        if not job.option & WITH_SCORES:
+            _scatter_gradient(layout, tile, entries, total + (at + 2 * (layout.p + 1)), precise)
         at += 2 * (layout.p + 1 + side)
     total[0] = at
     if job.option & (GRAM | PROJECT):
         if job.rule:
             scale_design(layout, state, tile, layout.p)
-            fill(column(layout, tile, layout.p), tile, 0.0)
+            _whiten_scores(layout, tile, job.option & WITH_SCORES != 0)
         else:
             weigh(layout, state, tile, layout.p + layout.k)
         _transpose(layout, state, tile, False)
+        if job.rule:
+            fill(column(layout, tile, layout.p), tile, 0.0)
         if job.option & PROJECT:
             _combine(layout, state, tile, entries, _table(layout, state), -1.0)
         _combine(layout, state, tile, entries, total + at, 0.0)
@@ -354,7 +372,7 @@ def _add_squares(layout: Layout, state: Floats, tile: Tile, to: Floats) -> None:
 @routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     """Write the outputs of `linear.rows.row_step` or, with a rule, of `irls.steps.row_step`."""
-    entries, wanted = _load(layout, state, tile), job.option % OUTPUT
+    entries, wanted = _load(layout, state, tile, job, True), job.option % OUTPUT
     screen(layout, tile)
     responses = layout.k if wanted & outputs.PER_RESPONSE else 0
     if job.rule:
@@ -382,9 +400,9 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
 
 
 @routine
-def abs_residual_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pass) -> None:
+def abs_residual_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     """Write the output of `irls.steps.abs_residual_step`."""
-    entries, controls = _load(layout, state, tile), irls.controls_of(layout, state)
+    entries, controls = _load(layout, state, tile, job, False), irls.controls_of(layout, state)
     screen(layout, tile)
     _evaluate(layout, state, tile, entries, 0, controls.sees_residual != 0)
     write_abs_residuals(layout, tile, out)
