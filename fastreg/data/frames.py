@@ -41,12 +41,6 @@ def _is_real(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
-def pandas_array(frame: Any, place: int) -> Any:
-    """Return the array that holds a column. Making a series of it would take 20 times as long."""
-    quick = getattr(frame, "_get_column_array", None)
-    return quick(place) if quick else frame.iloc[:, place].values
-
-
 def column_type(column: Any, library: str) -> str:
     """Return the name of a Polars or Arrow column's dtype."""
     return type(column.dtype).__name__ if library == "polars" else str(column.type)
@@ -60,7 +54,7 @@ def _pandas_frame(frame: Any) -> Arrays | None:
     labels, index = frame.columns.tolist(), frame.index
     if len(dtypes) == 1 < len(labels) and len(index) * len(labels) <= _FEW:
         return Arrays([frame.to_numpy()], labels, "pandas", index)
-    return Arrays([pandas_array(frame, j) for j in range(len(labels))], labels, "pandas", index)
+    return Arrays([column.values for _, column in frame.items()], labels, "pandas", index)
 
 
 def plain_numbers(value: Any) -> Arrays | None:

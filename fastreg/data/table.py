@@ -17,7 +17,6 @@ from .frames import (
     class_name,
     column_type,
     is_structured,
-    pandas_array,
     unlabelled,
 )
 from .units import repeat_quantity, units_of
@@ -84,14 +83,12 @@ class Table:
         Whole numbers with a null would become floats, and so give a factor's levels other names.
         """
         if self.library == "pandas":
-            array = pandas_array(self.native, self.native.columns.get_loc(key))
-            if type(array) is np.ndarray:
-                return array
-            is_nullable = array.dtype.kind in "iuf" and hasattr(array.dtype, "numpy_dtype")
-            if is_nullable and not array.isna().any():
-                return array.to_numpy(array.dtype.numpy_dtype)
             column = self.native[key]
-            return column.values if isinstance(column.dtype, np.dtype) else column
+            if isinstance(dtype := column.dtype, np.dtype):
+                return column.values
+            is_nullable = dtype.kind in "iuf" and hasattr(dtype, "numpy_dtype")
+            is_complete = is_nullable and not column.array.isna().any()
+            return column.array.to_numpy(dtype.numpy_dtype) if is_complete else column
         if self.library == "polars":
             nulls = (column := self.native.get_column(key)).null_count()
         elif self.library == "pyarrow":

@@ -49,6 +49,8 @@ class Expression:
     handles_missing: bool = False
     #: Whether it has only names, constants, + - * / ** and I(), and so no use for a series.
     is_arithmetic: bool = False
+    #: Whether it has `in`, which reads a whole column although it makes no call.
+    has_membership: bool = False
     #: For each call in turn, and each of its arguments, the numbers of the calls inside that.
     nested: tuple[tuple[frozenset[int], ...], ...] = field(default=(), compare=False)
 
@@ -87,7 +89,8 @@ def compile_expression(label: str, source: str, quoted: tuple[str, ...]) -> Expr
     plain = called <= {"I"} and all(isinstance(node, _PLAIN) for node in nodes)
     rewriter = _Rewriter({f"_quoted{i}_": name for i, name in enumerate(quoted)})
     code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
-    traits = is_offset, bool(called & _FILLERS), plain, tuple(rewriter.nested)
+    searches = any(isinstance(node, ast.In | ast.NotIn) for node in nodes)
+    traits = is_offset, bool(called & _FILLERS), plain, searches, tuple(rewriter.nested)
     return Expression(label, (source, quoted), code, tuple(rewriter.inputs), *traits)
 
 

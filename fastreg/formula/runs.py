@@ -112,8 +112,11 @@ class TermRun:
         def on(run: slice) -> Any:
             return self._run(_call_universal, {key: own[run] for key, own in columns.items()})
 
-        if (none := on(slice(0))).shape != (0,):
-            raise TypeError("it has no single value for each row")
+        none = on(slice(0))
+        # Objects come from a function in Python, which may keep a state from row to row.
+        is_plain = type(none) is np.ndarray and none.shape == (0,) and none.dtype != object
+        if not is_plain or self.expression.has_membership:
+            raise TypeError("it has no number for each row that depends on that row alone")
         found = np.empty(self.rows, none.dtype)
         map_runs(self.rows, lambda run: np.copyto(found[run], on(run)))
         return found

@@ -20,7 +20,8 @@ from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear import steps as linear
 from fastreg_kernels.sparse import factor, steps
-from fastreg_kernels.sparse.entries import NONE, spare_columns
+from fastreg_kernels.sparse.entries import NONE
+from fastreg_kernels.sparse.tiles import spare_columns
 
 from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
@@ -189,12 +190,10 @@ class SparseGram(SparseDesign):
     def _pass(self, step: Step, small: Array, parts: int) -> Array:
         """Make one pass, and return the `parts` of a total that `sparse.steps.qr_step` adds."""
         own, side, stride = self.inner.layout, self.side, self._stride
-        size = steps.SUMS_AT + irls.SUMS
+        size, has_r = steps.SUMS_AT + irls.SUMS, parts & (steps.GRAM | steps.PROJECT)
         size += 2 * own.k * (own.p + 1 + side) if parts & steps.GRADIENT else 0
         size += (side - 1) * stride + side if parts & steps.GRAM else 0
-        size += (
-            side * self.pitch + own.counts + COUNTS if parts & (steps.GRAM | steps.PROJECT) else 0
-        )
+        size += side * self.pitch + own.counts + COUNTS if has_r else 0
         total = np.empty(size + _GAP)
         parts |= 0 if stride else steps.DIAGONAL
         run, rule = steps.qr_step, step.rule

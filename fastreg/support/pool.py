@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from queue import Empty, SimpleQueue
 
 import threadpoolctl
@@ -143,7 +143,8 @@ class _Pool:
             self.waiting += [work] * count
             is_stuck = at_once and (self.is_retired or self.busy >= len(self.workers))
             for _ in range(max(count - len(self.workers), is_stuck)):
-                worker = threading.Thread(None, self.serve, "fastreg", daemon=True)
+                # Free-threaded Python would give it this caller's `threads` and filters for good.
+                worker = threading.Thread(None, Context().run, "fastreg", [self.serve], daemon=True)
                 worker.start()
                 self.workers.append(worker)
             self.wake(min(count, 2))

@@ -338,3 +338,12 @@ def test_earlier_predictions_excuse_no_later_ones(term):
         assert_allclose(fit.predict(panel()[5:9]), fit.fitted[5:9])
         with pytest.raises(ValueError, match="depends on the other rows"):
             fit.predict({"t": [20.0, 0.0, 20.0]})
+
+
+def test_long_columns_are_split_only_where_rows_are_independent():
+    x = np.arange(300_007.0)
+    total = iter(range(len(x)))
+    counted = np.frompyfunc(lambda _: next(total), 1, 1)  # noqa: F841
+    data = pd.DataFrame({"x": x, "y": 3 * x})
+    for term in ("np.abs(x)", "I(x * (0 in x))", "np.positive(counted(x), dtype=object)"):
+        assert_allclose(fr.ols(f"y ~ 0 + {term}", data).coef, [3])

@@ -3,7 +3,9 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.stats
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -66,3 +68,19 @@ def test_levels_that_the_deviance_cannot_see_are_fitted(family):
         weights = weights * (fit.fitted if family == "poisson" else 1)
         steps = np.bincount(level, weights * (y / fit.fitted - 1)) / np.bincount(level, weights)
         assert abs(steps).max() < 1e-7
+
+
+@pytest.mark.parametrize("count", [4, 5, 8, 9])
+def test_any_number_of_factors_solves_the_score_equations(count):
+    rng, n = np.random.default_rng(count), 10_001
+    data = pd.DataFrame(
+        {f"f{j}": pd.Categorical(rng.integers(12 + j, size=n)) for j in range(count)}
+    )
+    formula, weights = "y ~ " + " + ".join(data), rng.uniform(1, 2, n)
+    X = np.column_stack([np.ones(n), pd.get_dummies(data, drop_first=True)])
+    y = data["y"] = rng.poisson(6, n)
+    fit = fr.glm(formula, data, "poisson", weights=weights)
+    mean = np.exp(X @ fit.coef)
+    assert_allclose(X.T @ (weights * (y - mean)), 0, atol=1e-8)
+    assert_allclose(fit.cov, np.linalg.inv(X.T * (weights * mean) @ X), rtol=1e-6, atol=1e-12)
+    assert_allclose(fit.loglik, weights @ scipy.stats.poisson.logpmf(y, mean), rtol=1e-13)

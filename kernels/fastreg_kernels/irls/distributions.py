@@ -4,6 +4,7 @@ The formulas are those of McCullagh and Nelder (1989), in forms that keep their 
 The control `shape` is the negative binomial's θ or Tweedie's power.
 """
 
+import math
 from typing import NamedTuple
 
 from ..jit.simd import Value, Variables, any_of, at_least, splat, when, where
@@ -11,6 +12,9 @@ from ..maths.elementary import exp, expm1, log, log1p
 from ..maths.special import LOG_ROOT_TAU, gamma_remainder, gamma_remainder_slopes
 from .links import Mean
 from .rules import Row
+
+#: Counts under this have their `_stirling_term` in a table, which saves three logarithms.
+_SMALL_COUNTS = 12
 
 
 class Unit(NamedTuple):
@@ -142,7 +146,14 @@ def binomial_saturated(row: Row) -> Value:
 
 def poisson_saturated(row: Row) -> Value:
     """Return the weighted Poisson log-probability at μ = y."""
-    return where(row.y > 0.0, -row.prior * _stirling_term(row.y), 0.0)
+    term = splat(-1.0)
+    for count in range(_SMALL_COUNTS):
+        known = math.log(math.factorial(count) / count**count) + count
+        term = where(row.y == float(count), known, term)
+    value = Variables([term])
+    with when(any_of(term < 0.0)):
+        value[0] = where(term < 0.0, _stirling_term(row.y), term)
+    return where(row.y > 0.0, -row.prior * value[0], 0.0)
 
 
 def negative_binomial_saturated(row: Row) -> Value:

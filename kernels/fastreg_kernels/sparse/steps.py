@@ -13,12 +13,8 @@ factorises what is left when that factor's columns are subtracted: the indicator
 level.
 """
 
-from functools import reduce
-from itertools import combinations
-from operator import add
-
 from ..engine.householder import merge_factors, qr_update
-from ..engine.layout import EXTRA, HIGH, HOLE, LOW, OFFSET, RESPONSE, ROOT, Layout, Tile
+from ..engine.layout import EXTRA, HIGH, LOW, OFFSET, RESPONSE, ROOT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, scale_design, screen, tally, weigh
 from ..engine.vectors import add_multiple, copy
@@ -26,12 +22,25 @@ from ..irls import state as irls
 from ..irls.rules import SCORE, SCORE_ALONE, run_rule
 from ..irls.steps import OUTPUT, add_gradient, add_sums, subtract_plain, write_abs_residuals
 from ..jit import Floats, Int, routine, traced
-from ..jit.simd import Value, Variables, fma, join, lift, loop, total, transpose, when, where, zeros
+from ..jit.simd import Variables, fma, lift, loop, total, transpose, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..linear.steps import add_exact_gradient, subtract_fit
 from ..maths import exact
-from .entries import Entries, each_entry, indicator_rows, load_entries, row_entries, spare_columns
+from .tiles import (
+    LISTED,
+    PACKED,
+    Entries,
+    add_gram,
+    each_entry,
+    indicator_rows,
+    load_entries,
+    mark_missing,
+    row_entries,
+    scatter_gradient,
+    spare_columns,
+    subtract_sparse,
+)
 
 #: The header's integers. COUNT is of the sparse columns, and PITCH that of a row of the table.
 #: REFERENCE is the block whose reference level stands in for the intercept, or -1.
@@ -66,65 +75,20 @@ def _table(layout: Layout, state: Floats) -> Floats:
     return state + (coefficients_at(layout) + 2 * layout.k * (_header(layout, state, COUNT) + 1))
 
 
-@traced
-def _mark_missing(tile: Tile, entries: Entries, x: Floats) -> None:
-    """Move each missing value from its entry to its row of a dense column."""
-    for e, i in each_entry(tile, entries):
-        with when(entries.values[e] != entries.values[e]):
-            x[i], entries.values[e] = entries.values[e], 0.0
-
-
 @routine
-def _load(layout: Layout, state: Floats, tile: Tile, job: Pass, is_listed: bool) -> Entries:
+def _load(layout: Layout, state: Floats, tile: Tile, job: Pass, forms: int) -> Entries:
     """Return a tile's entries, all finite. A missing one shows in the last dense column instead."""
-    is_listed |= _header(layout, state, PRECISE) + _header(layout, state, INCOMPLETE) != 0
+    forms |= LISTED if _header(layout, state, PRECISE) else PACKED
+    forms |= LISTED if _header(layout, state, INCOMPLETE) else 0
     descriptions = _header(layout, state, DESCRIPTIONS)
     blocks, most = _header(layout, state, BLOCKS), _header(layout, state, MOST)
     none, factor = _header(layout, state, COUNT), _header(layout, state, REFERENCE)
-    entries = load_entries(layout, tile, descriptions, blocks, most, none, job.skip, is_listed)
+    entries = load_entries(layout, tile, descriptions, blocks, most, none, job.skip, forms)
     for i in range(tile.filled if factor >= 0 else 0):
         tile.data[i] = entries.places[factor * entries.stride + i] == none
     if _header(layout, state, INCOMPLETE):
-        _mark_missing(tile, entries, column(layout, tile, layout.p - 1))
+        mark_missing(tile, entries, column(layout, tile, layout.p - 1))
     return entries
-
-
-def _add_product(value: Value, factor: exact.Pair, to: exact.Pair, in_pairs: bool) -> exact.Pair:
-    """Return to + value·factor, in double-double or else in the high half alone."""
-    if in_pairs:
-        return exact.multiply_add(value, factor, to)
-    return fma(value, factor[0], to[0]), to[1]
-
-
-@routine
-@traced
-def _subtract_sparse(
-    layout: Layout, tile: Tile, entries: Entries, coef: Floats, y: Floats, precise: bool
-) -> None:
-    """Subtract the sparse columns' fit, after `subtract_fit`. A dropped row stays as it is."""
-    low, holes = extra(layout, tile, LOW), extra(layout, tile, HOLE)
-    with when(~lift(precise)):
-        for i, places in indicator_rows(tile, entries):
-            fit = reduce(add, [coef[2 * place] for place in places])
-            y[i] -= where(holes[i] == 0.0, fit, 0.0)
-    for in_pairs in (True, False):
-        is_wanted = precise if in_pairs else ~(lift(precise) | entries.are_indicators)
-        rows = where(is_wanted, tile.filled, 0)
-        for i in loop(0, where(entries.blocks != 0, rows, 0), WIDTH):
-            pair = Variables([y.load(i), low.load(i)])
-            for e in row_entries(entries, i):
-                own = [coef + 2 * entries.places[e + lane] for lane in range(WIDTH)]
-                factor = join([at[0] for at in own]), join([at[1] for at in own])
-                value = -entries.values.load(e)
-                pair[0], pair[1] = _add_product(value, factor, (pair[0], pair[1]), in_pairs)
-            for to, value in zip((y, low), exact.two_sum(*pair) if in_pairs else pair, strict=True):
-                to.store(i, where(holes.load(i) == 0.0, value, to.load(i)))
-        for i in loop(0, where(entries.blocks == 0, rows, 0)):
-            pair = Variables([y[i], low[i]])
-            for e in loop(entries.starts[i], where(holes[i] == 0.0, entries.starts[i + 1], 0)):
-                at, value = coef + 2 * entries.places[e], -entries.values[e]
-                pair[0], pair[1] = _add_product(value, (at[0], at[1]), (pair[0], pair[1]), in_pairs)
-            y[i], low[i] = exact.two_sum(*pair) if in_pairs else pair
 
 
 @routine
@@ -151,59 +115,7 @@ def _evaluate(
             add_multiple(tile.rows, y, -state[layout.scale + layout.p], extra(layout, tile, OFFSET))
         subtract_plain(layout, state, tile, plain, y)
     coef = state + (coefficients_at(layout) + a * size)
-    _subtract_sparse(layout, tile, entries, coef, y, precise)
-
-
-@routine
-@traced
-def _scatter_gradient(
-    layout: Layout, tile: Tile, entries: Entries, sums: Floats, precise: bool
-) -> None:
-    """Add the sparse columns' gradient, from the weighted scores in HIGH and LOW."""
-    high, low = extra(layout, tile, HIGH), extra(layout, tile, LOW)
-    with when(~lift(precise)):
-        for i, places in indicator_rows(tile, entries):
-            plain = high[i]
-            for place in places:
-                sums[2 * place] += plain
-    for in_pairs in (True, False):
-        with when(precise if in_pairs else ~(lift(precise) | entries.are_indicators)):
-            for e, i in each_entry(tile, entries):
-                at, score = sums + 2 * entries.places[e], (high[i], low[i])
-                pair = _add_product(entries.values[e], score, (at[0], at[1]), in_pairs)
-                for half in range(1 + in_pairs):
-                    at[half] = pair[half]
-
-
-@routine
-@traced
-def _add_gram(
-    layout: Layout, tile: Tile, entries: Entries, side: int, gram: Floats, option: int
-) -> None:
-    """Add a tile to the upper triangle of SᵀWS. A row's places rise, but for those of no entry."""
-    roots, places, values = extra(layout, tile, ROOT), entries.places, entries.values
-    for i, own in indicator_rows(tile, entries):
-        weight = roots[i] * roots[i]
-        for first, second in combinations(own, 2):
-            gram[first * side + second] += weight
-    for b in loop(0, where(entries.are_indicators & (option & NO_SQUARES == 0), entries.blocks, 0)):
-        for i in loop(0, tile.filled):
-            gram[places[b * entries.stride + i] * (side + 1)] += roots[i] * roots[i]
-    end = where(entries.are_indicators, 0, entries.blocks * entries.stride)
-    for block in loop(0, end, entries.stride):
-        for other in loop(block, end, entries.stride):
-            for i in loop(0, tile.filled):
-                at, factor = (
-                    places[block + i] * side + places[other + i],
-                    roots[i] * values[block + i],
-                )
-                gram[at] = fma(factor, roots[i] * values[other + i], gram[at])
-    for i in loop(0, where(entries.blocks == 0, tile.filled, 0)):
-        weight, last = roots[i] * roots[i], entries.starts[i + 1]
-        for e in loop(entries.starts[i], last):
-            row, factor = gram + places[e] * side, weight * values[e]
-            for other in loop(e, last):
-                row[places[other]] = fma(factor, values[other], row[places[other]])
+    subtract_sparse(layout, tile, entries, coef, y, precise)
 
 
 @traced
@@ -271,7 +183,9 @@ def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass)
 
     The weights are those of the objective in `job.rule`, or else those of least squares.
     """
-    entries, sums = _load(layout, state, tile, job, not job.option & NO_SQUARES), total + SUMS_AT
+    forms = PACKED if job.option & (GRAM | PROJECT) else 0
+    forms |= 0 if job.option & NO_SQUARES else LISTED
+    entries, sums = _load(layout, state, tile, job, forms), total + SUMS_AT
     side, pitch = _header(layout, state, COUNT) + 1, _header(layout, state, PITCH)
     dropped, at = screen(layout, tile), SUMS_AT + irls.SUMS
     if job.rule:
@@ -292,7 +206,7 @@ def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass)
         else:  # It is then that of the shifted dense columns.
             add_gradient(layout, state, tile, a, total + at)
         if not job.option & WITH_SCORES:
-            _scatter_gradient(layout, tile, entries, total + (at + 2 * (layout.p + 1)), precise)
+            scatter_gradient(layout, tile, entries, total + (at + 2 * (layout.p + 1)), precise)
         at += 2 * (layout.p + 1 + side)
     total[0] = at
     if job.option & (GRAM | PROJECT):
@@ -310,7 +224,7 @@ def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass)
         at += side * pitch
     if job.option & GRAM:
         stride = 0 if job.option & DIAGONAL else side
-        _add_gram(layout, tile, entries, stride, total + at, job.option)
+        add_gram(layout, tile, entries, stride, total + at, not job.option & NO_SQUARES)
         at += (side - 1) * stride + side
     total[1] = -at if job.option & (GRAM | PROJECT) else at
     if job.option & PROJECT:
@@ -372,7 +286,7 @@ def _add_squares(layout: Layout, state: Floats, tile: Tile, to: Floats) -> None:
 @routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     """Write the outputs of `linear.rows.row_step` or, with a rule, of `irls.steps.row_step`."""
-    entries, wanted = _load(layout, state, tile, job, True), job.option % OUTPUT
+    entries, wanted = _load(layout, state, tile, job, LISTED), job.option % OUTPUT
     screen(layout, tile)
     responses = layout.k if wanted & outputs.PER_RESPONSE else 0
     if job.rule:
@@ -402,7 +316,7 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
 @routine
 def abs_residual_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     """Write the output of `irls.steps.abs_residual_step`."""
-    entries, controls = _load(layout, state, tile, job, False), irls.controls_of(layout, state)
+    entries, controls = _load(layout, state, tile, job, 0), irls.controls_of(layout, state)
     screen(layout, tile)
     _evaluate(layout, state, tile, entries, 0, controls.sees_residual != 0)
     write_abs_residuals(layout, tile, out)
