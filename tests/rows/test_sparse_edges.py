@@ -5,8 +5,8 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.stats
 import scipy.sparse
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
