@@ -150,6 +150,9 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         fitter = self._fitter
         fit = fitter.single(self._rows(), place)
         if fitter.formula is None:
+            if names := fitter.column_names:  # A series reached `nls` as a bare vector.
+                fit._rows().x.names = names
+                fit = fit._replace(_columns=names)
             x = fit._curve.x._replace(units=fitter.x.units)
             return fit._replace(_curve=fit._curve._replace(x=x)) if x.units else fit
         x = fitter.x._replace(columns=fit._curve.x.columns)
@@ -323,7 +326,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
                 scaled = (to_array("new", in_units("new", new, own)) for own in each)
                 stack = np.stack([values[..., j, :] for j, values in enumerate(scaled)], axis=-1)
         else:
-            x, known = like(old, new)
+            x, known = like(old, new, self._fitter.column_names)
             if known is None:
                 raise TypeError("new must be an array or a table, with a value for each row")
             if by is not None:

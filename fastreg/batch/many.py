@@ -38,6 +38,14 @@ class ManyFits(NamedCoefficients, WaldStatistics, Savable, Result):
         plain = {name: v.tolist() if v.dtype == object else v for name, v in columns.items()}
         return make_table(labels | plain, self._library)
 
+    def _quartiles(self: Any, title: str) -> text.Summary:
+        """Return a title over the spread of each coefficient among the fits that are `ok`."""
+        coef = self.coef[self.ok]
+        spread: Any = np.percentile(coef, [0, 25, 50, 75, 100], axis=0).T if len(coef) else []
+        return summarise(
+            title, ("Least", "25%", "Median", "75%", "Most"), zip(self.names, spread, strict=False)
+        )
+
     def tidy(
         self: Any, conf_int: bool = False, *, level: float = 0.95, exponentiate: bool = False
     ) -> Frame:

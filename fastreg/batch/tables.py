@@ -10,7 +10,6 @@ from ..reports.tidying import INFLUENCE_COLUMNS, add_columns, measure_columns
 from ..support.types import Frame
 from .average import AverageFit, average
 from .labels import Labelled
-from .many import summarise
 from .status import count_ends
 
 if TYPE_CHECKING:
@@ -60,11 +59,7 @@ class BatchReports(Labelled):
         '2 fits (ok: 2)'
         """
         title = f"{text.count(self.ok.size, 'fit')} ({count_ends(self._measures.status)})"
-        coef = self.coef[self.ok]
-        spread: Any = np.percentile(coef, [0, 25, 50, 75, 100], axis=0).T if len(coef) else []
-        return summarise(
-            title, ("Least", "25%", "Median", "75%", "Most"), zip(self.names, spread, strict=False)
-        )
+        return self._quartiles(title)
 
     def to_xarray(self: Any) -> "Dataset":
         """Return a `Dataset` with a variable for each coefficient, each `NAME_se`, and `ok`.

@@ -321,7 +321,10 @@ def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Colu
     if select is not None and not (flat and (table.name in (None, "") or len(select) > 1)):
         labels, series = list(select), [series[j] for j in _places(argument, labels, select)]
     places = [argument] if flat else [f"column {str(name)!r} of {argument}" for name in labels]
-    arrays = [series_numbers(*pair) for pair in zip(places, series, strict=True)]
+    try:
+        arrays = [series_numbers(*pair) for pair in zip(places, series, strict=True)]
+    except TypeError as error:
+        raise TypeError(f"{error}" + "; for factors, use a formula" * (argument == "X")) from None
     numbers = Arrays(arrays, labels, table.implementation.value, nw.maybe_get_index(table), flat)
     return _from_numbers(argument, len(table), numbers)
 

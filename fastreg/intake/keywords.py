@@ -39,6 +39,7 @@ def _in_place(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> tupl
         args = options.pop("formula"), *args
     if not (args and isinstance(args[0], str)):
         raise TypeError(
-            f'formula and data go together, and formula is a string: {name}("y ~ x", data=table)'
+            f'formula and data go together, and formula is a string: {name}("y ~ x", data=table). '
+            "Without a formula, pass the columns themselves, as in table['x']"
         )
     return (args[0], options.pop("data"), *args[1:]) if "data" in options else args

@@ -85,8 +85,9 @@ class AverageEffects:
 
         Every row is given each of the variable's levels in turn, or each value on a grid over its
         range, and the predictions are averaged as in `margins`. There is a curve for each level of
-        `by` or, if that is a number, for the ends and the middle of its range. `at` fixes other
-        variables, and `response` picks a response or a class by name or position.
+        `by` or, if that is a number with over three values, for the ends and the middle of its
+        range. `at` fixes other variables, and `response` picks a response or a class by name or
+        position.
 
         >>> import fastreg as fr
         >>> fit = fr.ols("y ~ x + I(x**2)", {"x": [1, 2, 3, 4], "y": [1.1, 3.9, 9.1, 15.9]})

@@ -285,6 +285,7 @@ class RowReports(Reports):
     def plot_fit(
         self: ReportedWithRows,
         x: int | str | None = None,
+        by: str | None = None,
         *,
         at: Mapping[str, object] | None = None,
         offset: float | None = None,
@@ -297,7 +298,8 @@ class RowReports(Reports):
 
         `x` is a name or a position, and by default the first. The other predictors and the offset
         are held at their medians (a factor at its commonest level), unless `at` or `offset` gives
-        their values.
+        their values. `by` names a predictor of up to ten values, each of which gets its own colour
+        and curve.
 
         >>> import fastreg as fr
         >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
@@ -306,7 +308,7 @@ class RowReports(Reports):
         """
         from .plots.curve import draw
 
-        return draw(self, x, {} if at is None else at, offset, interval, level, response, ax)
+        return draw(self, x, by, {} if at is None else at, offset, interval, level, response, ax)
 
     @property
     def _outcomes(self) -> tuple[str, ...]:

@@ -64,10 +64,8 @@ def bootstrap(
     progress : bool
         Whether to show a bar. By default one appears on a terminal after two seconds.
 
-    A resample that is separated or does not converge is NaN in `samples` and left out of the
-    statistics, with a warning and its reason in `status`. One that loses rank, as by lacking a
-    level, has not failed: it keeps the coefficients that it still identifies. A coefficient that
-    rests on one row or cluster, such as a cluster's dummy, has no statistics.
+    Resamples that fail or lose rank give one warning, and have their reasons in `status`. The
+    manual's page on the bootstrap says how the statistics treat them.
 
     >>> import fastreg as fr
     >>> fit = fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20])

@@ -96,3 +96,11 @@ def test_a_group_keeps_the_formula(rng):
     assert group.formula == formula
     bands = (fit.predict(table[:3], interval="prediction") for fit in (group, alone))
     assert_allclose(*bands)
+
+
+def test_a_series_keeps_its_name_as_in_a_single_fit():
+    table = pd.DataFrame({"dose": [1, 2, 3] * 2, "y": [2, 4, 6, 3, 6, 9], "run": list("aaabbb")})
+    fits = fr.batch.nls(lambda x, k: k * x, table["dose"], table["y"], [1], by=table["run"])
+    np.testing.assert_allclose(fits.predict(table[:2]), [[2, 4], [3, 6]])
+    np.testing.assert_allclose(fits["b"].predict(table[:2]), [3, 6])
+    assert "dose" in fits["b"].augment()

@@ -45,3 +45,25 @@ def test_prediction_band_is_for_a_typical_weight():
         for w in (1, 1000)
     ]
     np.testing.assert_allclose(*(ax.collections[-1].get_paths()[0].vertices for ax in axes))
+
+
+def test_each_group_has_its_own_line_over_its_own_rows():
+    groups = np.where(np.arange(16) < 8, "a", "b")
+    fit = fr.ols("y ~ x * g", {"x": X, "y": Y, "g": groups})
+    (ax,) = fit.plot_fit("x", by="g").axes
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["g = a", "g = b"]
+    for line, own in zip(ax.lines, (groups == "a", groups == "b"), strict=True):
+        x, y = line.get_xydata()[~np.isnan(line.get_ydata())].T
+        assert (x.min(), x.max()) == (X[own].min(), X[own].max())
+        np.testing.assert_allclose(y, np.polyval(np.polyfit(X[own], Y[own], 1), x))
+    with pytest.raises(ValueError, match="at most 10 values"):
+        fit.plot_fit("g", by="x")
+    with pytest.raises(ValueError, match="by must name a predictor"):
+        fit.plot_fit("x", by="x")
+
+
+@pytest.mark.parametrize("plot", ["plot_fit", "plot_effect"])
+def test_a_dummy_has_two_curves(plot):
+    fit = fr.ols("y ~ x + d", {"x": X, "y": Y, "d": np.arange(16) % 2})
+    legend = getattr(fit, plot)("x", "d").axes[0].get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["d = 0", "d = 1"]

@@ -205,6 +205,15 @@ class RollingFit(ManyFits):
         """
         return self._windows.forecasts(self._progress)
 
+    def summary(self) -> str:
+        """Return the spread of each coefficient among the windows that are `ok`, in all series.
+
+        >>> import fastreg as fr
+        >>> fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4).summary().splitlines()[0]
+        '5 windows (ok: 2)'
+        """
+        return self._quartiles(f"{count(self.ok.size, 'window')} (ok: {self.ok.sum():,})")
+
     def glance(self) -> Frame:
         """Return a table of the measures of fit, with the rows (and pandas index) of the data.
 

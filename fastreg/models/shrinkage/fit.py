@@ -99,6 +99,7 @@ class PathChoice(BaseFit):
     def plot_fit(
         self,
         x: int | str | None = None,
+        by: str | None = None,
         *,
         at: Mapping[str, object] | None = None,
         offset: float | None = None,
@@ -114,7 +115,7 @@ class PathChoice(BaseFit):
         >>> figure = fit.plot_fit()
         """
         return super().plot_fit(
-            x, at=at, offset=offset, interval=interval, level=level, response=response, ax=ax
+            x, by, at=at, offset=offset, interval=interval, level=level, response=response, ax=ax
         )
 
     def plot_coef(self, *, response: Hashable = None, ax: "Axes | None" = None) -> "Figure":

@@ -22,11 +22,14 @@ from .profiles import Profile, profile, typical, typical_offset
 
 #: A band is shown up to this many times the data's range beyond the data.
 _MOST_ROOM = 3
+#: The groups of `by` can be no more than the colours of matplotlib's cycle.
+_MOST_GROUPS = 10
 
 
 def draw(
     fit: ReportedWithRows,
     x: Any,
+    by: Any,
     at: Mapping[str, Any],
     offset: float | None,
     interval: str | None,
@@ -40,7 +43,11 @@ def draw(
     in_fit = np.flatnonzero(fit._in_fit())
     along = profile(rows, in_fit, x, at)
     options: dict[str, Any] = {"interval": interval, "level": level}
-    held = list(along.held.items())
+    if by is not None and (fit._classes is not None or fit._quantiles is not None):
+        raise ValueError("by cannot be used where each class or quantile has its own curve")
+    if by is not None and (not isinstance(by, str) or by not in along.held or by in at):
+        raise ValueError(f"by must name a predictor that is neither x nor in at, not {by!r}")
+    held = [(name, value) for name, value in along.held.items() if name != by]
     if offset is None:
         offset = typical_offset(rows, in_fit)
     else:
@@ -52,9 +59,16 @@ def draw(
         weight = typical(precisions(rows), in_fit)
         options["weights"] = np.full(len(along.grid), weight)
         held.append(("weight", weight))
-    found = fit.predict(along.new, **options)
-    parts = [found.fit, found.lower, found.upper] if interval else [found]
-    curves = np.array(parts).reshape(len(parts), len(along.grid), -1)
+
+    def predict(line: Profile) -> Array:
+        """Return the fit and any limits, by point of the grid and by outcome."""
+        found = fit.predict(line.new, **options)
+        parts = [found.fit, found.lower, found.upper] if interval else [found]
+        return np.array(parts).reshape(len(parts), len(line.grid), -1)
+
+    groups = {} if by is None else _groups(profile(rows, in_fit, by, {}))
+    lines = [profile(rows, in_fit, x, {**at, by: value}) for value in groups] or [along]
+    curves = np.concatenate([predict(line) for line in lines], axis=-1)
 
     figure, (axes,) = axes_for(ax, 1, (6.8, 4.8))
     axes.set_title(literal(fit._title(), 70), fontsize="medium")
@@ -84,6 +98,19 @@ def draw(
         handles = [_curve(axes, along, shown[..., i], f"C{j}")[0] for i, j in enumerate(chosen)]
         legend(axes, handles, [f"q = {fit._quantiles[j]:g}" for j in chosen], beside=True)
         axes.set_ylabel(literal(fit._observed_names[0]) + (f", with {band}" if band else ""))
+    elif groups:
+        points, handles = y[in_fit, outcome], []
+        shown = _within_view(axes, curves[..., outcome :: len(fit._outcomes)], points)
+        for j, is_member in enumerate(groups.values()):
+            seen, aside = along.observed[is_member], 0.6 * ((j + 0.5) / len(groups) - 0.5)
+            jitter = (across[is_member] - seen) / len(groups)
+            places = seen + aside + jitter if along.levels else seen
+            scatter(axes, places, points[is_member], f"C{j}")
+            is_within = (along.grid >= seen.min()) & (along.grid <= seen.max())
+            own = np.where(is_within, shown[..., j], np.nan)
+            handles.append(_curve(axes, along, own, f"C{j}", aside)[0])
+        legend(axes, handles, [f"{by} = {_words(value)}" for value in groups], beside=True)
+        axes.set_ylabel(literal(fit._outcomes[outcome]) + (f", with {band}" if band else ""))
     else:
         points = y[in_fit, outcome]
         scatter(axes, across, points)
@@ -97,6 +124,18 @@ def draw(
     unit = " (days)" if along.time_unit == "days" else ""
     axes.set_xlabel(literal(along.name) + unit + _conditions(held))
     return figure
+
+
+def _groups(by: Profile) -> dict[Any, Array]:
+    """Return each value of a predictor, with a mask of the rows in the fit that have it."""
+    places = np.unique(by.observed[~np.isnan(by.observed)])
+    if len(places) > _MOST_GROUPS or by.time_unit:
+        raise ValueError(
+            f"by must be a factor or a number with at most {_MOST_GROUPS} values, which "
+            f"{by.name!r} is not; plot_effect takes any"
+        )
+    values = [by.levels[int(place)] for place in places] if by.levels else places.tolist()
+    return {value: by.observed == place for value, place in zip(values, places, strict=True)}
 
 
 def _within_view(ax: Axes, curves: Array, y: Array) -> Array:
@@ -120,7 +159,7 @@ def _curve(ax: Axes, along: Profile, curves: Array, colour: str, aside: float = 
     x, (centre, *limits) = along.grid, curves
     if along.levels:
         x = x + aside
-        marks = ax.plot(x, centre, "D", color=colour, ms=5, zorder=3)
+        marks = ax.plot(x, centre, "D", color=colour, mec="0.15", ms=5, zorder=3)
         bars = [ax.vlines(x, limits[0], limits[1], color=colour, lw=2, zorder=3)] if limits else []
         return [*marks, *bars]
     line = ax.plot(x, centre, color=colour, lw=1.8, zorder=3)
@@ -130,9 +169,10 @@ def _curve(ax: Axes, along: Profile, curves: Array, colour: str, aside: float = 
 
 def _conditions(held: list[tuple[str, Any]]) -> str:
     """Return a line for the axis's label, which gives the other predictors' values."""
-    shown = [
-        f"{literal(name, 16)} = "
-        + (text.number(value) if isinstance(value, float) else literal(value, 16))
-        for name, value in held[:3]
-    ]
+    shown = [f"{literal(name, 16)} = {literal(_words(value), 16)}" for name, value in held[:3]]
     return f"\n(fit at {and_more(shown, len(held))})" if held else ""
+
+
+def _words(value: Any) -> str:
+    """Return a predictor's value as text, rounded if it is a float."""
+    return text.number(value) if isinstance(value, float) else str(value)

@@ -82,7 +82,15 @@ def _limits(fit: Any, result: DerivedEstimate, level: float) -> Array:
 
 
 def _values(predictors: Variables, name: str, count: int) -> list[Any]:
-    """Return a factor's levels, or `count` even steps from a number's least to its greatest."""
+    """Return a factor's levels, or `count` even steps from a number's least to its greatest.
+
+    A number with no more values than there are curves, such as a dummy, gives `by` just those.
+    """
     if predictors.is_factor(name):
         return predictors.levels(name)[0]
-    return np.linspace(*predictors.observe([name])[name].ends, count).tolist()
+    ends, distinct = predictors.observe([name], _CURVES + 1)[name]
+    return (
+        sorted(distinct)
+        if len(distinct) <= count == _CURVES
+        else np.linspace(*ends, count).tolist()
+    )
