@@ -67,7 +67,7 @@ def draw(
         return np.array(parts).reshape(len(parts), len(line.grid), -1)
 
     groups = {} if by is None else _groups(profile(rows, in_fit, by, {}))
-    lines = [profile(rows, in_fit, x, {**at, by: value}) for value in groups] or [along]
+    lines = [profile(rows, in_fit, x, {**at, str(by): value}) for value in groups] or [along]
     curves = np.concatenate([predict(line) for line in lines], axis=-1)
 
     figure, (axes,) = axes_for(ax, 1, (6.8, 4.8))
