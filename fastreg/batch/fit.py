@@ -266,7 +266,9 @@ class BatchFit(BatchReports):
 
     def _rows(self) -> Problems:
         if self._problems is None:
-            raise ValueError("this result has been made compact, so it no longer has its rows")
+            raise ValueError(
+                "this result is compact, as a loaded one is, so it no longer has its rows"
+            )
         if callable(problems := self._problems):
             problems = self.__dict__["_problems"] = problems()
         return problems

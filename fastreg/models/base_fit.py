@@ -344,7 +344,8 @@ class BaseFit(RowReports, AverageEffects):
         """Return the fit's rows, or raise if it is compact."""
         if self._kept_rows is None:
             raise ValueError(
-                "this fit is compact, so it has no rows; use the fit that it came from"
+                "this fit is compact, as a loaded one is, so it has no rows; use the fit that it "
+                "came from"
             )
         return self._kept_rows
 
