@@ -290,10 +290,15 @@ def _shape(problems: Problems, p: int, request: OutputSpec, group_values: int) -
 
 
 def _new_buffers(shape: Shape, p: int) -> tuple[Array, ...]:
-    """Return the members of a `Job` that are a thread's own."""
-    row_floats = shape.capacity * shape.planes * shape.width
-    scratch = np.empty(room(shape.capacity) + row_floats + record_room(p))
-    return np.zeros(shape.stride * shape.columns), np.zeros(shape.stride + 3, np.int64), scratch
+    """Return the members of a `Job` that are a thread's own.
+
+    They are one block, since malloc would give several large ones back to the system at each call.
+    """
+    values, places = shape.stride * shape.columns, shape.stride + 3
+    scratch = room(shape.capacity) + shape.capacity * shape.planes * shape.width + record_room(p)
+    memory = np.empty(values + scratch + places)
+    memory[-3:] = 0.0
+    return memory[:values], memory[-places:].view(np.int64), memory[values:-places]
 
 
 def rerun(
