@@ -65,10 +65,10 @@ def errors_and_limits(
 ) -> list[Array]:
     """Return the `se`, `lower` and `upper` of `fill_limits`, with a row for each response.
 
-    Each array has an entry for each response, or one for all. `squares` may be overwritten.
+    Each array has an entry for each response, or one for all.
     """
-    se = squares if squares.shape == mean.shape else np.empty(mean.shape)
-    lower, upper = np.empty(mean.shape), np.empty(mean.shape)
+    block = np.empty((3, *mean.shape))  # It takes fewer page faults than three arrays would.
+    se, lower, upper = block[0], block[1], block[2]
     for k in range(len(mean)):
         numbers = [array.item(k % len(array)) for array in (variances, scales, sigmas)]
         rows = mean[k], squares[k % len(squares)], se[k], lower[k], upper[k]

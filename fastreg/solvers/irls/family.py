@@ -28,7 +28,7 @@ from ...rows.step import Step
 from ...support.checks import check_choice, to_number
 from ...support.errors import NoRowsError, OneClassError, OutOfRangeError
 from ...support.frozen import quiet
-from ...support.jobs import even_cuts, run_jobs
+from ...support.jobs import even_cuts, map_runs, run_jobs
 from .driver import IRLS
 
 #: Families with another's deviance, but an estimated dispersion and no likelihood.
@@ -164,9 +164,14 @@ class FamilyLink(NamedTuple):
         if len(parts) == 1:
             return [self.means(parts[0], coef)]
         eta, se, lower, upper = parts
-        slopes = self.convert(eta, SLOPE)
+
+        def scale_errors(run: slice) -> None:
+            slopes = self.convert(eta[..., run], SLOPE)
+            se[..., run] *= np.abs(slopes, out=slopes)
+
+        transform(self.link).load()  # here, where Ctrl-C can stop a compilation
         with quiet():
-            se = np.multiply(se, np.abs(slopes, out=slopes), out=slopes)
+            map_runs(eta.shape[-1], scale_errors)
         spans_pole = None
         if (LINKS[self.link].power or 0) < 0:
             spans_pole = None if self.is_bounded else (lower <= 0) & (upper >= 0)

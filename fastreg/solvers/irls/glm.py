@@ -299,9 +299,11 @@ def at_final_weights(solution: ReweightedSolution, rows: Rows) -> ReweightedSolu
     """
     assert solution.rule
     fit = IRLS(rows, solution.rule(), solution.state)
-    fit.controls.best_rank = fit.controls.guessed = 0
+    c, checks_lag = fit.controls, fit.controls.check_weight_lag
+    c.best_rank = c.guessed = c.check_weight_lag = 0  # These weights have no lag to bound.
     if not fit.refactorise() or fit.rank != solution.rank:
         return solution
+    c.check_weight_lag = checks_lag  # for a refit that starts from this state
     variance, known = solution.variance.item(), solution.known_variance
     final = ReweightedSolution(fit.layout, fit.finished_state(), variance, solution.rule, known)
     final.n_absorbed = solution.n_absorbed

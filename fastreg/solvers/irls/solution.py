@@ -132,7 +132,7 @@ def on_design(plain: Solution, coef_dd: Array, variance: float = math.nan) -> Re
 @lru_cache(maxsize=256)
 def ruled_step(run: Compiled, rule: Compiled, option: int, cost: float) -> Step:
     """Return a row step whose outputs come from a rule."""
-    return Step(run, cost + 5, option=option, rule=rule)
+    return Step(run, cost + 10, option=option, rule=rule)
 
 
 def output(kind: int) -> int:

@@ -47,7 +47,7 @@ def fill_limits(
 ) -> None:
     """Write se = √(variance·squares) / scale, and mean ± multiple·√(se² + sigma²).
 
-    All are NaN where the mean is. `se` may be `squares`.
+    All are NaN where the mean is.
     """
     unit = 1.0 / scale  # which is a power of two
     for i in loop(start, stop, WIDTH):
