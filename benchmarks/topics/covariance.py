@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import stdtrit
 
 import fastreg as fr
 
@@ -81,7 +82,24 @@ def our_factor_errors(options, data):
     return fr.ols(FACTORS, data, **options).se
 
 
+def _fitted_with_hc1(n):
+    X, A, y = both_designs(n, 7)
+    return fr.ols(X, y, cov="HC1"), X, A
+
+
+def _our_band(fit, X, _):
+    return fit.predict(X, interval="confidence").upper
+
+
+def _band_by_hand(fit, _, A):
+    half = stdtrit(fit.df_resid, 0.975) * np.sqrt(np.einsum("ij,ij->i", A @ fit.cov, A))
+    mean = A @ fit.coef
+    return (mean - half, mean + half)[1]
+
+
 def survey():
+    peers = {"NumPy by hand": _band_by_hand}
+    yield from cases("predict with HC1 limits", SIZES, _fitted_with_hc1, _our_band, peers)
     for name, options in COVARIANCES.items():
         peers = {"NumPy by hand": partial(by_hand, *options)}
         sizes = FEWER if "60" in name else SIZES

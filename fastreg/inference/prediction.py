@@ -11,7 +11,7 @@ from ..data.lazy import lazy_library
 from ..data.units import in_units
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from ..solvers.new_rows import all_finite, errors_and_limits
+from ..solvers.new_rows import all_finite, errors_and_limits, with_meat_in_factor
 from ..solvers.predictor import LinearPredictor
 from ..solvers.sandwich.scores import squared_lengths
 from ..solvers.solution import Solution
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 #: Limits for the mean, or for a new response.
 Interval: TypeAlias = Literal["confidence", "prediction"]
 _INTERVALS = get_args(Interval)
+#: So many new rows repay folding a sandwich's meat into R.
+_MANY = 400
 #: Whether a generalised linear model predicts the mean or the linear predictor.
 Scale: TypeAlias = Literal["response", "link"]
 #: Whether a level that the fit did not see, or a value beyond the range of `bs`, raises or is NaN.
@@ -196,12 +198,15 @@ def predict_at(
     multiple = t_quantile(level, df_for_tests(solution, sandwich))
     # New rows are read with a weight of 1, whatever the scale of the fit's weights.
     variances = units = solution.variance
-    if sandwich:
+    classic = _as_classic(solution, sandwich, rows) if sandwich else solution
+    if classic:
+        values = classic.per_row(rows, "fitted", "leverage")
+        mean, squares = values.responses, values.leverage[None]
+        units = np.array([sandwich.meats[0][0][0]]) if sandwich else units
+    else:
+        assert sandwich
         mean, squares = solution.fitted(rows), _robust_variances(solution, sandwich, rows)
         units = np.ones(len(mean))
-    else:
-        values = solution.per_row(rows, "fitted", "leverage")
-        mean, squares = values.responses, values.leverage[None]
     sigma = np.zeros(len(mean))
     if interval == "prediction":
         with quiet():
@@ -215,6 +220,14 @@ def predict_at(
         return [mean, *parts]
     weights = precisions.vector() if precisions else None  # The limits differ from row to row.
     return list(with_interval(mean, parts[0], multiple, sigma[:, None], weights))
+
+
+def _as_classic(solution: Solution, sandwich: Sandwich, rows: Rows) -> Solution | None:
+    """Return `with_meat_in_factor`, if the sandwich is a simple one and the rows repay that."""
+    (meat, *others), x = sandwich.meats, rows.x
+    if others or len(meat) > 1 or sandwich.unreplicated or sandwich.basis or x.sparse:
+        return None
+    return with_meat_in_factor(solution, meat[0][1]) if x.rows >= _MANY + x.count else None
 
 
 @quiet()

@@ -16,11 +16,15 @@ from ..data.columns import Array
 from ..rows.step import Step
 from ..support.jobs import map_items, map_runs, thread_runs
 from .predictor import LinearPredictor
+from .qr import copy_of_factor
+from .solution import Solution
 
 #: With fewer values for each, threads take longer to wake than they save.
 _SHARED = 1 << 18
 #: So many values of a design take one thread less time than waking a second would.
 _FEW_VALUES = 200_000
+#: Inverting a meat's factor may magnify rounding by about this much.
+_MOST_CONDITION = 100.0
 
 
 def fitted_at_once(solution: LinearPredictor, x: Array) -> Array | None:
@@ -49,6 +53,27 @@ def _one_call(
     layout = streaming.unpadded(plan(MAX_HEIGHT, p, 1, bool(intercept), False, False, False, 0, 0))
     job = Step(streaming.streamed_step, 0.0, option=FITTED).job
     return layout, reader.address, job, DESCRIPTORS + layout.work_size
+
+
+def with_meat_in_factor(solution: Solution, factor: Array) -> Solution | None:
+    """Return the same coefficients with an R for which (RᵀR)⁻¹ is the sandwich of the meat FᵀF.
+
+    A leverage is then a robust variance. It is None unless both R and F are safe to invert.
+    """
+    layout, p = solution.layout, solution.layout.p
+    if not 0 < solution.rank == p <= len(factor):
+        return None
+    upper = copy_of_factor(factor[:, ::-1])[::-1, ::-1].T  # The meat is this times its transpose.
+    if not upper.diagonal().min() > 1e-100:
+        return None
+    inverse = np.linalg.inv(upper)
+    if not np.vdot(upper, upper) * np.vdot(inverse, inverse) < (_MOST_CONDITION * p) ** 2:
+        return None
+    changed = Solution(layout, solution.state.copy())
+    r = changed.factor[:, :p]
+    r[:] = inverse @ np.triu(r)
+    changed.inverse_pivots[:] = 1 / r.diagonal()
+    return changed
 
 
 def all_finite(values: Array) -> bool:

@@ -200,3 +200,13 @@ def test_a_small_array_gives_the_bits_of_a_planned_pass(rng, n, p, intercept, dt
             assert np.array_equal(fit.predict(new), fit.fitted[rows])
     with pytest.raises(ValueError, match="new has 12 columns"):
         fit.predict(np.ones((3, 12), dtype))
+
+
+@pytest.mark.parametrize("groups", [3, 5, 40])  # Few groups leave the meat singular, or nearly.
+@pytest.mark.parametrize("unit", [1, 1e-150])
+def test_many_rows_get_the_robust_errors_that_few_do(rng, groups, unit):
+    X, new = (unit * (1e4 + rng.normal(size=(n, 3))) for n in (80, 600))
+    fit = fr.ols(X, rng.normal(size=80) / unit, cov="cluster", clusters=np.arange(80) % groups)
+    many, few = (fit.predict(rows, interval="prediction") for rows in (new, new[:9]))
+    assert np.array_equal(many.fit[:9], few.fit)
+    np.testing.assert_allclose(np.array(many)[:, :9], few, 1e-12)
