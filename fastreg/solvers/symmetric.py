@@ -57,14 +57,17 @@ def divide(factor: Array, right: Array) -> Array:
 
 
 def leading_axes(gram: Array, count: int) -> tuple[Array, Array]:
-    """Return the largest eigenvalues, falling, and their vectors as rows. NaN if LAPACK fails."""
+    """Return the largest eigenvalues, falling, and their vectors as rows. NaN if LAPACK fails.
+
+    If all are wanted, only the lower triangle is read.
+    """
     from scipy.linalg.lapack import dsyev, dsyevr
 
     side = len(gram)
     if side <= _SMALL and 4 * count >= side:
         squares, axes, failed = dsyev(gram.T)
     elif 4 * count >= side:
-        squares, axes, failed = *np.linalg.eigh(gram.T), 0
+        squares, axes, failed = *np.linalg.eigh(gram.T, "U"), 0
     elif _SMALL < side <= _LARGE:
         return _by_reduction(gram, count)
     else:

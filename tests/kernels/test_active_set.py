@@ -55,3 +55,10 @@ def test_a_design_keeps_the_digits_that_its_gram_matrix_would_lose():
     assert minimise(quadratic, b, np.zeros(work_size(13)), np.zeros(1, int))
     expected = lsq_linear(A, z, (lower, upper), "bvls", tol=1e-15, max_iter=1000).x
     assert np.linalg.norm(A @ b - z) <= np.linalg.norm(A @ expected - z) * (1 + 1e-7)
+
+
+def test_a_cancelled_search_stops():
+    b, zeros, ones = np.zeros(5), np.zeros(5), np.ones(5)
+    quadratic = 5, 5, np.column_stack([np.eye(5), ones]), ones, zeros, zeros, zeros, 9 * ones
+    assert not minimise(quadratic, b, np.zeros(work_size(5)), np.ones(1, int))
+    assert not b.any()

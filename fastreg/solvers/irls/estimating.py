@@ -18,6 +18,7 @@ from ...rows.base import Rows
 from ...support.errors import FitError
 from ...support.frozen import quiet
 from ...support.resources import check_bytes
+from ..symmetric import leading_axes
 from .driver import IRLS
 from .family import FamilyLink
 from .solution import ReweightedSolution
@@ -114,10 +115,12 @@ def solve_equations(
 
 def _invert(upper: Array, working: WorkingCorrelation) -> Array:
     """Return the inverse of the equations' derivative, given its upper triangle, or raise."""
+    if not len(upper):
+        return upper
     if math.isfinite(upper.sum()):
-        sizes, axes = np.linalg.eigh(upper, "U")
-        if not len(sizes) or (lengths := abs(sizes)).min() > 1e-13 * lengths.max():
-            return axes / sizes @ axes.T
+        sizes, axes = leading_axes(upper.T, len(upper))
+        if (lengths := abs(sizes)).min() > 1e-13 * lengths.max():
+            return axes.T / sizes @ axes
     raise FitError(
         f'the equations have no solution under correlation="{working.name}", as its estimate is '
         'singular or they diverge; use one with fewer parameters, or "independence"'

@@ -8,6 +8,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import PANEL, round_up
 from fastreg_kernels.irls import estimating as kernels
 
+from ...data.codes import sort_by_code
 from ...data.columns import Array
 from ...data.groups import to_groups
 from ...data.labels import to_classes
@@ -35,17 +36,18 @@ class WorkingCorrelation:
             by_time = to_groups(places[order].astype(np.int64))
             order = order[by_time.order]
             times = np.arange(len(by_time.keys)).repeat(np.diff(by_time.starts))
-        groups = to_groups(rows.roles["groups"][0].codes[order])
-        self.order, self.starts, self.sizes = (
-            order[groups.order],
-            groups.starts,
-            np.diff(groups.starts),
+        codes = rows.roles["groups"][0].codes[order]
+        starts, by_group = sort_by_code(codes, 0, int(codes.max()) + 1)
+        self.order, self.starts = (
+            order[by_group],
+            np.append(0, starts[1:][starts[1:] > starts[:-1]]),
         )
+        self.sizes = self.starts[1:] - self.starts[:-1]
         self.largest = int(self.sizes.max())
         #: Each row's step in time, counting from 0.
         self.times = np.zeros(1, np.int64)
         if times is not None:
-            self.times = times[groups.order]
+            self.times = times[by_group]
             self._check_times()
         elif name in _STRUCTURES:
             self.times = np.arange(len(order)) - self.starts[:-1].repeat(self.sizes)

@@ -63,7 +63,7 @@ def stack_factors(*parts: Array) -> Array:
         rows = np.concatenate(
             [triangular_factor(a) if len(a) > tall else a for a in (rows, *others)]
         )
-    return triangular_factor(rows) if len(rows) > rows.shape[1] and rows.size > _FEW else rows
+    return copy_of_factor(rows) if len(rows) > rows.shape[1] and rows.size > _FEW else rows
 
 
 def condensed(meat: Meat) -> Meat:

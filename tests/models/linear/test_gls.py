@@ -61,6 +61,14 @@ def test_a_dropped_row_takes_its_column():
     assert_survives(fit, d)
 
 
+def test_the_layout_of_the_matrix_does_not_matter():
+    X, y, S = series()
+    S = S.astype(np.float32)
+    want = fr.gls(X, y, S.astype(float)).coef
+    for same in S, np.asfortranarray(S, float), S.astype(float).repeat(2, axis=1)[:, ::2]:
+        assert_allclose(fr.gls(X, y, same).coef, want, 1e-14)
+
+
 def test_a_diagonal_matrix_gives_weights():
     X, y, S = series()
     want = fr.ols(X, y, weights=1 / S.diagonal())

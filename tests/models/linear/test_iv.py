@@ -295,3 +295,12 @@ def test_one_factor_is_absorbed_from_chunks(kind):
     for name in "cov", "r2", "endogeneity", "overidentification", "resid":
         assert_allclose(getattr(found, name), getattr(expected, name), 1e-8)
     assert_allclose(found.weak_f["a"], expected.weak_f["a"])
+
+
+def test_a_lone_missing_value_among_many_clustered_rows():
+    data = dict(zip("yxz", np.random.default_rng(0).normal(size=(3, 5001)).cumsum(0), strict=True))
+    data["g"], data["z"][1] = np.arange(1, 5002) // 2 * (np.arange(5001) != 2), np.nan
+    with pytest.warns(fr.MissingDataWarning):
+        fit = fr.iv("y ~ [x ~ z]", data, cov="cluster", clusters="g")
+    rest = {name: np.delete(column, 1) for name, column in data.items()}
+    assert np.allclose(fit.se, fr.iv("y ~ [x ~ z]", rest, cov="cluster", clusters="g").se, 1e-10, 0)
