@@ -30,7 +30,7 @@ FREE_REFINEMENT = 4096
 _LARGE_STATE = 1 << 23
 #: A fit holds R, and its inference R⁻¹, the covariance and a temporary.
 _COPIES = 4
-#: With `FEW_ROWS` and no more columns than this, a QR pass is one call on one thread.
+#: With four times `FEW_ROWS` and no more columns than this, a QR pass is one call on one thread.
 _FEW_COLUMNS = 32
 #: An option of `solve`, beside the machine's: stop once R is final.
 FACTOR_ONLY = 8
@@ -149,9 +149,9 @@ def copy_of_factor(matrix: Array) -> Array:
     Setting up a small pass costs more than making it, so that is done once for each shape.
     """
     rows, columns = matrix.shape
-    if rows >= FEW_ROWS or columns > _FEW_COLUMNS or matrix.dtype != np.float64:
+    if rows >= 4 * FEW_ROWS or columns > _FEW_COLUMNS or matrix.dtype != np.float64:
         return triangular_factor(matrix).copy()
-    layout, first_state, step, (reader, digits) = _small_factor(matrix.shape)
+    layout, first_state, step, (reader, digits) = _small_factor((min(rows, FEW_ROWS), columns))
     state, work = first_state.copy(), np.empty(layout.work_size)
     descriptors = np.zeros(2 * BLOCK, np.int64)
     describe(descriptors, matrix, reader, digits, 0, rows, columns)
