@@ -12,6 +12,8 @@ from .checks import to_flag
 
 #: Seconds before a bar appears by default.
 _DELAY = 2.0
+#: Seconds of compiling before the notice goes to a file or a pipe, such as a server's log.
+_UNWATCHED_DELAY = 5.0
 _NOTICE = "fastreg is compiling for this CPU. The code is cached, so later runs start at once."
 
 
@@ -54,7 +56,7 @@ def _is_watched() -> bool:
 
 
 class _Notice:
-    """One line on stderr about compiling, when and where a progress bar would appear by default."""
+    """One line on stderr about a long spell of compiling, which comes sooner if a person waits."""
 
     def __init__(self) -> None:
         self._began = self._ended = -math.inf  # of the latest spell of compiling
@@ -65,9 +67,10 @@ class _Notice:
         if began - self._ended > _DELAY / 4:
             self._began = began
         self._ended = time.monotonic()
-        if self._ended - self._began >= _DELAY and not self._shown:
+        seconds = self._ended - self._began
+        if seconds >= _DELAY and not self._shown and sys.stderr is not None:
             with suppress(OSError, ValueError):  # A closed stream is no reason to stop a fit.
-                if _is_watched():
+                if seconds >= _UNWATCHED_DELAY or _is_watched():
                     self._shown = True
                     print(_NOTICE, file=sys.stderr, flush=True)
 

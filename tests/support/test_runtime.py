@@ -74,9 +74,10 @@ def test_nothing_is_compiled_after_precompile():
         (True, [(0, 1), (1.1, 1.9)], 0),
         (True, [(0, 1), (1.1, 2.1), (2.1, 3), (60, 70)], 1),
         (True, [(0, 1.5), (60, 61.5)], 0),
-        (False, [(0, 10)], 0),
+        (False, [(0, 4.9)], 0),
+        (False, [(0, 3), (3, 5.1), (5.1, 9)], 1),
     ],
-    ids=["short", "long", "far apart", "unwatched"],
+    ids=["short", "long", "far apart", "unwatched", "long and unwatched"],
 )
 def test_long_compiling_is_announced_once(watched, spells, lines, monkeypatch, capsys):
     assert [type(observer) for observer in OBSERVERS] == [progress._Notice]
