@@ -5,6 +5,8 @@ import re
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 import fastreg
 import fastreg_kernels
 
@@ -47,3 +49,29 @@ def test_the_upper_layers_look_below_neither_seam():
         for match in BELOW_THE_SEAMS.finditer(text.replace("_solution", "solution"))
     ]
     assert found == []
+
+
+def count_above_rows(pattern):
+    """The lines that match a pattern in the layers that are given rows, but do not make them."""
+    root = Path(fastreg.__file__).parent
+    layers = "solvers", "inference", "saving", "reports", "models", "dropin", "batch", "resampling"
+    return sum(
+        bool(re.search(pattern, line))
+        for path, (text, _) in sources().items()
+        if any(path.is_relative_to(root / layer) for layer in layers)
+        for line in text.splitlines()
+    )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "most"),
+    [
+        pytest.param(r"isinstance\([\w.]+, \w*Rows\)|type\(\w+\) is (not )?\w*Rows", 2, id="class"),
+        pytest.param(r"has_at_most\(math\.inf\)|\.head is\b", 0, id="memory in disguise"),
+        pytest.param(r"\bcosts\.fetch\b", 20, id="cost of fetching"),
+        pytest.param(r"\b(if|not|and|or) \(?\w+\.absorbed\b(?![.\[])", 14, id="absorbed effects"),
+    ],
+)
+def test_the_forks_on_the_kind_of_rows_do_not_grow(pattern, most):
+    """A new fork belongs in a method of `Rows`. Lower a limit when a fork is removed."""
+    assert count_above_rows(pattern) <= most

@@ -82,6 +82,8 @@ class Rows(ABC):
     gathers_lazily: bool = False
     #: The `Absorbed` effects, if any, that each pass removes from X and y as it reads them.
     absorbed: Any = None
+    #: The `SparseGram` that makes the common passes, if this is one chunk with many sparse columns.
+    gram: Any = None
 
     @property
     def parts(self) -> tuple[Columns, Columns | None, Columns | None, Columns | None]:

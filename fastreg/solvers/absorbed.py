@@ -14,8 +14,9 @@ from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED
 from ..data.columns import Array
 from ..data.sparse import Sparse
 from ..rows.base import Rows
-from ..rows.factor import factor_of, qr_step, weight_scale_at
+from ..rows.factor import qr_step
 from .qr import solve
+from .state import StateParts
 
 #: A column is aliased if less than this share of its centred length is left.
 ALIASED = 1e-9
@@ -33,11 +34,10 @@ def solve_absorbed(rows: Rows, options: int) -> Array:
         left = absorbed.lengths(absorbed.sizes.left)[: layout.filled]
         absorbed.rounding |= dict.fromkeys(np.flatnonzero(left[:p] <= least).tolist(), 1.0)
         state = solve(rows, options)[0] if p else _without_columns(rows)
-        units = state[layout.scale :][: layout.filled]
-        units = units * np.sqrt(state[weight_scale_at(layout)])
-        pivots = np.abs(factor_of(layout, state).diagonal())
-        remainders = np.append(pivots, np.sqrt(state[layout.rss :][: layout.k])) / units
-        is_kept = np.append(state[layout.inverse :][:p] != 0, left[p:] > 0)
+        own = StateParts(layout, state)
+        units = own.scales[: layout.filled] * np.sqrt(own.data_scales[-1])
+        remainders = np.append(np.abs(own.r.diagonal()[:p]), np.sqrt(own.rss)) / units
+        is_kept = np.append(own.inverse_pivots[:p] != 0, left[p:] > 0)
         errors = absorbed.lengths(absorbed.sizes.error)[: layout.filled][is_kept] / left[is_kept]
         allowed = _ERROR * np.min(remainders[is_kept] / left[is_kept], initial=1.0)
         if not is_improved and errors.max(initial=0) > max(allowed, _LEAST_ERROR):
@@ -64,9 +64,10 @@ def _least_remainders(rows: Rows) -> Array:
 def _without_columns(rows: Rows) -> Array:
     """Return the state of a fit that has only effects, for which a QR pass just counts the rows."""
     layout, state = rows.layout, rows.absorbed.blank_state(rows)
-    rows.reduce(qr_step(layout), state, state[layout.factor :])
+    own = StateParts(layout, state)
+    rows.reduce(qr_step(layout), state, own.total)
     squares = rows.map_reduce(_sums_of_squares, operator.add)[: layout.k]
-    state[layout.rss :][: layout.k], state[layout.length :][: layout.k] = squares, np.sqrt(squares)
+    own.rss[:], own.lengths[: layout.k] = squares, np.sqrt(squares)
     state[[CONDITION, EQUILIBRATED]] = 1
     return state
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import EQUILIBRATED, RECENTRED, STEPS, Layout
+from fastreg_kernels.engine.layout import RECENTRED, STEPS, Layout
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear.factor import GRADIENT, QR_PASS, TOLERANCE
 from fastreg_kernels.shrinkage.active_set import work_size
@@ -26,6 +26,7 @@ from ..support.alerts import ConvergenceWarning, warn
 from .qr import check_columns, check_memory, run_stage
 from .solution import HELD, Solution, least_squares
 from .spectral.factors import read_rows
+from .state import StateParts
 from .wide import is_wide, solve_wide
 
 #: An aliased column owes nothing to a term that is under this many times its rounding.
@@ -188,7 +189,7 @@ def hold(layout: Layout, state: Array, held: Array) -> None:
     solution.tolerances[:] = np.where(held, np.maximum(usual, _LEAST_TOLERANCE) * HELD, usual)
     if layout.intercept:  # Without an intercept to take them up, columns must not be shifted.
         state[RECENTRED] = held[0]
-        state[layout.shift :][: layout.columns] *= not held[0]
+        StateParts(layout, state).shifts[:] *= not held[0]
 
 
 def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
@@ -298,9 +299,9 @@ def _with_every_row(rows: Rows, whole: Solution) -> Solution:
     """
     layout, state, p = whole.layout, whole.state.copy(), whole.layout.p
     run_stage(rows, state, QR_PASS)
-    total, again = state[layout.factor :], Solution(layout, state)
-    last = total[p * (layout.columns + 1)] if layout.pivots > p else 0.0
-    state[layout.rss], again.inverse_pivots[:] = total[layout.tails + p] + last**2, 1.0
+    own, again = StateParts(layout, state), Solution(layout, state)
+    last = own.r.item(p, p) if layout.pivots > p else 0.0
+    own.rss[0], again.inverse_pivots[:] = own.tails[p] + last**2, 1.0
     return again
 
 
@@ -322,26 +323,25 @@ def _with_held(rows: Rows, whole: Solution, held: Array, unscaled: Array) -> Sol
     """Solve again from the `whole` fit's R, with some coefficients held at these values."""
     values = unscaled * whole.response_scales[0] / whole.column_scales
     layout, state, p, k = whole.layout, whole.state.copy(), whole.layout.p, whole.layout.k
-    solution, total = Solution(layout, state), state[layout.factor :]
-    factor, shifts = solution.factor, state[layout.shift :][: p + k]
-    total[: layout.counts] = solution.inverse_pivots[:] = 0
+    solution, own = Solution(layout, state), StateParts(layout, state)
+    factor, shifts = solution.factor, own.shifts[: p + k]
+    own.r[:] = own.tails[:] = solution.inverse_pivots[:] = 0
     factor[:, :p], factor[:, p:] = whole_factor(whole), whole.factor[:, p:] * whole.kept[:, None]
-    total[layout.tails + p :][:k] = state[layout.rss :][:k]
+    own.tails[p : p + k] = own.rss
     if layout.intercept and held[0]:
         factor[0, 1:] += factor[0, 0] * shifts[1:]
     hold(layout, state, held)
     factor[:, p:] -= (factor[:, :p] @ values)[:, None]
     shifts[p:] -= shifts[1:p] @ values[1:]
-    state[layout.coef_dd : layout.rss], state[[STEPS, RECENTRED, EQUILIBRATED]] = 0, (0, 1, 1)
+    own.coef_dd[:] = own.header[STEPS] = 0
     # R is inexact for a column that was aliased, and subtracting the held terms may cancel.
     is_doubtful = whole.rank < p or whole.state[STEPS] or values.any()
     options = machine.ALIAS | (machine.ALWAYS_REFINE if is_doubtful else 0)
-    work = np.empty(layout.work_size)
-    stage = machine.advance(layout, state, work, QR_PASS, options)
-    np.copyto(state[layout.coef_dd : layout.rss].reshape(k, p, 2)[..., 0], values, where=held)
+    stage, work = own.solve(options), np.empty(layout.work_size)
+    np.copyto(own.coef_dd[..., 0], values, where=held)
     while stage == GRADIENT:
         run_stage(rows, state, stage)
         stage = machine.advance(layout, state, work, stage, options)
-    np.copyto(state[layout.coef : layout.coef_dd].reshape(k, p), unscaled, where=held)
+    np.copyto(own.coef, unscaled, where=held)
     solution.n_absorbed = min(rows.n_absorbed, solution.df_resid)
     return solution

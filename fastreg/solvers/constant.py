@@ -30,7 +30,7 @@ def constant_coefficients(rows: Rows) -> Array | None:
     """
     if rows.intercept:
         return np.eye(1, rows.layout.p)[0]
-    if rows.has_at_most(math.inf) and not rows.x.sparse and _varies_in_a_sample(rows):
+    if not (rows.costs.fetch or rows.x.sparse) and _varies_in_a_sample(rows):
         return None
     return from_fit_of_ones(least_squares(rows.viewed(_with_ones)))
 

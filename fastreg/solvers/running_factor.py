@@ -7,9 +7,7 @@ factors have been brought to the same scales and centres.
 import numpy as np
 
 from fastreg_kernels.engine import layout as parts
-from fastreg_kernels.engine.layout import WEIGHT, Layout, plan
-from fastreg_kernels.linear import solver as machine
-from fastreg_kernels.linear.factor import QR_PASS
+from fastreg_kernels.engine.layout import Layout, plan
 
 from ..data.columns import Array, Columns
 from ..rows.base import Rows
@@ -19,6 +17,7 @@ from ..rows.step import merged
 from .constant import from_fit_of_ones
 from .qr import factorise
 from .solution import Solution
+from .state import StateParts
 
 _ONE = np.ones(1)
 
@@ -59,20 +58,20 @@ class RunningFactor:
 
     def times(self, share: float) -> "RunningFactor":
         """Return the factor with every weight multiplied by `share`."""
-        own = _Parts(self._layout, self._state.copy())
+        own = _Side(self._layout, self._state.copy())
         own.r *= share**0.5
         own.tails *= share
         return RunningFactor(self._layout, own.state)
 
     def without(self, aliased: Array) -> "RunningFactor":
         """Return a factor in which these columns of X will be found aliased."""
-        own = _Parts(self._layout, self._state.copy())
+        own = _Side(self._layout, self._state.copy())
         own.tolerances[: len(aliased)][aliased] = 2.0
         return RunningFactor(self._layout, own.state)
 
     def triangle(self, like: "RunningFactor") -> Array:
         """Return R of the design, in the scales and about the centres of another factor."""
-        own, other = _Parts(self._layout, self._state.copy()), _Parts(like._layout, like._state)
+        own, other = _Side(self._layout, self._state.copy()), _Side(like._layout, like._state)
         own.rescale(other.scales)
         own.move_centre(other.shifts)
         p = self._layout.p - (not self.has_intercept)
@@ -81,7 +80,7 @@ class RunningFactor:
     def merge(self, other: "RunningFactor") -> "RunningFactor":
         """Return the factor of both sets of rows."""
         layout = self._layout
-        sides = [_Parts(layout, factor._state.copy()) for factor in (self, other)]
+        sides = [_Side(layout, factor._state.copy()) for factor in (self, other)]
         first, second = sides
         if first.n_obs and second.n_obs:
             if np.count_nonzero(first.scales != second.scales):
@@ -108,9 +107,10 @@ class RunningFactor:
         layout = self._layout
         if not layout.intercept:
             return self._regress(range(layout.p, layout.p + layout.k))
-        state = self._state.copy()
-        state[layout.coef_dd : layout.rss] = state[layout.inverse : layout.coef] = 0
-        return _solve(layout, state)
+        own = StateParts(layout, self._state.copy())
+        own.coef_dd[:] = own.inverse_pivots[:] = 0
+        own.solve()
+        return Solution(layout, own.state)
 
     def constant(self) -> Array | None:
         """Return the coefficients that make a constant of X, if any, in a fit with no intercept."""
@@ -118,21 +118,15 @@ class RunningFactor:
 
     def _regress(self, responses: range) -> Solution:
         """Return the fit of some later columns to those before the column of ones."""
-        whole, old = self._layout, _Parts(self._layout, self._state)
+        whole, old = self._layout, StateParts(self._layout, self._state)
         p, k = whole.p - 1, len(responses)
         layout, later = _layout_like(whole, p, k), slice(responses.start, responses.stop)
-        new, columns = (
-            _Parts(layout, np.zeros(layout.state_size)),
-            np.array([*range(p), *responses]),
-        )
-        new.state[layout.scale : layout.shift] = 1
-        new.scales[: p + k], new.tolerances[: p + k] = old.scales[columns], old.tolerances[columns]
-        new.shifts[: p + k] = old.shifts[columns]
-        new.scales[-1], new.counts[:] = old.scales[-1], old.counts
-        new.tolerances[layout.columns :] = old.tolerances[whole.columns :]
+        columns = np.array([*range(p), *responses])
+        new = old.select(layout, columns)
         new.r[:p, : p + k] = old.r[:p].take(columns, axis=1)
         new.tails[p : p + k] = old.tails[later] + np.vecdot(below := old.r[p:, later].T, below)
-        return _solve(layout, new.state)
+        new.solve()
+        return Solution(layout, new.state)
 
 
 def _layout_like(other: Layout, p: int, k: int) -> Layout:
@@ -141,26 +135,14 @@ def _layout_like(other: Layout, p: int, k: int) -> Layout:
     return plan(parts.MAX_HEIGHT, p, k, *flags, k, 0)
 
 
-def _solve(layout: Layout, state: Array) -> Solution:
-    state[parts.RECENTRED] = state[parts.EQUILIBRATED] = 1  # No further pass can be made.
-    machine.advance(layout, state, np.empty(layout.work_size), QR_PASS, machine.ALIAS)
-    return Solution(layout, state)
-
-
-class _Parts:
-    """Views of the parts of a state, after a QR pass."""
+class _Side:
+    """One side of a merge: a state whose scales and centres can be changed."""
 
     def __init__(self, layout: Layout, state: Array) -> None:
-        self.state, columns = state, layout.columns
-        self.total = state[layout.factor :]
-        self.r = self.total[: layout.tails].reshape(-1, columns)
-        #: Each column's sum of squares that lies below the last row of `r`.
-        self.tails = self.total[layout.tails : layout.tails + columns]
-        self.counts = self.total[layout.counts :]
-        #: Of each column, and then of the weights.
-        self.scales = state[layout.scale : layout.scale + columns + WEIGHT + 1]
-        self.shifts = state[layout.shift : layout.shift + columns]
-        self.tolerances = state[layout.tolerance : layout.inverse]
+        own = StateParts(layout, state)
+        self.state, self.total, self.r, self.tails = state, own.total, own.r, own.tails
+        self.scales, self.shifts, self.tolerances = own.data_scales, own.shifts, own.tolerances
+        self.counts = own.counts
         self.n_obs = self.counts.item(parts.USED)
 
     def in_use(self) -> Array:

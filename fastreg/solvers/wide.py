@@ -19,13 +19,14 @@ from fastreg_kernels.linear.rows import NEED_DESIGN
 
 from ..data.columns import Array, Columns
 from ..rows.base import Rows
-from ..rows.factor import column_squares, factor_of, invert_triangle, weight_scale_at
+from ..rows.factor import column_squares, factor_of, invert_triangle
 from ..rows.memory import MemoryRows
 from ..rows.repeated import are_repeated
 from ..rows.step import RowValues
 from .qr import check_columns, check_memory
 from .responses import solve_by_blocks
 from .solution import HELD, Solution, least_squares
+from .state import StateParts
 
 #: A design is wide with this many columns for each row, and at least this many in all.
 _WIDE, _LEAST_COLUMNS = 3, 256
@@ -83,11 +84,11 @@ class WideSolution(Solution):
         layout, short = self.layout, self.short
         if not len(self._full):
             check_columns("X", layout.p - layout.intercept, layout.state_size)
-            full = np.zeros(layout.state_size)
-            full[: layout.factor] = short.state[: layout.factor]
-            full[layout.factor + layout.tails :] = short.state[layout.factor + short.layout.tails :]
-            factor_of(layout, full)[self.kept] = short.factor
-            self._full = full
+            full, known = StateParts.blank(layout), StateParts(short.layout, short.state)
+            full.state[: layout.factor] = known.state[: layout.factor]
+            full.tails[:], full.counts[:] = known.tails, known.counts
+            factor_of(layout, full.state)[self.kept] = short.factor
+            self._full = full.state
         return self._full
 
     def root(self) -> Array:
@@ -106,17 +107,21 @@ class WideSolution(Solution):
 
 # These members read the state, but need no more of it than the short one has.
 for _name in (
-    *(
-        "_count",
-        "_first_squares",
-        "_part",
-        "coefficients",
-        "condition",
-        "df_resid",
-        "equilibrated",
-        "explained",
-    ),
-    *("null_space", "rank", "residual_blocks", "rss", "uncount_dropped", "verify", "weight_scale"),
+    "_count",
+    "_first_squares",
+    "_part",
+    "coefficients",
+    "condition",
+    "df_resid",
+    "equilibrated",
+    "explained",
+    "null_space",
+    "rank",
+    "residual_blocks",
+    "rss",
+    "uncount_dropped",
+    "verify",
+    "weight_scale",
 ):
     setattr(WideSolution, _name, property(attrgetter(f"short.{_name}")))
 
@@ -162,7 +167,7 @@ def solve_wide(rows: Rows, held: Array | None = None, values: Array | None = Non
         solution.tolerances[held] *= HELD
         scaled = values * solution.response_scales / solution.column_scales
         solution.coef_dd[::2][held] = scaled[held]
-        solution.state[short.coef : short.coef_dd][held] = values[held]
+        StateParts(short, solution.state).coef[0, held] = values[held]
     solution.verify(rows)  # to take their checksum
     if are_repeated(rows):
         solution.count_copies(rows)
@@ -201,19 +206,17 @@ def _place_columns(
 
 def _copy_fit(solution: Solution, narrow: Solution, places: Array) -> None:
     """Copy the state of a fit to the columns at `places` into that of all the columns."""
-    to, of, state, known = solution.layout, narrow.layout, solution.state, narrow.state
-    k, with_responses = to.k, np.append(places, to.p + np.arange(to.k))
-    state[: parts.EQUILIBRATED] = known[: parts.EQUILIBRATED]
-    for part in "scale", "shift", "norm", "length":
-        state[getattr(to, part) + with_responses] = known[getattr(of, part) :][: of.p + k]
-    state[weight_scale_at(to)] = narrow.weight_scale
-    state[to.inverse + places] = narrow.inverse_pivots
-    coef = state[to.coef : to.coef_dd].reshape(k, to.p)
-    coef[:], coef[:, places] = np.nan, narrow.coefficients()
-    pairs = solution.coef_dd.reshape(k, to.p, 2)
-    pairs[:, places] = narrow.coef_dd.reshape(k, of.p, 2)
-    state[to.rss : to.gradient] = known[of.rss : of.gradient]
-    solution.factor[:, with_responses] = narrow.factor[narrow.kept]
-    state[-parts.COUNTS :] = known[-parts.COUNTS :]
+    to, known = StateParts(solution.layout, solution.state), StateParts(narrow.layout, narrow.state)
+    responses = solution.n_columns + np.arange(solution.n_responses)
+    columns = np.append(places, responses)
+    to.header[: parts.EQUILIBRATED] = known.header[: parts.EQUILIBRATED]
+    for part, found in zip(to.by_column(), known.by_column(), strict=True):
+        part[columns] = found[: len(columns)]
+    to.data_scales[-1] = narrow.weight_scale
+    to.inverse_pivots[places] = narrow.inverse_pivots
+    to.coef[:] = np.nan
+    to.coef[:, places], to.coef_dd[:, places] = known.coef, known.coef_dd
+    to.rss[:], to.corrections[:], to.counts[:] = known.rss, known.corrections, known.counts
+    solution.factor[:, columns] = narrow.factor[narrow.kept]
     # What is left of each response would otherwise lie in the rows that R lacks.
-    state[to.factor + to.tails + to.p :][:k] = known[of.rss :][:k]
+    to.tails[responses] = known.rss

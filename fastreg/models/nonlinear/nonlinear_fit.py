@@ -351,7 +351,7 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
     def _check_model(self) -> None:
         """Raise if a model that has to be called again has captured something that has changed."""
         curve = self._curve
-        if curve and not self._evaluator.trace and curve.rows.has_at_most(math.inf):
+        if curve and not self._evaluator.trace and not curve.rows.costs.fetch:
             with quiet():
                 values = curve.model.call(self._fitted_x(), self.coef.copy(), len(self.fitted))
                 if not agree(values, self.fitted):

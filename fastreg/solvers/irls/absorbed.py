@@ -57,7 +57,7 @@ def _scale_means(means: Array, ratios: Array, codes: Array, run: slice) -> None:
 
 def _start(family: FamilyLink, rows: Any, eta: Any) -> Scoring:
     """Return a fit at an earlier one's `eta`, or else at a first guess."""
-    if not isinstance(rows, AbsorbedRows):
+    if rows.costs.fetch:
         from .chunked_scoring import ChunkedScoring
 
         fit: Scoring = ChunkedScoring(family, rows)

@@ -126,7 +126,7 @@ def find_starts(curve: Curve, start: Sequence[float], positive: bool = False) ->
     check_predictor(model, curve.x)
     lower, upper = np.array(curve.bounds or (-math.inf, math.inf))
     bounds = search_bounds(model, np.array([start]), lower, upper)
-    if not rows.has_at_most(math.inf):
+    if rows.costs.fetch:
         rows.draw_sample()
         find_totals(rows)  # The first pass draws it.
     free = free_places(model)

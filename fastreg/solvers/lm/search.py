@@ -89,7 +89,7 @@ def search(
     `tols` has a tolerance for each way. Only rows in memory can be fitted by calls.
     """
     rows = curve.rows
-    if not rows.has_at_most(math.inf):
+    if rows.costs.fetch:
         return _search_chunks(curve, starts, minimise, tols[0], max_steps)
     if curve.x_errors:
         starts = _with_exact_x(curve, starts, minimise)

@@ -109,7 +109,7 @@ def load(rows: Rows, family: str, folds: int | None) -> PathData:
     intercept = rows.intercept
     if not intercept:  # Its column gives the sums of the weights.
         rows = rows.viewed(_with_intercept)
-    p, is_sparse = rows.layout.p, isinstance(rows, MemoryRows) and rows.gram is not None
+    p, is_sparse = rows.layout.p, rows.gram is not None
     count = folds or len(labels_of(rows.head)[1])
     if rows.costs.fetch and p <= _MOST_FACTORISED and folds in (None, 1):
         is_tall = True  # To count the rows might cost a pass.
@@ -181,7 +181,7 @@ def _row_folds(rows: Rows, folds: int | None, run: int, kept: Array) -> Array:
 
 def _from_rows(rows: Rows, family: str, intercept: bool, folds: int | None, run: int) -> PathData:
     """Return the data of wide, sparse or few rows, from a copy in which sparse columns stay so."""
-    design = rows.gram if isinstance(rows, MemoryRows) else None
+    design = rows.gram
     source, layout, total = design.inner if design else rows, rows.layout, rows.x.rows
     check_memory(rows, total * source.layout.p // 2)
     state, places, sparse = np.empty(source.layout.factor), np.arange(layout.p), None

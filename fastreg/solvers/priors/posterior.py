@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import EQUILIBRATED, RECENTRED, USED
+from fastreg_kernels.engine.layout import USED
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.linear import solver as machine
-from fastreg_kernels.linear.factor import QR_PASS, move
+from fastreg_kernels.linear.factor import move
 
 from ...data.columns import Array
 from ...rows.base import Rows
@@ -23,6 +22,7 @@ from ..irls.null_model import NullModel
 from ..irls.search import search
 from ..irls.solution import ReweightedSolution
 from ..solution import Solution, least_squares
+from ..state import StateParts
 from .mixture import Mixture, integrate_sigma
 
 #: The square of a larger entry in a prior's row could overflow.
@@ -115,12 +115,11 @@ def gaussian_posterior(rows: Rows, prior: Prior, sigma: float | None) -> Posteri
     if np.count_nonzero(is_proper):
         solution.factor[:] = data
         _merge(prior_rows, solution.factor)
-        used = layout.factor + layout.counts + USED
-        state[EQUILIBRATED], state[RECENTRED], state[used] = 1, 1, plain.n_obs + p
-        state[layout.inverse :][:p] = 0
-        machine.advance(layout, state, np.empty(layout.work_size), QR_PASS, machine.ALIAS)
-        coef_dd, state[used] = solution.coef_dd, plain.n_obs
-        coef_dd[::2], coef_dd[1::2], state[layout.moved] = origin, 0, 0
+        own = StateParts(layout, state)
+        own.inverse_pivots[:], own.counts[USED] = 0, plain.n_obs + p  # The prior's rows count too.
+        own.solve()
+        own.counts[USED], own.corrections[:] = plain.n_obs, 0
+        own.coef_dd[..., 0], own.coef_dd[..., 1] = origin, 0
         move(layout, state, 0, solution.factor[:, p] * solution.kept)
     if sigma is not None:
         return Posterior(solution, sigma)

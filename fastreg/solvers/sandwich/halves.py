@@ -14,7 +14,6 @@ from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...support.errors import NoRowsError
 from ..solution import least_squares
-from .scores import sparse_form
 
 #: The rows for each column that are taken from each half of a dense design.
 _ROWS_PER_COLUMN = 16
@@ -41,7 +40,7 @@ def _of_chunk(role: str, way: int, kept: Array, chunk: Rows) -> Array:
 
 def _some_rows(design: Rows, half: Array) -> Rows:
     """Return enough of a half's rows to show its rank, unless some column is rarely non-zero."""
-    if sparse_form(design) or design.n_absorbed:  # A copy would be dense, or lack the effects.
+    if design.gram or design.n_absorbed:  # A copy would be dense, or lack the effects.
         return design.reweighted(design.row_weights() * half)
     positions = (half & (design.row_weights() > 0) if design.weights else half).nonzero()[0]
     if len(positions) > (most := _ROWS_PER_COLUMN * design.layout.p):

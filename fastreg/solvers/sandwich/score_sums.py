@@ -21,7 +21,7 @@ from ...rows.step import Step
 from ...support.frozen import lazy
 from ...support.jobs import map_items, map_runs, thread_runs
 from ..solution import Solution
-from .scores import Scores, sparse_form, stack_factors
+from .scores import Scores, stack_factors
 
 #: So few scores cost less to store than a pass does to plan.
 _FEW_SCORES = 1 << 13
@@ -214,7 +214,7 @@ def sparse_group_factors(
 
 def factors_by_group(rows: Rows, solution: Solution, role: str, way: int) -> GroupFactors:
     """Return the factors for one way of grouping all the rows of a fit."""
-    if sparse_form(rows):
+    if rows.gram:
         return sparse_group_factors(Scores(rows, solution), [rows.roles[role][way : way + 1]])[0]
     sums = partial(_sum_one_way, solution, role, way)
     return rows.map_reduce(sums, GroupSums.merge, GroupSums.factors)

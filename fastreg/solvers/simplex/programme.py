@@ -11,7 +11,6 @@ from fastreg_kernels.quantile import simplex
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.memory import MemoryRows
 from ...rows.products import multiply
 from ...rows.schedule import block_rows
 from ...rows.sparse_design import times
@@ -55,7 +54,7 @@ class Coordinates:
 
     def __init__(self, rows: Rows, plain: Solution) -> None:
         self.rows, self.plain, self.kept = rows, plain, plain.kept
-        gram = self._gram = rows.gram if isinstance(rows, MemoryRows) else None
+        gram = self._gram = rows.gram
         self.is_sparse = gram is not None
         #: The mean number of a row's coordinates that are not zero.
         self.entries = len(gram.dense) + gram.typical if gram else plain.layout.p

@@ -112,9 +112,9 @@ def factorise(rows: Rows, folds: int = 1, uses: int = 0) -> FoldFactors:
             return _from_rows(rows, folds)
     elif not rows.costs.fetch and rows.x.rows <= layout.p + layout.k:
         return _from_rows(rows, 1)
-    elif rows.has_at_most(math.inf):
-        if uses and layout.p >= max(_MANY, _FOR_EACH * uses) and rows.has_at_most(_COPY / layout.p):
-            return _from_rows(rows, 1, keep=True)
+    elif uses and layout.p >= max(_MANY, _FOR_EACH * uses) and rows.has_at_most(_COPY / layout.p):
+        return _from_rows(rows, 1, keep=True)
+    elif not (rows.costs.fetch or rows.gram):
         return _from_solver(rows)
     return fold_factors(rows, Folds(folds, run), False) or _from_rows(rows, folds)
 
@@ -233,7 +233,7 @@ def read_rows(rows: Rows, state: Array) -> tuple[Array, Array | None]:
     """Return the part that is the rows in the fit themselves, and the weights of `_copy_rows`."""
     layout, descriptors, n_rows = rows.layout, rows.block_descriptors(), rows.x.rows
     begin(layout, descriptors, state, True)
-    if layout.plain and rows.has_at_most(math.inf) and n_rows >= WIDTH and not rows.x.sparse:
+    if layout.plain and n_rows >= WIDTH and not (rows.costs.fetch or rows.x.sparse):
         planes, piece = np.empty((layout.p + layout.k + 2, n_rows)), np.empty(BLOCK, np.int64)
         whole = Layout.from_buffer_copy(layout)
         whole.stride = n_rows

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from fastreg_kernels.engine.householder import merge_factors
-from fastreg_kernels.engine.layout import EXTRA
 from fastreg_kernels.linear.factor import begin
 from fastreg_kernels.toolkit.powers import NODES, PLACES, REACH, powers_step, squares_at
 
@@ -25,6 +24,7 @@ from ...support.frozen import quiet
 from ..constant import constant_coefficients
 from ..irls.solution import on_design
 from ..solution import Solution, least_squares
+from ..state import StateParts
 
 #: The logarithm of the largest power of y that is formed.
 RANGE = 600.0
@@ -169,18 +169,18 @@ class PowerProfile:
         layout, p, usual = rows.layout, before.p, qr_step(rows.layout)
         state = np.empty(layout.state_size)
         begin(layout, rows.block_descriptors(), state, False)
-        state[layout.scale :][:p], state[layout.inverse :][:p] = plain.column_scales, plain.kept
-        state[layout.shift :][:p] = plain.shifts * plain.kept
-        weight_scales = plain.state[before.shift - EXTRA : before.shift]
-        state[layout.shift - EXTRA : layout.shift] = weight_scales
+        own = StateParts(layout, state)
+        own.scales[:p], own.inverse_pivots[:p] = plain.column_scales, plain.kept
+        own.scales[layout.columns :] = StateParts(before, plain.state).scales[before.columns :]
+        own.shifts[:p] = plain.shifts * plain.kept
 
         top = max(0.0, *(centre * (end + self._origin) for end in self._ends))
         log_gain, lams = math.log(self._reach) - top, centre + self._reach * _PLACES
-        state[layout.factor :][: 2 * NODES] = np.concatenate([lams, math.exp(log_gain) / lams])
+        own.total[: 2 * NODES] = np.concatenate([lams, math.exp(log_gain) / lams])
         step = Step(
             powers_step, usual.cost + NODES, merge_factors, usual.size, pipelined=usual.pipelined
         )
-        rows.reduce(step, state[: layout.factor + 2 * NODES].copy(), state[layout.factor :])
+        rows.reduce(step, state[: layout.factor + 2 * NODES].copy(), own.total)
         r = factor_of(layout, state)
         middle = r[:, p + NODES // 2]
         signs = np.sign(r.diagonal()[:p] * np.sign(plain.inverse_pivots))
