@@ -9,16 +9,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import COUNTS, EQUILIBRATED, EXTRA, RECENTRED, Layout, plan
+from fastreg_kernels.engine.layout import Layout, plan
 from fastreg_kernels.linear import solver as machine
-from fastreg_kernels.linear.factor import GRADIENT, QR_PASS
+from fastreg_kernels.linear.factor import GRADIENT
 from fastreg_kernels.toolkit.subsets import add_column, drop_column, measure
 
 from ..data.columns import Array
 from ..rows.base import Rows
-from ..rows.factor import column_squares, factor_of
+from ..rows.factor import column_squares
 from .qr import FREE_REFINEMENT, copy_of_factor, run_stage
 from .solution import Solution
+from .state import StateParts
 
 #: A column that is independent by this many times its rounding needs no closer look.
 _CLEAR = 30
@@ -82,25 +83,13 @@ class ColumnSubsets:
 
         `rss` is the part of the response's sum of squares that `factor` leaves out.
         """
-        old, whole, p = self.full.layout, self.full.state, len(columns)
-        state, places = np.zeros(layout.state_size), np.array([*columns, old.p])
+        full, p = self.full, len(columns)
+        places = np.array([*columns, full.n_columns])
+        own = StateParts(full.layout, full.state).select(layout, places)
         triangle = copy_of_factor(self.factor.take(places, 1))
-        state[layout.scale : layout.shift] = state[EQUILIBRATED] = state[RECENTRED] = 1
-        starts = (
-            (layout.scale, old.scale),
-            (layout.shift, old.shift),
-            (layout.tolerance, old.tolerance),
-        )
-        for to, start in starts:
-            state[to : to + p + 1] = whole[start:].take(places)
-            to, start = to + layout.columns, start + old.columns
-            state[to : to + EXTRA] = whole[start : start + EXTRA]
-        state[-COUNTS:] = whole[old.factor + old.counts :][:COUNTS]
-        factor_of(layout, state)[:, : p + 1] = triangle[:p]
-        state[layout.factor + layout.tails + p] = rss + triangle.item(p, p) ** 2
-        work = np.empty(layout.work_size)
-        stage = machine.advance(layout, state, work, QR_PASS, machine.ALIAS | options)
-        solution = Solution(layout, state)
+        own.r[:p, : p + 1] = triangle[:p]
+        own.tails[p] = rss + triangle.item(p, p) ** 2
+        stage, solution = own.solve(options), Solution(layout, own.state)
         solution.n_absorbed = self.full.n_absorbed
         return solution, stage
 

@@ -17,7 +17,6 @@ from ...solvers.sandwich.scores import (
     Meat,
     Scores,
     has_lost_digits,
-    sparse_form,
     whitening_correction,
 )
 from ...solvers.solution import Solution
@@ -189,7 +188,7 @@ class CovEstimator(ABC, Generic[Total]):
         correction: Array | None,
     ) -> Sandwich:
         """Return the sandwich from a pass over the scores."""
-        is_sparse = correction is None and sparse_form(rows)
+        is_sparse = correction is None and rows.gram
         if is_sparse and (found := self.from_sparse(Scores(rows, solution), counts)):
             return found
         accumulate = partial(self._accumulate, solution, correction)

@@ -34,9 +34,10 @@ from ..irls.solution import ReweightedSolution
 from ..qr import copy_of_factor, run_stage, triangular_factor
 from ..solution import Meat as Meat
 from ..solution import Solution
+from ..state import StateParts
 
 if TYPE_CHECKING:
-    from ...rows.sparse_gram import SparseGram
+    pass
 
 _NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS
 #: Rounding that is magnified no more than this leaves ten digits.
@@ -84,11 +85,6 @@ def condensed(meat: Meat) -> Meat:
     return [(w, copy_of_factor(f) if len(f) > f.shape[1] > 0 else f) for w, f in meat]
 
 
-def sparse_form(rows: Rows) -> "SparseGram | None":
-    """Return the design's sparse form, if these rows are a single chunk that has one."""
-    return rows.gram if isinstance(rows, MemoryRows) else None
-
-
 class Scores:
     """The scores of some of a fit's rows: one chunk's, or all of them if they are in memory.
 
@@ -109,7 +105,7 @@ class Scores:
         self.p, self.k = solution.layout.p, solution.layout.k
         self._is_exact = solution.has_exact_fit
         #: The design's sparse form, if sums of scores may be taken from its entries.
-        self.sparse = sparse_form(rows) if correction is None else None
+        self.sparse = rows.gram if correction is None else None
 
     def whitened_blocks(self, power: float = 0) -> Iterator[tuple[slice | Array, Array, Array]]:
         """Yield the positions of some rows in the fit, their whitened form and their residuals.
@@ -232,7 +228,7 @@ def _score_step(layout: Layout, option: int, rule: Compiled | None) -> Step | No
 
 def squared_lengths(rows: Rows, solution: Solution, factors: Sequence[Array]) -> Array:
     """Return ‖F z‖² for each factor F and each whitened row z of new rows, which have no weight."""
-    if (sparse := sparse_form(rows)) and sparse.repays_inverse:
+    if (sparse := rows.gram) and sparse.repays_inverse:
         from . import sparse_products
 
         return np.array(
@@ -269,7 +265,7 @@ def has_lost_digits(rows: Rows, solution: Solution, meats: Sequence[Meat]) -> bo
     Rounding is magnified by R's condition times the share of the scores that cancels in some
     variance, which random mixtures of the meats' factors estimate.
     """
-    sparse = sparse_form(rows)
+    sparse = rows.gram
     if (solution.condition <= _MUCH and not sparse) or not solution.df_resid or rows.n_absorbed:
         return False
     layout, inverse, condition = solution.layout, solution.inverse(), solution.condition
@@ -313,12 +309,9 @@ def _precise_blocks(solution: Solution, wanted: int, correction: Array, chunk: R
     """
     values, p = solution.rows(chunk, wanted), solution.layout.p
     products = MemoryRows(chunk.x, intercept=chunk.intercept, k=p).expanded()
-    layout = products.layout
-    state = np.zeros(layout.state_size)
-    state[layout.scale : layout.shift] = 1
-    state[layout.scale : layout.scale + p] = solution.column_scales
-    state[layout.coef_dd : layout.rss : 2] = solution.inverse().T.ravel()
-    for block, fitted in Solution(layout, state).row_blocks(products, outputs.FITTED):
+    own = StateParts.blank(products.layout)
+    own.scales[:p], own.coef_dd[..., 0] = solution.column_scales, solution.inverse().T
+    for block, fitted in Solution(own.layout, own.state).row_blocks(products, outputs.FITTED):
         roots = values.sqrt_weights[block]
         with quiet():
             whitened = np.where(roots > 0, fitted.responses * roots, 0).T @ correction
