@@ -30,6 +30,8 @@ Interval: TypeAlias = Literal["confidence", "prediction"]
 _INTERVALS = get_args(Interval)
 #: So many new rows repay folding a sandwich's meat into R.
 _MANY = 400
+#: Each factor that is folded in takes a copy of the solution, and a pass.
+_FEW_FACTORS = 16
 #: Whether a generalised linear model predicts the mean or the linear predictor.
 Scale: TypeAlias = Literal["response", "link"]
 #: Whether a level that the fit did not see, or a value beyond the range of `bs`, raises or is NaN.
@@ -224,10 +226,14 @@ def predict_at(
 
 def _as_classic(solution: Solution, sandwich: Sandwich, rows: Rows) -> Solution | None:
     """Return `with_meat_in_factor`, if the sandwich is a simple one and the rows repay that."""
-    (meat, *others), x = sandwich.meats, rows.x
-    if others or len(meat) > 1 or sandwich.unreplicated or sandwich.basis or x.sparse:
+    meat, *others = sandwich.meats
+    if others or len(meat) > 1 or sandwich.unreplicated or sandwich.basis:
         return None
-    return with_meat_in_factor(solution, meat[0][1]) if x.rows >= _MANY + x.count else None
+    return with_meat_in_factor(solution, meat[0][1]) if _repays_folding(rows) else None
+
+
+def _repays_folding(rows: Rows) -> bool:
+    return rows.x.rows >= _MANY + rows.x.count and not rows.x.sparse
 
 
 @quiet()
@@ -242,7 +248,12 @@ def _robust_variances(solution: Solution, sandwich: Sandwich, rows: Rows) -> Arr
     factors = [factor for _, _, factor in parts]
     if unreplicated := sandwich.unreplicated:
         factors.append(unreplicated.direction[None])
-    squares = squared_lengths(rows, solution, factors)
+    few = _repays_folding(rows) and len(factors) <= _FEW_FACTORS and not unreplicated
+    folded = [own for f in factors if few and (own := with_meat_in_factor(solution, f))]
+    if len(folded) == len(factors):
+        squares: Any = [own.leverage(rows) for own in folded]
+    else:
+        squares = squared_lengths(rows, solution, factors)
     for j, (response, weight, _) in enumerate(parts):
         variances[response] += weight * squares[j]
     if unreplicated:

@@ -10,7 +10,7 @@ pseudo-random mixtures of the null vectors, and ρ and h are estimated from eigh
 """
 
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ _EXACT = 1e200
 _UNIT = 2.0**-40
 #: Values in the rows that are tested at once.
 _BLOCK = 1 << 18
+_CACHED_ROWS = 3000
 
 
 class NullSpace(NamedTuple):
@@ -59,7 +60,7 @@ class NullSpace(NamedTuple):
         own_rounding = np.abs(self.directions[first:]) * narrow_rounding(x)[:, None]
         found = np.empty(x.rows, bool)
         dense = sum(width for block, width in x.blocks if not isinstance(block, Sparse))
-        step = 1 + _BLOCK // (dense + vectors.shape[1])
+        step = 1 + min(_BLOCK // (dense + vectors.shape[1]), _CACHED_ROWS)
         with np.errstate(all="ignore"):
             for start in range(0, x.rows, step):
                 rows = slice(start, min(start + step, x.rows))
@@ -81,7 +82,8 @@ def narrow_rounding(x: Columns) -> Array:
 def product(x: Columns, rows: slice, matrix: Array, absolute: bool = False) -> Array:
     """Multiply some rows of x, or their absolute values, by a matrix. Sparse blocks stay sparse."""
     size = abs if absolute else lambda values: values
-    total, first = np.zeros((rows.stop - rows.start, matrix.shape[1])), 0
+    order: Any = "C" if x.sparse else "F"  # NumPy is slow along short rows.
+    total, first = np.zeros((rows.stop - rows.start, matrix.shape[1]), order=order), 0
     dense, places = [], list[int]()
     for block, width in x.blocks:
         own = matrix[first : first + width]
@@ -96,7 +98,8 @@ def product(x: Columns, rows: slice, matrix: Array, absolute: bool = False) -> A
             total += own[np.maximum(codes, 0)] * np.where(codes >= 0, values, 0.0)[:, None]
         first += width
     if dense:
-        total += size(np.column_stack(dense)) @ matrix[places]
+        stack = dense[0] if len(dense) == 1 and dense[0].ndim == 2 else np.column_stack(dense)
+        total += (matrix[places].T @ size(stack).T).T
     return total
 
 
