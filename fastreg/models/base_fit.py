@@ -267,7 +267,8 @@ class BaseFit(RowReports, AverageEffects):
     def _predict_plainly(self, new: Any) -> Array | None:
         """Return the linear predictors of a small array, if this fit takes arrays as they are."""
         solution = self._solution
-        if self._spec or any(self._units) or not _is_ordinary(type(self), type(solution)):
+        classes: Any = type(self), type(solution)
+        if self._spec or any(self._units) or not _is_ordinary(*classes):
             return None
         return fitted_at_once(solution, new)
 

@@ -180,7 +180,8 @@ def test_limits_of_many_rows_and_responses_are_those_of_a_few(cov):
     fit, new = fr.ols(X, np.column_stack([y, -3 * y]), cov=cov), np.tile(NEW, (8_001, 1))
     new[-1] = np.nan
     many, few = (fit.predict(rows, interval="prediction") for rows in (new, new[-9:]))
-    np.testing.assert_array_equal([part[-9:] for part in many], few)
+    rounding = 0 if cov == "classic" else 1e-14  # At many rows a sandwich is folded into R.
+    np.testing.assert_allclose([part[-9:] for part in many], few, rounding)
 
 
 def test_an_infinity_among_very_many_new_rows_is_refused():
