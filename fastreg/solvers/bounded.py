@@ -57,10 +57,12 @@ class Box(NamedTuple):
 
     def unscaled(self, solution: Solution, point: Array) -> Array:
         """Return a point in a solution's scaled units in those of these bounds, on any it is on."""
-        sides = self.scaled(solution).sides(point)
         with np.errstate(over="ignore"):
-            point = point * solution.column_scales / solution.response_scales
-        return np.where(sides < 0, self.lower, np.where(sides > 0, self.upper, point))
+            columns, response = solution.column_scales, solution.response_scales
+            units, found = response / columns, point * columns / response
+            np.copyto(found, self.upper, where=point >= self.upper * units)
+            np.copyto(found, self.lower, where=point <= self.lower * units)
+        return found
 
     def is_open(self, j: int) -> bool:
         """Return whether a coefficient has no bound."""
@@ -124,7 +126,7 @@ def whole_factor(solution: Solution) -> Array:
     """
     kept = solution.kept
     r = solution.factor[:, : len(kept)] * kept[:, None]
-    if kept.any() and not kept.all():
+    if 0 < np.count_nonzero(kept) < len(kept):
         shares = solution.inverse(shifted=True) @ r[:, ~kept]
         noise = _NOISE * (solution.tolerances * solution.lengths)[~kept]
         r[:, ~kept] -= r @ (shares * (np.abs(shares) * solution.norms[:, None] < noise))
@@ -202,7 +204,7 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
     whole = least_squares(rows)
     layout, box = whole.layout, bounds.scaled(whole)
     point = _scaled_coef(whole) * whole.kept
-    if not box.sides(point).any():
+    if not np.count_nonzero(box.sides(point)):
         return whole
     effects = np.zeros(layout.p)
     if has_lost_rows(whole):
@@ -280,7 +282,7 @@ def _settle(solve_held: Callable[[Array, Array], Solution], box: Box, point: Arr
         held = box.sides(point) != 0
         solution = solve_held(held, np.where(held, point, 0.0))
         found = np.where(solution.aliased, 0.0, solution.coefficients(True))
-        if not (box.sides(found)[~held].any() and np.isfinite(found).all()):
+        if not (np.count_nonzero(box.sides(found)[~held]) and np.isfinite(found).all()):
             return solution
         # Refinement, or another choice among dependent columns, has led to one more bound.
         point = box.follow(point, found - point)
@@ -335,7 +337,7 @@ def _with_held(rows: Rows, whole: Solution, held: Array, unscaled: Array) -> Sol
     shifts[p:] -= shifts[1:p] @ values[1:]
     own.coef_dd[:] = own.header[STEPS] = 0
     # R is inexact for a column that was aliased, and subtracting the held terms may cancel.
-    is_doubtful = whole.rank < p or whole.state[STEPS] or values.any()
+    is_doubtful = whole.rank < p or whole.state[STEPS] or np.count_nonzero(values)
     options = machine.ALIAS | (machine.ALWAYS_REFINE if is_doubtful else 0)
     stage, work = own.solve(options), np.empty(layout.work_size)
     np.copyto(own.coef_dd[..., 0], values, where=held)
