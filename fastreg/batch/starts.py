@@ -20,7 +20,7 @@ from .problems import Problems
 from .stacking import to_array
 
 
-class Box(NamedTuple):
+class StartsAndBounds(NamedTuple):
     """Starts and bounds: a column for each parameter, and a row for each problem or for all."""
 
     start: Array
@@ -30,7 +30,7 @@ class Box(NamedTuple):
     others: Array = np.empty((1, 0, 0))
 
     @classmethod
-    def unbounded(cls, start: Array) -> "Box":
+    def unbounded(cls, start: Array) -> "StartsAndBounds":
         """Return these starts with no bounds."""
         upper = np.full((1, start.shape[1]), np.inf)
         return cls(start, -upper, upper)
@@ -55,7 +55,7 @@ class Box(NamedTuple):
         points = self.others[b if len(self.others) > 1 else 0].tolist()
         return [point for point in points if not math.isnan(point[0])]
 
-    def with_starts(self, starts: Any, names: Sequence[str]) -> "Box":
+    def with_starts(self, starts: Any, names: Sequence[str]) -> "StartsAndBounds":
         """Return the box with the further starts that the argument `starts` asks for."""
         if starts is None:
             return self
@@ -176,8 +176,8 @@ def _arrange(
 
 def to_box(
     function: Any, start: Any, bounds: Any, fixed: Any, jac: Any, problems: Problems
-) -> tuple[Model, tuple[str, ...], Box]:
-    """Return the model, all its parameters' names, and their `Box`. Shared faults raise here."""
+) -> tuple[Model, tuple[str, ...], StartsAndBounds]:
+    """Return the model, its parameters' names, and their starts. Shared faults raise here."""
     found: list[Any] = []
 
     def place_start(value: Any) -> Sequence[float]:
@@ -187,7 +187,7 @@ def to_box(
     points = _arrange("start", start, problems, place_start)
     model, _, names = found
     if bounds is None:
-        return model, names, Box.unbounded(points)
+        return model, names, StartsAndBounds.unbounded(points)
     lower, upper = (
         _arrange(
             "bounds",
@@ -201,4 +201,4 @@ def to_box(
         limits = parameters.to_bounds((lower[0], upper[0]), model.names, model.names)
         if len(points) == 1:
             parameters.check_inside("start", points[0].tolist(), limits, model.names)
-    return model, names, Box(points, lower, upper)
+    return model, names, StartsAndBounds(points, lower, upper)

@@ -23,9 +23,13 @@ class Sparse:
     """
 
     def __init__(
-        self, width: int, codes: Array, values: Array | None = None, pointers: Array | None = None,
+        self,
+        width: int,
+        codes: Array,
+        values: Array | None = None,
+        pointers: Array | None = None,
         dtype: Any = np.float64,
-    ) -> None:  # fmt: skip
+    ) -> None:
         """Take the arrays. `dtype` is the one whose rounding the values have."""
         self.width, self.dtype = width, np.dtype(dtype)
         self.codes = np.ascontiguousarray(codes, np.int32)

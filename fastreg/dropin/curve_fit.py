@@ -19,7 +19,7 @@ from ..solvers.lm.scipy_like import MAX_STEPS, estimate, find_unidentified, to_m
 from ..support.alerts import warn
 from ..support.types import ArrayLike
 from ..tape.model import Model, Predictors, pack_one, pack_rows
-from .curve_points import Points, are_plain, usable_points
+from .curve_points import PointArguments, are_plain, usable_points
 from .scipy_options import UNBOUNDED, is_within, is_x_scale, to_bounds
 
 _TOLERANCE_OPTIONS = ("ftol", "xtol", "gtol")
@@ -58,7 +58,10 @@ def curve_fit(
     >>> fr.curve_fit(lambda x, a, k: a * np.exp(-k * x), x, 3 * np.exp(-x / 2))[0]
     array([3. , 0.5])
     """
-    points, omit = Points(f, jac, xdata, ydata, sigma), nan_policy == "omit" and not check_finite
+    points, omit = (
+        PointArguments(f, jac, xdata, ydata, sigma),
+        nan_policy == "omit" and not check_finite,
+    )
     if omit or not are_plain(xdata, ydata, sigma):
         check_in_memory("curve_fit, unlike nls,", xdata, ydata, sigma)
         points = usable_points(points, omit)
@@ -86,9 +89,20 @@ def curve_fit(
 
     def by_scipy(first: Any) -> Any:
         found = original(
-            f, xdata, ydata, first, sigma, absolute_sigma, check_finite, bounds, method, jac,
-            full_output=True, nan_policy=nan_policy, **kwargs,
-        )  # fmt: skip
+            f,
+            xdata,
+            ydata,
+            first,
+            sigma,
+            absolute_sigma,
+            check_finite,
+            bounds,
+            method,
+            jac,
+            full_output=True,
+            nan_policy=nan_policy,
+            **kwargs,
+        )
         if not np.isfinite(found[2]["fvec"]).all():  # MINPACK then returns the start.
             raise ValueError(
                 "the residuals are not finite: xdata or ydata has a NaN or an infinity, or f gives "
@@ -149,7 +163,7 @@ def _review(
 
 
 def _to_problem(
-    points: Points, p0: Any, bounds: Any, method: Any
+    points: PointArguments, p0: Any, bounds: Any, method: Any
 ) -> tuple[Curve, list[float]] | None:
     """Return the curve and its start, or None for a call that is left to SciPy."""
     f, jac, xdata, ydata, sigma = points

@@ -12,7 +12,7 @@ from ..data.columns import Array
 _MOST_PARTS = 64
 
 
-class Points(NamedTuple):
+class PointArguments(NamedTuple):
     """The arguments of `curve_fit` that have a value for each point, or give one."""
 
     f: Callable[..., Any]
@@ -29,7 +29,7 @@ def are_plain(xdata: Any, ydata: Any, sigma: Any) -> bool:
     return sigma is None or (type(sigma) is np.ndarray and _is_plain(sigma))
 
 
-def usable_points(given: Points, omit_nan: bool) -> Points:
+def usable_points(given: PointArguments, omit_nan: bool) -> PointArguments:
     """Leave out points that are masked or have an infinite `sigma`, and refuse a useless `sigma`.
 
     With `omit_nan`, NaN counts as a mask. Wrong shapes are left for SciPy to refuse.
@@ -101,7 +101,7 @@ def _check_sigma(sigma: Array, points: Array) -> None:
         )
 
 
-def _cut_values(given: Points, kept: Array) -> Points:
+def _cut_values(given: PointArguments, kept: Array) -> PointArguments:
     """Make the model give only the points that are kept, for an x that cannot be cut."""
     f, jac = given.f, given.jac
 

@@ -62,10 +62,16 @@ def least_squares(
     import scipy.optimize
 
     special: dict[str, object] = {
-        "diff_step": diff_step, "tr_solver": tr_solver, "tr_options": tr_options,
-        "jac_sparsity": jac_sparsity, "max_nfev": max_nfev, "callback": callback,
-        "workers": workers, "x_scale": x_scale, "kwargs": kwargs,
-    }  # fmt: skip
+        "diff_step": diff_step,
+        "tr_solver": tr_solver,
+        "tr_options": tr_options,
+        "jac_sparsity": jac_sparsity,
+        "max_nfev": max_nfev,
+        "callback": callback,
+        "workers": workers,
+        "x_scale": x_scale,
+        "kwargs": kwargs,
+    }
     special = {name: value for name, value in special.items() if value is not None}
     minimise, problem = to_minimiser(loss, f_scale), None
     plain = special.keys() <= {"x_scale", "kwargs"} and isinstance(verbose, int) and not verbose
@@ -78,13 +84,28 @@ def least_squares(
             status = 1 if members["optimality"] < (gtol or 0) else 2
             njev = None if method == "lm" and not callable(jac) else found.jacobians
             return scipy.optimize.OptimizeResult(
-                members, nfev=found.passes, njev=njev, status=status, message=_MESSAGES[status],
+                members,
+                nfev=found.passes,
+                njev=njev,
+                status=status,
+                message=_MESSAGES[status],
                 success=True,
-            )  # fmt: skip
+            )
     return scipy.optimize.least_squares(
-        fun, x0, jac, bounds, method, ftol, xtol, gtol,
-        loss=loss, f_scale=f_scale, verbose=verbose, args=args, **special,
-    )  # fmt: skip
+        fun,
+        x0,
+        jac,
+        bounds,
+        method,
+        ftol,
+        xtol,
+        gtol,
+        loss=loss,
+        f_scale=f_scale,
+        verbose=verbose,
+        args=args,
+        **special,
+    )
 
 
 def _are_served(method: object, jac: object, loss: object, tolerances: Sequence[object]) -> bool:
@@ -134,9 +155,14 @@ def _members(
         room = np.abs(np.where(gradient < 0, bounds[1], bounds[0]) - x)  # in the way downhill
         free = gradient * (np.where(room < math.inf, room, 1) if method == "trf" else room > 0)
     return {
-        "x": x, "cost": 0.5 * cost, "fun": f, "jac": jacobian, "grad": gradient,
-        "optimality": np.abs(free).max(), "active_mask": active,
-    }  # fmt: skip
+        "x": x,
+        "cost": 0.5 * cost,
+        "fun": f,
+        "jac": jacobian,
+        "grad": gradient,
+        "optimality": np.abs(free).max(),
+        "active_mask": active,
+    }
 
 
 def _loss_parts(loss: str, z: Array) -> tuple[Array, Array, Array]:

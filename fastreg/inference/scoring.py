@@ -20,7 +20,7 @@ from ..formula.evaluation import Evaluator
 from ..formula.intake import to_named
 from ..formula.responses import numeric_response, proportions
 from ..intake.curves.formula import read_new_response
-from ..rows.chunked.reader import Chunk, Job
+from ..rows.chunked.reader import Chunk, ChunkJob
 from ..solvers.irls.glm import deviance_at
 from ..solvers.irls.multinomial import to_probabilities
 from ..support.frozen import quiet
@@ -59,7 +59,7 @@ def score(
     if any(map(lazy_library, (new, *by_row.values()))):
         feed, _, options = open_chunks(fit, new, by_row, needed)
         task = partial(_errors_of_chunk, fit._without_rows(), options | {"unseen": unseen})
-        (found,) = feed.run([Job(task, _pool)])
+        (found,) = feed.run([ChunkJob(task, _pool)])
     else:
         found = _errors(fit, new, unseen=unseen, **by_row)
     rmse, mae = found.rmse, found.mae

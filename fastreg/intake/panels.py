@@ -21,7 +21,7 @@ from ..rows.absorbed.effects import Panel
 from ..rows.absorbed.iterations import showing_iterations
 from ..rows.absorbed.rows import AbsorbedRows, absorb, project
 from ..rows.absorbed.separation import drop_uninformative
-from ..rows.absorbed.terms import Term
+from ..rows.absorbed.terms import EffectTerm
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..rows.repeated import count_present
@@ -183,7 +183,7 @@ def from_formula(inputs: Inputs, model: str, effects: str, read: Callable[..., R
     return Given(rows, factors, dict(roles), inputs.drops_missing, recode if spec.codings else None)
 
 
-def _find_missing(given: Given, terms: list[Term]) -> Array | None:
+def _find_missing(given: Given, terms: list[EffectTerm]) -> Array | None:
     """Return a mask of the incomplete rows or None, or raise if they may not be dropped."""
     rows, masks = given.rows, dict[str, Array | None]()
     missing = incomplete_rows(rows.parts)
@@ -209,16 +209,16 @@ def _find_missing(given: Given, terms: list[Term]) -> Array | None:
     return union([missing, *masks.values()])
 
 
-def to_term(factor: Factor) -> tuple[Term, Levels]:
+def to_term(factor: Factor) -> tuple[EffectTerm, Levels]:
     """Return a factor's term, in which most codes have rows, and what they stand for."""
     codes, levels = combine(factor.keys)
-    term = Term.of(codes, levels.cells.shape[1], factor.slopes)
+    term = EffectTerm.of(codes, levels.cells.shape[1], factor.slopes)
     is_used = term.counts > 0
     is_used[0] = True
     if np.count_nonzero(is_used) >= (1 - _UNUSED) * term.size:
         return term, levels
     places = (is_used.cumsum() - 1).astype(np.int32)
-    term = Term.of(places[codes], int(is_used.sum()), factor.slopes)
+    term = EffectTerm.of(places[codes], int(is_used.sum()), factor.slopes)
     return term, levels._replace(cells=levels.cells[:, is_used])
 
 
@@ -236,7 +236,7 @@ def to_panel_rows(given: Given, panel: Panel, family: Any) -> AbsorbedRows:
         panel = panel._replace(missing=count_present(rows, missing))
         for term in terms:
             term.codes[missing] = 0
-        panel = panel._replace(terms=[Term.of(t.codes, t.size, t.slopes) for t in terms])
+        panel = panel._replace(terms=[EffectTerm.of(t.codes, t.size, t.slopes) for t in terms])
     panel = drop_uninformative(rows, panel, family)
     x = rows.x
     if given.recode and panel.terms[0].n_obs < rows.x.rows:

@@ -83,7 +83,7 @@ class HasInfluence(Protocol):
 
 
 @runtime_checkable
-class Generalised(Protocol):
+class GeneralisedResult(Protocol):
     """A generalised linear model, whose plots show Pearson residuals and the linear predictor."""
 
     dispersion: float

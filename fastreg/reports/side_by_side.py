@@ -12,7 +12,7 @@ from ..support.checks import check_choice
 from ..support.result import Result
 from . import summary as text
 from .reporting import InferenceReports, Reports, RowReports
-from .typesetting import FORMATS, Cells, Number, Row
+from .typesetting import FORMATS, Cells, Number, TableLine
 
 Heading = TypeVar("Heading")
 #: A coefficient's name, and how many earlier coefficients of its fit have the same.
@@ -67,14 +67,18 @@ def table(
     dropped = set() if drop is None else set(_named("drop", drop, models))
     columns = [column for heading, fit in headed for column in _columns(heading, fit)]
 
-    head = [Row(label, [c.head.get(label, "") for c in columns]) for label in _HEAD]
-    measures = [Row(label, [c.measures.get(label, "") for c in columns]) for label in _MEASURES]
+    head = [TableLine(label, [c.head.get(label, "") for c in columns]) for label in _HEAD]
+    measures = [
+        TableLine(label, [c.measures.get(label, "") for c in columns]) for label in _MEASURES
+    ]
     body = []
     for key in (key for key in kept if key not in dropped):
         estimates, errors = zip(*(c.coefficients.get(key, ("", "")) for c in columns), strict=True)
-        body += [Row(text.label(key[0]), list(estimates)), Row("", list(errors))]
+        body += [TableLine(text.label(key[0]), list(estimates)), TableLine("", list(errors))]
     effects = [
-        Row(f"Effects: {text.label(name)}", ["Yes" if name in c.effects else "No" for c in columns])
+        TableLine(
+            f"Effects: {text.label(name)}", ["Yes" if name in c.effects else "No" for c in columns]
+        )
         for name in dict.fromkeys(name for c in columns for name in c.effects)
     ]
     parts = head[1:], body, effects, measures
@@ -254,7 +258,7 @@ def _measures(fit: Reports, response: int) -> dict[str, Number]:
     return cells
 
 
-def _notes(headed: list[tuple[str, Reports]], body: list[Row]) -> list[str]:
+def _notes(headed: list[tuple[str, Reports]], body: list[TableLine]) -> list[str]:
     """Return the lines that say how each column was fitted, and what the marks in `body` mean."""
     alike: dict[str, list[str]] = {}
     for heading, fit in headed:

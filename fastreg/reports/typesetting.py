@@ -26,7 +26,7 @@ class Number(NamedTuple):
         return cls(whole, printed[len(whole) :], stars)
 
 
-class Row(NamedTuple):
+class TableLine(NamedTuple):
     """A line of a table. Its numbers are aligned on their points, and its words are centred."""
 
     label: str
@@ -37,11 +37,11 @@ class Cells(NamedTuple):
     """All that a table says. Its words are printable, but not yet escaped for any format."""
 
     #: The groups of rows that rules divide. The first is the head, and none is empty.
-    sections: list[list[Row]]
+    sections: list[list[TableLine]]
     notes: list[str]
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[TableLine]:
         """The rows of all the sections."""
         return list(chain.from_iterable(self.sections))
 
@@ -92,7 +92,7 @@ def as_html(cells: Cells) -> str:
             return escaped(cell)
         return box(extent[0], "right", cell.whole) + box(extent[1], "left", cell.rest + cell.stars)
 
-    def line(row: Row, tag: str) -> str:
+    def line(row: TableLine, tag: str) -> str:
         contents = map(content, row.cells, extents)
         others = "".join(f'<{tag} style="{style}:center">{one}</{tag}>' for one in contents)
         return f'<tr><th scope="row" style="{style}:left">{escaped(row.label)}</th>{others}</tr>'

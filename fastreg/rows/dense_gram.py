@@ -85,9 +85,13 @@ class DenseGram:
     """
 
     def __init__(
-        self, layout: Layout, rows: int, sweep: Callable[[Step, Array, int, int, Array], int],
-        verify: Callable[[int], None], state: Array,
-    ) -> None:  # fmt: skip
+        self,
+        layout: Layout,
+        rows: int,
+        sweep: Callable[[Step, Array, int, int, Array], int],
+        verify: Callable[[int], None],
+        state: Array,
+    ) -> None:
         self.layout, self.rows, self.sweep, self.verify = layout, rows, sweep, verify
         width = layout.p + layout.k
         #: The solver's scales and shifts, and then the preconditioner, at first the identity.

@@ -293,9 +293,14 @@ class MemoryRows(Rows):
         return MemoryRows(x, y, weights, offset, self.intercept)
 
     def _with(
-        self, x: Columns, y: Columns | None, weights: Columns | None, offset: Columns | None,
-        intercept: bool, k: int,
-    ) -> "MemoryRows":  # fmt: skip
+        self,
+        x: Columns,
+        y: Columns | None,
+        weights: Columns | None,
+        offset: Columns | None,
+        intercept: bool,
+        k: int,
+    ) -> "MemoryRows":
         """Return other columns of the same rows."""
         rows = MemoryRows(x, y, weights, offset, intercept, self.drop, k, 0, self.roles)
         rows.first_row, rows.chunk_index = self.first_row, self.chunk_index

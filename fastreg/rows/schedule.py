@@ -147,9 +147,16 @@ def _rows_each(rows: int, tasks: int) -> int:
 
 
 def run_tasks(
-    layout: Layout, descriptors: Array, state: Array, step: Step, job: Pass,
-    start: int, stop: int, task_rows: int, totals: Array,
-) -> int:  # fmt: skip
+    layout: Layout,
+    descriptors: Array,
+    state: Array,
+    step: Step,
+    job: Pass,
+    start: int,
+    stop: int,
+    task_rows: int,
+    totals: Array,
+) -> int:
     """Sweep the rows from `start` to `stop`, on threads if that pays, and return their checksum."""
     tasks, effort = -((start - stop) // task_rows), (stop - start) * step.cost / step.every
     count = max(gates(layout), gram_gates(layout)) if step.pipelined else tasks

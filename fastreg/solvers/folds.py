@@ -27,7 +27,7 @@ _ROUNDING = 1e-13
 _LARGE_TOTAL = 1 << 18
 
 
-class _Runs(NamedTuple):
+class _FoldRuns(NamedTuple):
     """The folds of a chunk's rows, in runs of equal `length`, of which the first lacks `lead`."""
 
     codes: Array
@@ -55,10 +55,10 @@ class Folds:
             return np.array([*(places[label] for label in labels), 0], np.int32)[codes]
         return self._dealt(chunk).each(chunk.x.rows)
 
-    def _dealt(self, chunk: Rows) -> _Runs:
+    def _dealt(self, chunk: Rows) -> _FoldRuns:
         first, rows, run = chunk.first_row, chunk.x.rows, self.run or max(chunk.x.rows, 1)
         runs = dealt((first + rows - 1) // run + 1, self.count).astype(np.int32)
-        return _Runs(runs[first // run :], run, first % run)
+        return _FoldRuns(runs[first // run :], run, first % run)
 
     def totals(self, rows: Rows, may_square: bool, state: Array) -> Array:
         """Return each fold's QR total. It `may_square` the columns, if that leaves ten digits."""
@@ -75,7 +75,7 @@ class Folds:
             runs, labels = self._dealt(chunk), [*range(self.count)]
         else:
             codes, labels = labels_of(chunk)
-            runs, labels = _Runs(np.maximum(codes, 0, dtype=np.int32)), labels or [None]
+            runs, labels = _FoldRuns(np.maximum(codes, 0, dtype=np.int32)), labels or [None]
         totals = None
         if may_square and chunk.costs.gram_rounding:
             totals = _masked_totals(chunk, state, runs.each(chunk.x.rows), len(labels))
@@ -114,7 +114,7 @@ def _masked_totals(rows: Rows, state: Array, codes: Array, count: int) -> Any:
     return totals
 
 
-def _sorted_totals(rows: Rows, state: Array, runs: _Runs, count: int, step: Step) -> Array:
+def _sorted_totals(rows: Rows, state: Array, runs: _FoldRuns, count: int, step: Step) -> Array:
     """Return each fold's total of the QR step or the Gram step."""
     layout, end, is_gram = rows.layout, 1 + count * step.size, step.run is gram_step
     padding, first = (GRAM_ROWS, end - 1) if is_gram else (ROW_BLOCK, count)
@@ -126,14 +126,20 @@ def _sorted_totals(rows: Rows, state: Array, runs: _Runs, count: int, step: Step
         each = table_rows(rows.x.rows, layout.columns, len(totals) // 2)
     merge = merge_sums if is_gram else merge_folds
     outer = Step(
-        sort_step, step.cost, merge, len(totals), step.shifted, step.option,
-        rule=step.run, task_rows=each,
-    )  # fmt: skip
+        sort_step,
+        step.cost,
+        merge,
+        len(totals),
+        step.shifted,
+        step.option,
+        rule=step.run,
+        task_rows=each,
+    )
     rows.reduce(outer, np.append(state[: layout.factor], header.view(np.float64)), totals)
     return totals[1:end].reshape(count, -1)
 
 
-def _gram_totals(rows: Rows, state: Array, runs: _Runs, count: int) -> Any:
+def _gram_totals(rows: Rows, state: Array, runs: _FoldRuns, count: int) -> Any:
     """Return the totals from Cholesky factors, or None if the design or y needs reflections."""
     layout, p, side = rows.layout, rows.layout.p, rows.layout.columns
     one = qr_step(layout)

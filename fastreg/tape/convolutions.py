@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.columns import Array
 from .replay import replay
-from .symbols import PARAMETERS, ROWS, Column, Partial, Symbol, Tape
+from .symbols import PARAMETERS, ROWS, Partial, Symbol, SymbolicColumn, Tape
 
 #: Why a trace stops where convolutions are not allowed.
 CONVOLVES = "calls convolve"
@@ -74,7 +74,7 @@ def convolve(tape: Tape, a: Any, v: Any, mode: str = "full") -> Any:
     if all(varying):
         tape.fail("convolves two curves that both depend on the parameters")
     signal, response = (a, v) if varying[0] else (v, a)
-    if tape.convolutions is None or not (any(varying) and isinstance(signal, Column)):
+    if tape.convolutions is None or not (any(varying) and isinstance(signal, SymbolicColumn)):
         tape.fail(CONVOLVES, PARAMETERS * any(varying))
     if isinstance(response, Symbol):
         response = replay(tape.nodes, response.at, tape.constants, tape.inputs)

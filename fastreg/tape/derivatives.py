@@ -13,66 +13,70 @@ from .replay import Node
 LEAVES = ("parameter", "scale", "constant", "number", "input")
 
 
-class Term:
-    """A node of a `Graph`, whose arithmetic adds further nodes.
+class GraphNode:
+    """A node of a `ExpressionGraph`, whose arithmetic adds further nodes.
 
     Its products are those of the chain rule, in which zero times infinity is zero.
     """
 
-    def __init__(self, graph: "Graph", node: tuple[Any, ...]) -> None:
+    def __init__(self, graph: "ExpressionGraph", node: tuple[Any, ...]) -> None:
         self.graph, self.name, self.operands = graph, node[0], node[1:]
         leaf = self.name in LEAVES
         self.per_row: bool = self.name == "input" if leaf else any(x.per_row for x in self.operands)
 
-    def __call__(self, name: str, *others: Any) -> "Term":
+    def __call__(self, name: str, *others: Any) -> "GraphNode":
         return self.graph.term(name, self, *others)
 
-    def __add__(self, other: Any) -> "Term":
+    def __add__(self, other: Any) -> "GraphNode":
         return self("add", other)
 
-    def __sub__(self, other: Any) -> "Term":
+    def __sub__(self, other: Any) -> "GraphNode":
         return self("subtract", other)
 
-    def __mul__(self, other: Any) -> "Term":
+    def __mul__(self, other: Any) -> "GraphNode":
         one = self.graph.one
         return self if other is one else other if self is one else self("chain", other)
 
-    def __neg__(self) -> "Term":
+    def __neg__(self) -> "GraphNode":
         return self("negative")
 
-    def inverse(self) -> "Term":
+    def inverse(self) -> "GraphNode":
         return self.graph.one("divide", self)
 
 
-class Graph:
+class ExpressionGraph:
     """Distinct terms, in an order in which they can be computed."""
 
     def __init__(self) -> None:
-        self.terms: dict[tuple[Any, ...], Term] = {}
+        self.terms: dict[tuple[Any, ...], GraphNode] = {}
         self.one = self.term("number", 1.0)
 
-    def term(self, name: str, *operands: Any) -> Term:
+    def term(self, name: str, *operands: Any) -> GraphNode:
         """Return the term for this operation on these operands, adding it if it is new."""
         if name not in LEAVES:
-            operands = tuple(x if isinstance(x, Term) else self.term("number", x) for x in operands)
+            operands = tuple(
+                x if isinstance(x, GraphNode) else self.term("number", x) for x in operands
+            )
         node = (name, *operands)
         if node not in self.terms:
             for member in FAMILY_OF.get(name, (name,)):  # A family is computed at once.
-                self.terms[member, *operands] = Term(self, (member, *operands))
+                self.terms[member, *operands] = GraphNode(self, (member, *operands))
         return self.terms[node]
 
 
-def _base_derivative(out: Term, base: Term, exponent: Term, _: Term) -> list[Any]:
+def _base_derivative(
+    out: GraphNode, base: GraphNode, exponent: GraphNode, _: GraphNode
+) -> list[Any]:
     """Return the factors of ∂(base ** exponent)/∂base, in a form that holds at a base of zero."""
     at_zero = out.graph.term("power", 0.0, exponent - 1.0, -math.inf)
     return [exponent, base("where", out("divide", base), at_zero)]
 
 
-def _gaussian(x: Term) -> Term:
+def _gaussian(x: GraphNode) -> GraphNode:
     return (-x("multiply", x))("exp")
 
 
-def _angle_rate(y: Term, x: Term) -> Term:
+def _angle_rate(y: GraphNode, x: GraphNode) -> GraphNode:
     return (x * x + y * y).inverse()
 
 
@@ -115,14 +119,14 @@ PARTIALS: dict[str, Sequence[Callable[..., list[Any]]]] = {
 }
 
 #: A derivative as a scalar times a per-row term, so that scalar factors cost nothing for each row.
-Derivative = tuple[Term, Term]
+Derivative = tuple[GraphNode, GraphNode]
 
 
 def _times(slope: Derivative, factors: list[Any]) -> Derivative:
     """Return a derivative multiplied by some factors."""
     scalar, rows = slope
     for factor in factors:
-        term = factor if isinstance(factor, Term) else scalar.graph.term("number", factor)
+        term = factor if isinstance(factor, GraphNode) else scalar.graph.term("number", factor)
         scalar, rows = (scalar, rows * term) if term.per_row else (scalar * term, rows)
     return scalar, rows
 
@@ -135,7 +139,7 @@ def _plus(a: Derivative, b: Derivative) -> Derivative:
 
 
 def _chosen(
-    test: Term, yes: dict[int, Derivative], no: dict[int, Derivative]
+    test: GraphNode, yes: dict[int, Derivative], no: dict[int, Derivative]
 ) -> dict[int, Derivative]:
     """Return the derivatives of `where(test, yes, no)` from those of its two branches.
 
@@ -149,14 +153,17 @@ def _chosen(
 
 
 def differentiate(
-    nodes: Sequence[Node], results: Sequence[int], graph: Graph, variable: str = "parameter"
-) -> list[tuple[Term, dict[int, Derivative]]]:
+    nodes: Sequence[Node],
+    results: Sequence[int],
+    graph: ExpressionGraph,
+    variable: str = "parameter",
+) -> list[tuple[GraphNode, dict[int, Derivative]]]:
     """Return the term of each result on a tape, and its derivatives in the variables it uses.
 
     Those are the parameters, or another kind of leaf.
     """
-    terms: list[Term] = []
-    slopes: dict[Term, dict[int, Derivative]] = {}
+    terms: list[GraphNode] = []
+    slopes: dict[GraphNode, dict[int, Derivative]] = {}
     for name, *places in nodes[: max(results) + 1]:
         operands = places if name in LEAVES else [terms[place] for place in places]
         if name == "convolved":  # Its value is an input, and its derivatives are the next ones.

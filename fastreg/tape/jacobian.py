@@ -9,10 +9,10 @@ from fastreg_kernels.nonlinear.interpreter import FAMILY_OF
 
 from ..data.columns import Array
 from . import functions  # noqa: F401
-from .derivatives import Graph, Term, differentiate
+from .derivatives import ExpressionGraph, GraphNode, differentiate
 from .program import needed_terms
 from .replay import operate
-from .symbols import PARAMETERS, Column, Symbol, Tape, Untraceable
+from .symbols import PARAMETERS, Symbol, SymbolicColumn, Tape, Untraceable
 
 
 def traced_jacobian(
@@ -24,7 +24,7 @@ def traced_jacobian(
     Raises `Untraceable` if the function cannot be recorded.
     """
     tape, outputs = _trace(function, points.shape[1], size)
-    graph = Graph()
+    graph = ExpressionGraph()
     results = differentiate(tape.nodes, [output.at for output in outputs], graph)
     slopes = [{j: a * b for j, (a, b) in own.items()} for _, own in results]
     wanted = [value for value, _ in results] + [term for own in slopes for term in own.values()]
@@ -33,7 +33,7 @@ def traced_jacobian(
         "constant": np.array(tape.constants, np.float64),
         "input": [np.asarray(array, np.float64) for array in tape.inputs],
     }
-    known: dict[Term, Any] = {}
+    known: dict[GraphNode, Any] = {}
     for term in needed_terms(graph, wanted):
         if term.name == "number":
             known[term] = term.operands[0]
@@ -61,7 +61,9 @@ def _trace(
     tape = Tape(size)
     try:
         result = function([tape.record(("parameter", j), PARAMETERS) for j in range(p)])
-        entries = [result] if isinstance(result, Column) else np.ravel(np.array(result, object))
+        entries = (
+            [result] if isinstance(result, SymbolicColumn) else np.ravel(np.array(result, object))
+        )
         outputs = [tape.lift(entry) for entry in entries]
     except Exception as error:  # A fault of the function's own shows in a real call.
         raise Untraceable(f"raises {type(error).__name__} on traced values") from None

@@ -28,14 +28,14 @@ def _combine(vectors: Any, factors: Any) -> Any:
 
 def _product(a: Any, b: Any, otherwise: Any) -> Any:
     """Return a @ b by whole columns if it is x times the parameters, or else by `otherwise`."""
-    if isinstance(a, Matrix) and (result := _combine(a.T, b)) is not None:
+    if isinstance(a, TracedMatrix) and (result := _combine(a.T, b)) is not None:
         return result
-    if isinstance(b, Matrix) and (result := _combine(b, a)) is not None:
+    if isinstance(b, TracedMatrix) and (result := _combine(b, a)) is not None:
         return result
     return otherwise(a, b)
 
 
-class Matrix(np.ndarray):
+class TracedMatrix(np.ndarray):
     """A real matrix x during tracing, which NumPy would multiply by symbols one row at a time."""
 
     def __matmul__(self, other: Any) -> Any:
@@ -55,13 +55,13 @@ class Matrix(np.ndarray):
 
     def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
         """Return vectors and numbers that are computed from the matrix as ordinary NumPy ones."""
-        return array.view(Matrix) if array.ndim == 2 else array if array.ndim else array[()]
+        return array.view(TracedMatrix) if array.ndim == 2 else array if array.ndim else array[()]
 
 
 def as_matrix(value: Any) -> Any:
     """Return an argument as it is, unless it is a plain real matrix."""
     is_matrix = type(value) is np.ndarray and value.ndim == 2 and value.dtype.kind in "biuf"
-    return value.view(Matrix) if is_matrix else value
+    return value.view(TracedMatrix) if is_matrix else value
 
 
 class Vector(NDArrayOperatorsMixin):

@@ -12,7 +12,7 @@ from ..data.columns import Array, Columns
 from . import functions as _  # noqa: F401
 from .convolutions import Convolution
 from .failures import explain
-from .matrices import Matrix
+from .matrices import TracedMatrix
 from .program import Program, compile_tape
 from .replay import replay
 from .symbols import PARAMETERS, Tape, Untraceable
@@ -197,7 +197,7 @@ def _for_tape(x: Predictors, tape: Tape) -> Any:
     if type(real) is not np.ndarray or real.ndim not in (1, 2):
         return real
     tape.real_x = real
-    return real.view(Matrix) if real.ndim == 2 else real
+    return real.view(TracedMatrix) if real.ndim == 2 else real
 
 
 def _is_copied(x: Any) -> bool:

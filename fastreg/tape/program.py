@@ -14,7 +14,7 @@ from fastreg_kernels.nonlinear import shifts
 from fastreg_kernels.nonlinear.interpreter import CODES
 
 from ..data.columns import Array
-from .derivatives import LEAVES, Graph, Term, differentiate
+from .derivatives import LEAVES, ExpressionGraph, GraphNode, differentiate
 from .replay import Node, may_differ_on_few_rows
 
 #: A region, and an index within it.
@@ -30,7 +30,7 @@ class Instruction(NamedTuple):
     places: list[Place]  # of the result, then the operands
 
 
-def needed_terms(graph: Graph, outputs: Iterable[Term]) -> list[Term]:
+def needed_terms(graph: ExpressionGraph, outputs: Iterable[GraphNode]) -> list[GraphNode]:
     """Return the terms that the outputs depend on, in the graph's order."""
     needed = set(outputs)
     for term in reversed(graph.terms.values()):
@@ -39,7 +39,9 @@ def needed_terms(graph: Graph, outputs: Iterable[Term]) -> list[Term]:
     return [term for term in graph.terms.values() if term in needed]
 
 
-def _fuse(terms: list[Term], outputs: Iterable[Term]) -> dict[Term, tuple[str, tuple[Term, ...]]]:
+def _fuse(
+    terms: list[GraphNode], outputs: Iterable[GraphNode]
+) -> dict[GraphNode, tuple[str, tuple[GraphNode, ...]]]:
     """Return each term's operation and operands, with single-use products fused into their users.
 
     The arithmetic is the same, but the product is not stored and loaded again.
@@ -64,7 +66,11 @@ class Program:
     source: tuple[tuple[Node, ...], int, int]
 
     def __init__(
-        self, graph: Graph, outputs: list[Term], constants: int, slopes: Sequence[Term] = ()
+        self,
+        graph: ExpressionGraph,
+        outputs: list[GraphNode],
+        constants: int,
+        slopes: Sequence[GraphNode] = (),
     ) -> None:
         """Schedule the `outputs`, which are the columns of the Jacobian and then the value.
 
@@ -77,7 +83,7 @@ class Program:
         self.scalars, self.columns = 2 * p + constants + len(self.numbers), 0
         self.scalar_steps: list[Instruction] = []
         starts = {"parameter": 0, "scale": p, "constant": 2 * p}
-        places: dict[Term, Place] = {}
+        places: dict[GraphNode, Place] = {}
         for term in terms:
             if term.name == "input":
                 places[term] = _INPUTS, term.operands[0]
@@ -101,7 +107,10 @@ class Program:
         self.spare = self.columns + self.scalars * WIDTH // ROW_BLOCK + 1
 
     def _schedule(
-        self, graph: Graph, outputs: dict[Place, Term], places: dict[Term, Place]
+        self,
+        graph: ExpressionGraph,
+        outputs: dict[Place, GraphNode],
+        places: dict[GraphNode, Place],
     ) -> list[Instruction]:
         """Return the instructions on rows, which use each spare column again once it is free."""
         terms = [term for term in needed_terms(graph, outputs.values()) if term not in places]
@@ -153,7 +162,7 @@ def compile_tape(
 
     It also has those in the first inputs, if so many are `shifted`.
     """
-    graph = Graph()
+    graph = ExpressionGraph()
     [(value, slopes)] = differentiate(nodes, [result], graph)
     zero = graph.term("number", 0.0), graph.one
     pairs = [(graph.term("scale", j), *slopes.get(j, zero)) for j in range(p)]
@@ -173,7 +182,7 @@ def given_columns(p: int, first: int, shifted: bool = False) -> Program:
     If x is `shifted`, the x at which they were found follows, and then the slopes there. The
     program is that tangent.
     """
-    graph = Graph()
+    graph = ExpressionGraph()
     columns = [graph.term("scale", j) * graph.term("input", first + 1 + j) for j in range(p)]
     value, later = graph.term("input", first), first + 1 + p
     slopes = [graph.term("input", later + first + j) for j in range(first * shifted)]

@@ -74,7 +74,7 @@ class Tape:
 
     def record(self, node: Node, kind: int) -> "Symbol":
         """Append a node, and return the symbol for its result."""
-        nodes, symbol = self.nodes, _new(Column if kind & ROWS else Symbol)
+        nodes, symbol = self.nodes, _new(SymbolicColumn if kind & ROWS else Symbol)
         symbol.tape, symbol.kind = self, kind
         symbol.at = at = len(nodes)
         if at > _MAX_NODES:
@@ -256,10 +256,10 @@ class Symbol:
                 return self.tape.record((name, self.at), self.kind)
             return self._call(name, operands, options)
         out = options.pop("out", (None,))[0]
-        if options or not (out is operands[0] or isinstance(out, Column)):
+        if options or not (out is operands[0] or isinstance(out, SymbolicColumn)):
             return self._call(f"{ufunc.__name__} with options", operands, {})
         result = self._call(ufunc.__name__, operands, {})
-        return out._become(result) if isinstance(out, Column) else result
+        return out._become(result) if isinstance(out, SymbolicColumn) else result
 
     def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> Any:
         if not self.tape.open:
@@ -298,7 +298,7 @@ class Symbol:
         raise AttributeError(f"a traced value has no {name}")
 
 
-class Column(Symbol):
+class SymbolicColumn(Symbol):
     """The stand-in for an array with a value for each row."""
 
     __slots__ = ()

@@ -59,7 +59,7 @@ from ..running import (
     in_lanes,
     new_machine,
 )
-from ..starts import Box
+from ..starts import StartsAndBounds
 from . import robust_curves
 
 #: The steps that write each row's fitted value, its residual, and its row of J R⁻¹.
@@ -132,7 +132,7 @@ class CurveFitter(Fitter):
         x: Predictors,
         *,
         shared: bool,
-        box: Box,
+        box: StartsAndBounds,
         options: CurveOptions,
     ) -> None:
         """Take `x` as every problem's if it is `shared`, or else as the form of each one's."""
@@ -144,7 +144,7 @@ class CurveFitter(Fitter):
     def select(self, places: Array) -> Self:
         other = super().select(places)
         if hasattr(self, "box"):  # A loaded batch has none.
-            other.box = Box(*(own[places] if len(own) > 1 else own for own in self.box))
+            other.box = StartsAndBounds(*(own[places] if len(own) > 1 else own for own in self.box))
         return other
 
     def model_of(self, which: Any = slice(None)) -> Model:
@@ -180,7 +180,9 @@ class CurveFitter(Fitter):
 
     def at(self, points: Array, max_steps: int) -> "CurveFitter":
         """Return the same model with these starts, and with FACTORISE or EVALUATE as its steps."""
-        return self.but(box=Box.unbounded(np.ascontiguousarray(points)), max_steps=max_steps)
+        return self.but(
+            box=StartsAndBounds.unbounded(np.ascontiguousarray(points)), max_steps=max_steps
+        )
 
     def run(self, problems: Problems, progress: Progress) -> Outputs:
         outputs = super().run(problems, progress)

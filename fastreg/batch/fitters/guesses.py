@@ -16,14 +16,14 @@ from ..lazy import map_blocks
 from ..measures import Status
 from ..problems import Problems
 from ..running import ESTIMATES, Tier, Worker, calling, run_tiers
-from ..starts import Box
+from ..starts import StartsAndBounds
 from .curves import CurveFitter
 
 #: Floats in a thread's tables, which serve all problems that have one x.
 _TABLES = 1 << 20
 
 
-def _guess(problems: Problems, fitter: CurveFitter, start: Array) -> Box:
+def _guess(problems: Problems, fitter: CurveFitter, start: Array) -> StartsAndBounds:
     """Return the fitter's box with these starts, whose NaN are replaced wherever they can be."""
     fitter = fitter.but(box=fitter.box._replace(start=start))
     if not problems.is_lazy:
@@ -35,7 +35,7 @@ def _guess(problems: Problems, fitter: CurveFitter, start: Array) -> Box:
     return fitter.box._replace(start=first, others=others)
 
 
-def _search(problems: Problems, fitter: CurveFitter) -> Box:
+def _search(problems: Problems, fitter: CurveFitter) -> StartsAndBounds:
     """Return the fitter's box with the starts that the search finds for problems in memory."""
     model, box, start = fitter.model_of(), fitter.box, fitter.box.start
     if fitter.varying:
@@ -61,7 +61,7 @@ def _search(problems: Problems, fitter: CurveFitter) -> Box:
     return box._replace(start=first, others=others)
 
 
-def self_started(problems: Problems, fitter: CurveFitter, shared: list[int]) -> Box:
+def self_started(problems: Problems, fitter: CurveFitter, shared: list[int]) -> StartsAndBounds:
     """Return the box of a ready curve with all its starts.
 
     If some parameters are `shared`, the others are sought again with those at their medians.

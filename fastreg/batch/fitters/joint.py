@@ -23,7 +23,7 @@ from ...tape.model import Model
 from ..measures import Measures, Status
 from ..problems import Problems
 from ..running import ESTIMATES, Outputs, run
-from ..starts import Box
+from ..starts import StartsAndBounds
 from ..status import CODES
 from .curves import CurveFitter
 
@@ -78,7 +78,7 @@ class _Point(NamedTuple):
 class _Inner:
     """The fits of the curves' own parameters, each begun from the best point so far."""
 
-    def __init__(self, fitter: "JointFitter", problems: Problems, box: Box) -> None:
+    def __init__(self, fitter: "JointFitter", problems: Problems, box: StartsAndBounds) -> None:
         order, own = fitter.order, fitter.own
         self.problems, self.own = problems, own
         self.dependent = DEPENDENT if fitter.trace else DEPENDENT_DIFFERENCES
@@ -97,7 +97,7 @@ class _Inner:
         start = np.broadcast_to(box.start, (problems.count, len(order)))
         others = box.others[..., order] if box.others.size else box.others
         arrays = start[:, order], box.lower[:, order], box.upper[:, order], others
-        self.box = Box(*map(np.ascontiguousarray, arrays))
+        self.box = StartsAndBounds(*map(np.ascontiguousarray, arrays))
         self.box.start[:, own:] = box.median_start(order[own:])
         self.is_bounded = bool(np.isfinite(box.lower).any() or np.isfinite(box.upper).any())
         #: Whether each curve is in the fit, which it is if it could be fitted at the start.
@@ -128,7 +128,7 @@ class _Inner:
             self.best = self.last
         return self.last
 
-    def _fit(self, box: Box, share: float) -> _Point:
+    def _fit(self, box: StartsAndBounds, share: float) -> _Point:
         """Fit each curve from the box's starts, in which the shared parameters are alike."""
         held, own, (count, p) = self.held, self.own, box.start.shape
         held.box, held.factors = box, np.zeros((count, p + 1, p + 1))
@@ -238,11 +238,13 @@ class JointFitter(CurveFitter):
                 twins[moved] = outputs.coef[moved]
             if (twins != outputs.coef)[fitted].any():
                 twins[~fitted] = np.broadcast_to(self.box.start, twins.shape)[~fitted]
-                outputs = self._solve(problems, Box(twins, self.box.lower, self.box.upper))
+                outputs = self._solve(
+                    problems, StartsAndBounds(twins, self.box.lower, self.box.upper)
+                )
         progress.update(problems.count)
         return outputs
 
-    def _solve(self, problems: Problems, box: Box) -> Outputs:
+    def _solve(self, problems: Problems, box: StartsAndBounds) -> Outputs:
         """Minimise over the shared parameters, from the medians of the box's starts."""
         own, shared = self.own, self.order[self.own :]
         lower, upper = box.lower[:, shared].max(axis=0), box.upper[:, shared].min(axis=0)

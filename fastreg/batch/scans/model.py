@@ -32,7 +32,7 @@ def rounding(dtype: np.dtype[Any]) -> float:
     return _MARGIN * max(float(np.finfo(dtype).eps) / 2 if dtype.kind == "f" else 0.0, 3e-14)
 
 
-class Model(NamedTuple):
+class ScanModel(NamedTuple):
     """A scan's arguments but for G."""
 
     family: str
@@ -70,7 +70,7 @@ class Null(NamedTuple):
     """What a scan learns from the fit without G."""
 
     #: The model, with no weight on the `separated` rows.
-    model: Model
+    model: ScanModel
     #: Its basis, or else every column's first `Status`.
     basis: Basis | int
     #: The rows that the covariates fit perfectly, and the coefficients that only they bear on.
@@ -78,7 +78,7 @@ class Null(NamedTuple):
     diverging: int = 0
 
 
-def fit_null(model: Model) -> tuple[Any, Null]:
+def fit_null(model: ScanModel) -> tuple[Any, Null]:
     """Return the fit without G, and what the columns' fits take from it.
 
     Rows that the covariates separate stay so whatever column is added. In the limit they bear on
@@ -106,12 +106,12 @@ def fit_null(model: Model) -> tuple[Any, Null]:
 
 
 @quiet()
-def _start(model: Model, fit: Any, converged: bool) -> Basis | int:
+def _start(model: ScanModel, fit: Any, converged: bool) -> Basis | int:
     """Return the basis of a fit without G, or the status that leaves columns to single fits."""
     return (converged and fit.df_resid >= 2 and _basis(model, fit)) or Status.HANDED_OVER
 
 
-def _working_rows(model: Model, null: Any) -> tuple[tuple[Array, ...], Array]:
+def _working_rows(model: ScanModel, null: Any) -> tuple[tuple[Array, ...], Array]:
     """Return the `planes` of a `Basis`, and the working residuals."""
     rows, linear = null._rows(), model.family == "gaussian"
     values, prior = null.resid if linear else null._solution.fitted(rows)[0], rows.row_weights()
@@ -131,7 +131,7 @@ def _working_rows(model: Model, null: Any) -> tuple[tuple[Array, ...], Array]:
     return (weights, ones, mean, rest, prior * y, failures), np.where(used, score / weights, 0.0)
 
 
-def _basis(model: Model, null: Any) -> Basis | None:
+def _basis(model: ScanModel, null: Any) -> Basis | None:
     """Return the basis, or None if the data are too extreme for it."""
     planes, residuals = _working_rows(model, null)
     weights, unused, mass = planes[0], planes[1] == 0, planes[0].sum()

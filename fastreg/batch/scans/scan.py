@@ -25,7 +25,7 @@ from ...support.types import ArrayLike
 from ..measures import Measures, Status
 from ..status import warn_of_all
 from .matrix import Matrix
-from .model import Model, fit_null
+from .model import ScanModel, fit_null
 from .result import ScanFit
 from .running import Scanner
 
@@ -118,11 +118,11 @@ def _to_matrix(G: Any, code: float | None) -> tuple[Any, Matrix]:
     return lazy if lazy.ndim == 2 else lazy[:, None], matrix
 
 
-def _to_model(G: Columns, family: str, *arguments: Any) -> Model:
+def _to_model(G: Columns, family: str, *arguments: Any) -> ScanModel:
     """Take in the shared arguments. Any that are Dask arrays are small enough to compute."""
     y, covariates, weights, offset = (x.compute() if _is_dask_array(x) else x for x in arguments)
     check_length("y", y)
-    model = Model(
+    model = ScanModel(
         family,
         Columns.from_blocks("G", G.rows)
         if covariates is None

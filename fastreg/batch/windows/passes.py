@@ -49,14 +49,14 @@ class Limits(NamedTuple):
     fades_in_time: bool  # or else by rows
 
 
-class Robust(NamedTuple):
+class WindowCovariance(NamedTuple):
     """A robust covariance. HC0 and HC1 have no lags, and None asks for each window's default."""
 
     name: str
     lags: int | None
 
 
-class Counts(NamedTuple):
+class WindowCounts(NamedTuple):
     """The numbers of rows that were left out, and of windows that are not ok."""
 
     dropped: int
@@ -93,7 +93,7 @@ class Windows:
         clock: Clock | None,
         dates: Any,
         limits: Limits,
-        robust: Robust | None,
+        robust: WindowCovariance | None,
     ) -> None:
         self.rows, self.clock, self.limits, self.robust = rows, clock, limits, robust
         #: The leading axes of every output.
@@ -105,12 +105,12 @@ class Windows:
         self.longest = rows.x.rows if groups is None else int(np.diff(self.starts).max(initial=1))
         self._time_checksum: int | None = None
 
-    def fit(self, progress: bool | None) -> tuple[Array, Array, Array, Counts]:
+    def fit(self, progress: bool | None) -> tuple[Array, Array, Array, WindowCounts]:
         """Return each window's coefficients and its row's fitted value and residual, and counts."""
         out, tally = self._run(solve.COEFFICIENTS, progress)
         counts = tally.tolist()
         dropped = counts[MISSING] + math.prod(self.axes) - sum(counts[: solve.VERDICTS])
-        found = Counts(
+        found = WindowCounts(
             dropped, counts[solve.ALIASED], counts[solve.NOT_FINITE], tally[INVOLVED:] > 0
         )
         return out[..., solve.OWN_ROW :], out[..., solve.FIT], out[..., solve.RESIDUAL], found

@@ -22,7 +22,7 @@ from ...support.alerts import ConvergenceWarning, RankWarning, warn
 from ...support.checks import to_number, to_whole
 from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike
 from .clock import DURATIONS, Clock, Duration, to_clock, to_length
-from .passes import Counts, Limits, Robust, Windows
+from .passes import Limits, WindowCounts, WindowCovariance, Windows
 from .result import RollingFit
 
 #: The most rows in a window that does not fade, under a robust covariance.
@@ -159,7 +159,7 @@ def _to_limits(
     return Limits(rows, span, needed, half_life, timed)
 
 
-def _to_robust(cov: Any, lags: Any, limits: Limits) -> Robust | None:
+def _to_robust(cov: Any, lags: Any, limits: Limits) -> WindowCovariance | None:
     """Check the arguments that choose a covariance. The classic one gives None."""
     if not isinstance(cov, str) or cov not in ("classic", "HC0", "HC1", "HAC"):
         raise ValueError(
@@ -171,10 +171,10 @@ def _to_robust(cov: Any, lags: Any, limits: Limits) -> Robust | None:
     lags = getattr(estimator, "lags", 0)
     if limits.rows and lags and lags >= limits.rows:
         raise ValueError(f"lags must be less than the window of {limits.rows}, but is {lags}")
-    return Robust(cov, lags)
+    return WindowCovariance(cov, lags)
 
 
-def _warn(counts: Counts, rows: int, names: tuple[str, ...], x: Columns) -> None:
+def _warn(counts: WindowCounts, rows: int, names: tuple[str, ...], x: Columns) -> None:
     """Warn of dropped rows, and of windows that are rank deficient or have no fit."""
     warn_dropped(counts.dropped, rows)
     if count := counts.rank_deficient:

@@ -18,7 +18,7 @@ from ..estimates import are_estimable
 from ..wald import t_tail
 from .blocks import Setting, blocks_of
 from .models import Averaged, AverageSpec, CurveModel
-from .variables import Variables
+from .variables import ModelVariables
 
 
 def average(fit: Any, request: AverageSpec) -> list[Array]:
@@ -72,7 +72,7 @@ def with_errors(fit: Any, averages: Sequence[Array]) -> tuple[Array, DerivedEsti
 
 def marginal_effects(fit: Any, variables: Any, at: Any) -> dict[str, Array]:
     """Return the columns of the table of `margins`, but for the outcomes' names."""
-    predictors = Variables(fit)
+    predictors = ModelVariables(fit)
     names, fixed = _chosen(predictors, variables), predictors.setting(at)
     factors = {
         name: _by_label(*predictors.levels(name)) for name in names if predictors.is_factor(name)
@@ -141,7 +141,7 @@ def _effects(
     return found | {name: {"": next(averages)} for name in numbers}
 
 
-def _chosen(predictors: Variables, variables: Any) -> list[str]:
+def _chosen(predictors: ModelVariables, variables: Any) -> list[str]:
     """Return the checked argument `variables` as a list without repeats."""
     if variables is None:
         variables = predictors.in_terms

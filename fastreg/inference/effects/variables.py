@@ -28,7 +28,7 @@ class Observed(NamedTuple):
     levels: tuple[Any, ...] = ()
 
 
-class Variables:
+class ModelVariables:
     """The variables that a fit's predictions depend on."""
 
     def __init__(self, fit: Any) -> None:

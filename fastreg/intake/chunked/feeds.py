@@ -29,9 +29,9 @@ def to_feed(
     if "dask" not in libraries:
         feed = Stream(arguments, columns, progress)
     elif len(libraries) == 1:
-        from ...rows.chunked.graph import Graph
+        from ...rows.chunked.graph import DaskReader
 
-        feed = Graph(arguments, columns, progress)
+        feed = DaskReader(arguments, columns, progress)
     else:
         raise TypeError("Dask collections cannot be mixed with a LazyFrame or an Arrow data set")
     head = feed.head()

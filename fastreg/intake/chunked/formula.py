@@ -22,13 +22,13 @@ from ...formula.values import Categories, Value
 from ...rows.base import Rows
 from ...rows.chunked.batches import column_names
 from ...rows.chunked.parts import without_index
-from ...rows.chunked.reader import HEAD, Chunk, ChunkReader, Job, Parts, Place, follow, naming
+from ...rows.chunked.reader import HEAD, Chunk, ChunkJob, ChunkReader, Parts, Place, follow, naming
 from ...rows.chunked.runner import PassRunner
 from ...rows.memory import MemoryRows
 from ..inputs import Inputs
 from .feeds import roles_of, to_feed, with_chunk_roles
 from .learning import ChunkRun, learn, table_of
-from .levels import Levels
+from .levels import SeenLevels
 
 
 class _Reader(NamedTuple):
@@ -84,7 +84,7 @@ def _holds_text(table: Table, name: str) -> bool | None:
 
 
 #: The rows read, and the levels of each factor by its position, or of the response.
-_Found = tuple[int, dict[int, Levels]]
+_Found = tuple[int, dict[int, SeenLevels]]
 _RESPONSE = -1
 
 
@@ -93,7 +93,7 @@ def _find_levels(reader: _Reader, chunk: Chunk) -> _Found:
     _, found, missing = reader.read(chunk.parts, True)
     values = (*enumerate(found.values), (_RESPONSE, found.y))
     labels = {i: value.labels for i, value in values if isinstance(value, Categories)}
-    return chunk.rows, {i: Levels.of(own, found.absent(missing)) for i, own in labels.items()}
+    return chunk.rows, {i: SeenLevels.of(own, found.absent(missing)) for i, own in labels.items()}
 
 
 def _unite(parsed: ParsedFormula, values: list[Value], earlier: _Found, later: _Found) -> _Found:
@@ -114,7 +114,7 @@ def _unite(parsed: ParsedFormula, values: list[Value], earlier: _Found, later: _
     return earlier[0] + later[0], levels
 
 
-def _with_levels(value: Any, found: Levels) -> Categories:
+def _with_levels(value: Any, found: SeenLevels) -> Categories:
     """Return the factor as if it had a row for each level."""
     return Categories(found.labels(), *value[1:])
 
@@ -182,7 +182,7 @@ def read_formula(inputs: Inputs, arguments: Parts) -> PassRunner:
     reader = reader._replace(labelled=[isinstance(value, Categories) for value in values])
     if any(reader.labelled or ()) or isinstance(found.y, Categories):
         unite = partial(_unite, parsed, values)
-        ((rows, levels),) = feed.run([Job(partial(_find_levels, reader), unite)])
+        ((rows, levels),) = feed.run([ChunkJob(partial(_find_levels, reader), unite)])
         values = [_with_levels(v, levels[i]) if i in levels else v for i, v in enumerate(values)]
         if isinstance(found.y, Categories):
             label = parsed.responses[0].label

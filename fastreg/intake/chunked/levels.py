@@ -16,12 +16,12 @@ from ...formula.coding import levels_in_order, used_levels
 from ...formula.responses import labelled_response
 from ...formula.values import Categories
 from ...rows.base import Rows
-from ...rows.chunked.reader import Chunk, ChunkReader, Job, Parts
+from ...rows.chunked.reader import Chunk, ChunkJob, ChunkReader, Parts
 from ...rows.chunked.runner import Build
 from ...support.errors import NoRowsError
 
 
-class Levels(NamedTuple):
+class SeenLevels(NamedTuple):
     """The levels that some chunks have, and the orders in which they declare them."""
 
     #: Those that some complete row has, in the order of their first chunks.
@@ -31,16 +31,16 @@ class Levels(NamedTuple):
     has_floats: bool
 
     @classmethod
-    def of(cls, labels: Labels, missing: Array | None) -> "Levels":
+    def of(cls, labels: Labels, missing: Array | None) -> "SeenLevels":
         """Return the levels of one chunk's complete rows."""
         used = [labels.levels[j] for j in np.flatnonzero(used_levels(labels, missing))]
         declared = {tuple(labels.levels) if labels.declared else None: None} if used else {}
         return cls(dict.fromkeys(used), declared, any(isinstance(level, float) for level in used))
 
-    def unite(self, later: "Levels") -> "Levels":
+    def unite(self, later: "SeenLevels") -> "SeenLevels":
         """Return the levels of these chunks and later ones."""
         has_floats = self.has_floats or later.has_floats
-        return Levels(self.used | later.used, self.declared | later.declared, has_floats)
+        return SeenLevels(self.used | later.used, self.declared | later.declared, has_floats)
 
     def labels(self) -> Labels:
         """Return the labels of a column that has one row for each level."""
@@ -82,8 +82,8 @@ def _response(parts: Parts) -> Any:
     return table.column(next(iter(table.keys)), "y")
 
 
-def _response_levels(chunk: Chunk) -> Levels:
-    return Levels.of(Variable("y", _response(chunk.parts)).labels, None)
+def _response_levels(chunk: Chunk) -> SeenLevels:
+    return SeenLevels.of(Variable("y", _response(chunk.parts)).labels, None)
 
 
 def _with_successes(build: Build, outcomes: list[Any], parts: Parts) -> Rows:
@@ -96,7 +96,7 @@ def for_binomial(feed: ChunkReader, head: Parts, build: Build) -> Build:
     """Return a `build` for arrays that also takes a y of two levels, at the cost of a pass."""
     if not holds_labels(_response(head)):
         return build
-    (levels,) = feed.run([Job(_response_levels, Levels.unite)])
+    (levels,) = feed.run([ChunkJob(_response_levels, SeenLevels.unite)])
     outcomes = levels_in_order("y", Categories(levels.labels()), None)
     check_two_levels("y", outcomes)
     return partial(_with_successes, build, outcomes)

@@ -21,12 +21,12 @@ from ...data.labels import labels_at
 from ...data.lazy import NeedsMemoryError
 from ...data.variables import Variable
 from ...formula.absorbed import parse_effects
-from ...rows.absorbed.effects import Absorbed, Panel, Sizes
+from ...rows.absorbed.effects import Absorbed, ColumnSizes, Panel
 from ...rows.absorbed.projection import Projection
 from ...rows.absorbed.rows import AbsorbedRows, absorb, moderate_scale, project
 from ...rows.absorbed.separation import ends_of, nothing_left
 from ...rows.absorbed.structure import Structure
-from ...rows.absorbed.terms import Term
+from ...rows.absorbed.terms import EffectTerm
 from ...rows.base import Rows, View
 from ...rows.chunked.batches import column_names
 from ...rows.chunked.rows import ChunkedRows
@@ -40,13 +40,13 @@ from ..inputs import Inputs
 _LOOKUP = threading.Lock()
 
 
-def _own_term(chunk: Rows) -> tuple[Term, pd.Index, int]:
+def _own_term(chunk: Rows) -> tuple[EffectTerm, pd.Index, int]:
     """Return a chunk's term, the level of each code from 1, and the number of incomplete rows."""
     keys = [panels.key_of(Variable("absorb", way.labels)) for way in chunk.roles["absorb"]]
     term, levels = panels.to_term(panels.Factor((), keys))
     if (missing := incomplete_rows(chunk.parts)) is not None:
         term.codes[missing] = 0
-        term = Term.of(term.codes, term.size)
+        term = EffectTerm.of(term.codes, term.size)
     return term, levels.to_index(), count_present(chunk, term.codes == 0)
 
 
@@ -137,7 +137,7 @@ class _AllMeans(Absorbed):
         self._index, self._codes = index, np.append(np.where(lost, 0, codes), 0)
         codes, size = codes[~lost], levels.cells.shape[1]
         width, scale = len(found.left), moderate_scale(weights)
-        term, mass = Term(codes[:0], np.zeros(size, np.int64)), np.zeros(size)
+        term, mass = EffectTerm(codes[:0], np.zeros(size, np.int64)), np.zeros(size)
         term.counts[codes], mass[codes] = counts[~lost], weights * scale
         panel = panel._replace(
             levels=(levels,),
@@ -151,7 +151,7 @@ class _AllMeans(Absorbed):
         self.table[codes, :width], self.table[0] = means, np.nan
         mean, roots = (weights / weights.sum()) @ means, np.sqrt(weights)[:, None]
         norms = [np.hypot(found.left, _norms(roots * own)) for own in (means, means - mean)]
-        self.sizes = Sizes(np.ones(lanes), *np.zeros((5, lanes)))
+        self.sizes = ColumnSizes(np.ones(lanes), *np.zeros((5, lanes)))
         self.sizes.scale[:width] = np.ldexp(1.0, -np.frexp(norms[0] * scale**0.5)[1].clip(-1022))
         for squares, norm in zip(self.sizes[2:], (*norms, found.left), strict=False):
             squares[:width] = np.square(norm * scale**0.5 * self.sizes.scale[:width])
@@ -177,7 +177,7 @@ class _AllMeans(Absorbed):
         term, index, _ = _own_term(chunk)
         with _LOOKUP:
             places = np.append(0, self._codes[self._index.get_indexer(index)])
-        term = Term.of(np.where(places[term.codes] > 0, term.codes, 0), term.size)
+        term = EffectTerm.of(np.where(places[term.codes] > 0, term.codes, 0), term.size)
         scale, weights = self.projection.scale, chunk.row_weights() if chunk.weights else None
         projection = Projection(Structure([term]), weights, scale, self.projection.mass[places])
         own = Absorbed(self.panel._replace(terms=[term]), projection)

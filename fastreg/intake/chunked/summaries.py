@@ -17,7 +17,7 @@ from ...data.columns import Array
 from ...formula.bases import as_basis_spline
 from ...formula.functions import FUNCTIONS
 from ...rows.chunked.order_statistics import order_statistics
-from ...rows.chunked.reader import Job, Plan
+from ...rows.chunked.reader import ChunkJob, Plan
 
 Column = Callable[[Any], Array]
 #: The most distinct values that are held, to place the knots of a cubic spline.
@@ -58,7 +58,7 @@ def _present(found: Any) -> Any:
 
 
 def _moments(column: Column) -> Plan:
-    return _present((yield Job(partial(_moments_of, column), _pool)))
+    return _present((yield ChunkJob(partial(_moments_of, column), _pool)))
 
 
 def _quantiles(column: Column, found: Moments, shares: Any) -> Plan:
@@ -127,7 +127,7 @@ def _poly(column: Column, options: dict[str, Any]) -> Plan:
     if options["raw"]:
         return {}
     count = options["degree"] + 1
-    job = Job(partial(_quadrature_of, column, count), partial(_quadrature, count))
+    job = ChunkJob(partial(_quadrature_of, column, count), partial(_quadrature, count))
     points, weights = _present((yield job))
     if len(points) < count:
         raise ValueError(f"degree {count - 1} needs at least {count} distinct values")
@@ -204,7 +204,7 @@ def _cubic_spline(column: Column, options: dict[str, Any]) -> Plan:
     options = options | {"lower_bound": low, "upper_bound": high}
     if options["knots"] is None:
         inside = partial(_distinct_of, partial(_between, column, low, high))
-        state = yield Job(inside, _distinct, partial(_spline_state, options))
+        state = yield ChunkJob(inside, _distinct, partial(_spline_state, options))
     else:
         state = _spline_state(options, np.array([low, high]))
     if isinstance(options["constraints"], str):
@@ -272,7 +272,7 @@ def learn_time_limit(
 
 
 def _time_limit(column: Column, name: str) -> Plan:
-    job = Job(partial(_time_limit_of, column, name), min if name == "min" else max)
+    job = ChunkJob(partial(_time_limit_of, column, name), min if name == "min" else max)
     return _present((yield job))
 
 

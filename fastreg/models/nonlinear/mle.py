@@ -18,7 +18,7 @@ from ...intake.curves.parameters import (
 )
 from ...reports import summary as text
 from ...solvers.likelihood.minimiser import minimise
-from ...solvers.likelihood.objective import Likelihood
+from ...solvers.likelihood.objective import LikelihoodObjective
 from ...support.alerts import RankWarning, warn
 from ...support.checks import to_count
 from ...support.frozen import quiet
@@ -62,7 +62,7 @@ def mle(
     model, first, names = to_model(neg_loglik, start, fixed, None, before=0)
     sides = to_bounds((None, None) if bounds is None else bounds, model.names, names)
     check_inside("start", first, sides, model.names)
-    function = Likelihood(model, np.array(sides))
+    function = LikelihoodObjective(model, np.array(sides))
     with quiet():
         if not math.isfinite(value := function.evaluate(np.array(first))):
             raise ValueError(f"neg_loglik is {value} at start; give a start where it is finite")

@@ -12,7 +12,7 @@ from ...reports import summary as text
 from ...reports.reporting import InferenceReports, Pick
 from ...solvers.likelihood.limits import profile_limits
 from ...solvers.likelihood.minimiser import Minimiser
-from ...solvers.likelihood.objective import Likelihood
+from ...solvers.likelihood.objective import LikelihoodObjective
 from ...support.checks import check_choice, to_whole
 from ...support.frozen import quiet
 from ...support.saved import saved
@@ -49,7 +49,7 @@ class MaximumLikelihood(InferenceReports, InformationCriteria):
     _params: dict[str, float]
     #: See `Minimum.sizes`.
     _sizes: Array
-    _function: Likelihood
+    _function: LikelihoodObjective
 
     def __repr__(self) -> str:
         return f"<MaximumLikelihood: {text.count(len(self.coef), 'parameter')}>"

@@ -90,9 +90,13 @@ def nls(
 
 
 def fit_curve(
-    curve: Curve, point: list[float], all_names: tuple[str, ...], bounds: Any, starts: Any,
+    curve: Curve,
+    point: list[float],
+    all_names: tuple[str, ...],
+    bounds: Any,
+    starts: Any,
     options: CurveOptions,
-) -> CurveSolution:  # fmt: skip
+) -> CurveSolution:
     """Check `bounds` and `starts`, fit the curve from `point`, and give any warnings."""
     names, rows = curve.model.names, curve.rows
     if bounds is not None:

@@ -23,7 +23,7 @@ from .submodels import ModelScore, ModelScores, Submodels, Terms, significance
 _TIE = 1e-7
 
 
-class Move(NamedTuple):
+class TermChange(NamedTuple):
     """One term, added or dropped, and the score that follows."""
 
     term: int
@@ -32,14 +32,14 @@ class Move(NamedTuple):
 
 
 class Moves(NamedTuple):
-    """The members of `Move` for several moves."""
+    """The members of `TermChange` for several moves."""
 
     terms: Array
     adds: Array
     scores: ModelScores
 
-    def pick(self, i: Any) -> Move:
-        return Move(self.terms.item(i), self.adds.item(i), self.scores.pick(i))
+    def pick(self, i: Any) -> TermChange:
+        return TermChange(self.terms.item(i), self.adds.item(i), self.scores.pick(i))
 
 
 class _Options(TypedDict, total=False):
@@ -104,12 +104,12 @@ def step(
         raise ValueError('fit has no residual degrees of freedom; use direction="forward"')
     fit._rows()
 
-    search = Search(models, direction, _to_terms(fit, keep))
+    search = StepwiseSearch(models, direction, _to_terms(fit, keep))
     penalty = math.log(fit.n_obs) if criterion == "bic" else 2.0
     while moves := search.moves(None if criterion == "f" else penalty):
         if (redundant := moves.scores.rank == search.score.rank).any():
             # As in R, terms that add nothing to the others go first, from the last.
-            move: Move | None = moves.pick(redundant.nonzero()[0][-1])
+            move: TermChange | None = moves.pick(redundant.nonzero()[0][-1])
         elif criterion == "f":
             move = search.by_test(moves, p_enter, p_remove)
         else:
@@ -137,7 +137,7 @@ def _to_terms(fit: Any, keep: Any) -> set[int]:
     return kept
 
 
-class Search:
+class StepwiseSearch:
     """The current model of a stepwise search, and the steps that led to it."""
 
     def __init__(self, models: Submodels, direction: str, keep: set[int]) -> None:
@@ -147,7 +147,7 @@ class Search:
         self.keep, self.dependent = keep, {i for i, needs in enumerate(self.needs) if needs}
         self.terms: Terms = frozenset(keep) if direction == "forward" else models.everything
         self.start = self.score = models.score(self.terms)
-        self.taken: list[Move] = []
+        self.taken: list[TermChange] = []
         self.visited = [self.terms]
         #: The models visited, by their number of terms.
         self.seen = defaultdict[int, list[Terms]](list, {len(self.terms): [self.terms]})
@@ -183,7 +183,7 @@ class Search:
         scores = ModelScores(*(member[allowed] for member in scores))
         return Moves(changes[allowed], adding[allowed], scores) if allowed.any() else None
 
-    def by_criterion(self, moves: Moves, penalty: float) -> Move | None:
+    def by_criterion(self, moves: Moves, penalty: float) -> TermChange | None:
         """Return the move that lowers the criterion most, or None if none does."""
         values = self.models.criterion(moves.scores, penalty)
         least = np.fmin.reduce(values)
@@ -192,7 +192,7 @@ class Search:
         perfect = least == -math.inf and not best.adds  # and it stays so with one term fewer
         return best if least < now - _TIE or perfect or self.is_empty(self.terms) else None
 
-    def by_test(self, moves: Moves, p_enter: float, p_remove: float) -> Move | None:
+    def by_test(self, moves: Moves, p_enter: float, p_remove: float) -> TermChange | None:
         """Return the least significant term to drop, or else the most significant to add."""
         _, statistics, p_values = self._test(self.score, moves, [self.terms] * len(moves.adds))
         # Where p-values underflow to a tie, the statistic decides.
@@ -236,7 +236,7 @@ class Search:
         idle = (df > 0) & (change <= 0)
         return df, np.where(idle, 0.0, statistic), np.where(idle, 1.0, p_value)
 
-    def take(self, move: Move) -> None:
+    def take(self, move: TermChange) -> None:
         self.terms, self.score = self.terms ^ {move.term}, move.score
         self.taken.append(move)
         self.visited.append(self.terms)

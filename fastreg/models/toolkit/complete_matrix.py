@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import breadth_first_order
 from ...data.columns import Array, to_columns
 from ...data.faults import raise_first_fault
 from ...rows.factor import power_of_two
-from ...solvers.toolkit.completion import Entries, complete
+from ...solvers.toolkit.completion import KnownEntries, complete
 from ...support.alerts import ConvergenceWarning, warn
 from ...support.checks import to_at_least
 from ...support.types import DataLike
@@ -36,7 +36,7 @@ def complete_matrix(M: DataLike, rank: int) -> Array:
     matrix = columns.take(slice(None))
     known = ~np.isnan(matrix)
     unit = power_of_two(np.abs(values := matrix[known]).max(initial=0))
-    entries = Entries(known, values / unit)
+    entries = KnownEntries(known, values / unit)
     _check_pattern(entries, rank)
     if known.all() or not values.any():  # Eckart and Young (1936)
         u, sizes, vt = np.linalg.svd(np.nan_to_num(matrix) / unit, full_matrices=False)
@@ -51,7 +51,7 @@ def complete_matrix(M: DataLike, rank: int) -> Array:
     return np.multiply(found, unit, out=found)
 
 
-def _check_pattern(entries: Entries, rank: int) -> None:
+def _check_pattern(entries: KnownEntries, rank: int) -> None:
     """Raise ValueError if the places of the entries leave the completion arbitrary."""
     count, needed = len(entries.values), rank * (sum(entries.shape) - rank)
     cause = f"M has too few known entries for rank={rank}"

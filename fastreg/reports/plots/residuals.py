@@ -8,7 +8,7 @@ import numpy as np
 from ...data.columns import Array
 from ...solvers.influence import NEARLY_ONE
 from ...support.frozen import quiet
-from ..protocols import Generalised, HasInfluence, ReportedWithRows
+from ..protocols import GeneralisedResult, HasInfluence, ReportedWithRows
 
 
 class PanelValues:
@@ -19,7 +19,7 @@ class PanelValues:
         self.outcome, self.rows = outcome, fit._rows()
         #: Their positions in the input.
         self.numbers = np.flatnonzero(fit._in_fit())
-        self.generalised = isinstance(fit, Generalised)
+        self.generalised = isinstance(fit, GeneralisedResult)
         self.classified = fit._classes is not None
 
     def _pick(self, values: Array) -> Array:

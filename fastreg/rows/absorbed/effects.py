@@ -17,7 +17,7 @@ from ..base import Rows
 from ..factor import find_peaks
 from .gradients import Goal
 from .projection import Projection
-from .terms import Term
+from .terms import EffectTerm
 
 #: The error that a solve aims at, as a share of what is left of a column, and the most that passes.
 AIM, ENOUGH = 1e-9, 1e-8
@@ -33,7 +33,7 @@ class Panel(NamedTuple):
     names: tuple[tuple[str, ...], ...]
     levels: tuple[Levels, ...]
     #: The terms, in which rows of zero weight still have their codes.
-    terms: Sequence[Term]
+    terms: Sequence[EffectTerm]
     drops_singletons: bool = True
     missing: int = 0
     singleton: int = 0
@@ -44,7 +44,7 @@ class Panel(NamedTuple):
     progress: bool | None = None
 
 
-class Sizes(NamedTuple):
+class ColumnSizes(NamedTuple):
     """A number for each lane. Sums of squares are of the scaled columns, under scaled weights."""
 
     #: A power of two, and what is subtracted from the column, in its own units, before the effects.
@@ -65,7 +65,7 @@ class Absorbed:
     """
 
     table: Array | None = None
-    sizes: Sizes
+    sizes: ColumnSizes
     converged = True
     #: Whether the responses lose their effects. A generalised model has them in its offset instead.
     takes_responses = True
@@ -132,7 +132,7 @@ class Absorbed:
     def _first_sums(self, rows: Rows) -> tuple[Array, Array]:
         """Choose the shifts and scales, and return `sums`. It raises for unusable values."""
         count, lanes = rows.layout.filled, rows.layout.columns
-        self.sizes = sizes = Sizes(np.ones(lanes), *np.zeros((5, lanes)))
+        self.sizes = sizes = ColumnSizes(np.ones(lanes), *np.zeros((5, lanes)))
         with np.errstate(all="ignore"):
             sizes.shift[:count] = _centre(rows)
             squares, sums = self.sums(rows)
@@ -159,7 +159,7 @@ class Absorbed:
         assert self.table is not None
         other = Absorbed(self.panel, self.projection)
         other.table, other.converged = np.zeros((len(self.table), width)), self.converged
-        other.sizes = Sizes(np.ones(width), *np.zeros((5, width)))
+        other.sizes = ColumnSizes(np.ones(width), *np.zeros((5, width)))
         for new, old in zip((other.table, *other.sizes), (self.table, *self.sizes), strict=True):
             new[..., : len(lanes)] = old[..., lanes]
         return other
@@ -198,7 +198,9 @@ def add_effects(tables: Sequence[Array], coded: Sequence[tuple[Array, Sequence[A
     return total
 
 
-def random_effects(terms: Sequence[Term], random: np.random.Generator, count: int) -> list[Array]:
+def random_effects(
+    terms: Sequence[EffectTerm], random: np.random.Generator, count: int
+) -> list[Array]:
     """Return tables for `add_effects` with so many random lanes, whose sums are of order 1."""
     tables = [random.normal(size=(term.depth, term.size, count)) for term in terms]
     for table, term in zip(tables, terms, strict=True):

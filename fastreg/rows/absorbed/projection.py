@@ -22,7 +22,7 @@ from . import elimination
 from .elimination import MOST_STEPS, Elimination
 from .gradients import Goal, Solved, conjugate_gradients, dots, reciprocal, scaled
 from .structure import Structure
-from .terms import Term, components, describe
+from .terms import EffectTerm, components, describe
 
 #: With at most so many columns outside the largest term, the rank is always exact.
 EXACT_RANK = 1000
@@ -86,7 +86,7 @@ class Projection:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_groups"}
 
-    def _orthogonalise(self, f: int, term: Term) -> tuple[list[Array | None], list[Array]]:
+    def _orthogonalise(self, f: int, term: EffectTerm) -> tuple[list[Array | None], list[Array]]:
         """Return a term's parts and their masses, by Gram–Schmidt twice over in each level."""
 
         def products(*vectors: Array | None) -> Array:
@@ -164,10 +164,18 @@ class Projection:
             for f, (_, own, _) in enumerate(sorted(self.parts, key=lambda part: part[2])):
                 s.in_order(own, values[f])
         return Groups(
-            s.starts, len(s.starts) - 1, s.n_obs, s.entries.ctypes.data, s.width,
-            s.terms[s.largest].depth, self._inverse_mass[s.unknowns :], weights, values,
-            is_weighted, s.has_slopes,
-        )  # fmt: skip
+            s.starts,
+            len(s.starts) - 1,
+            s.n_obs,
+            s.entries.ctypes.data,
+            s.width,
+            s.terms[s.largest].depth,
+            self._inverse_mass[s.unknowns :],
+            weights,
+            values,
+            is_weighted,
+            s.has_slopes,
+        )
 
     def _project(self, task: int, x: Array, means: Array = _NOTHING) -> Array:
         """Return the total of one of the tasks of `fastreg_kernels.absorbed.groups`."""
@@ -338,7 +346,7 @@ class Projection:
         if not (terms := [term for term in terms if term.depth]):
             return 1
         if not any(term.intercept for term in terms):
-            terms.append(Term.of(np.minimum(terms[0].codes, 1), 2))
+            terms.append(EffectTerm.of(np.minimum(terms[0].codes, 1), 2))
         if len(terms) == 2 and not any(term.slopes for term in terms):  # This needs no sorting.
             count = sum(np.count_nonzero(term.counts) for term in terms)
             return int(count - components(*terms)[0])

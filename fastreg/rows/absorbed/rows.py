@@ -22,7 +22,7 @@ from ..step import RowValues, Step
 from .effects import Absorbed, Panel
 from .projection import Projection
 from .structure import Structure
-from .terms import Term, without
+from .terms import EffectTerm, without
 
 T = TypeVar("T")
 #: The most dummies that `spelled_out` makes.
@@ -35,7 +35,7 @@ def moderate_scale(weights: Array) -> float:
     return math.ldexp(1.0, min(-(exponent & -2), 1022)) if abs(exponent) > 64 else 1.0
 
 
-def project(terms: Sequence[Term], weights: Columns | None) -> Projection:
+def project(terms: Sequence[EffectTerm], weights: Columns | None) -> Projection:
     """Return the projection on some terms, without the rows whose weight is zero or missing."""
     values, scale = None, 1.0
     if weights:
@@ -220,9 +220,14 @@ class AbsorbedRows(MemoryRows):
         return self._with(self.x, Columns("y", values), weights, None, False, 0)
 
     def _with(
-        self, x: Columns, y: Columns | None, weights: Columns | None, offset: Columns | None,
-        intercept: bool, k: int,
-    ) -> MemoryRows:  # fmt: skip
+        self,
+        x: Columns,
+        y: Columns | None,
+        weights: Columns | None,
+        offset: Columns | None,
+        intercept: bool,
+        k: int,
+    ) -> MemoryRows:
         """Return other columns of the same rows, whose effects are found unless they are known."""
         rows, absorbed = super()._with(x, y, weights, offset, False, k), self.absorbed
         if weights is not self.weights or not absorbed.takes_responses:

@@ -14,7 +14,7 @@ from ...support.errors import NoRowsError
 from ..base import Rows
 from ..repeated import are_repeated, copies, count_rows
 from .effects import Panel
-from .terms import Term, components, roots_of, without, without_singletons
+from .terms import EffectTerm, components, roots_of, without, without_singletons
 
 
 def ends_of(rows: Rows, family: Any) -> list[Array]:
@@ -34,7 +34,7 @@ def nothing_left(has_ends: bool) -> ValueError:
     )
 
 
-def _count(rows: Rows, term: Term) -> int:
+def _count(rows: Rows, term: EffectTerm) -> int:
     return count_rows(rows, term.codes > 0) if are_repeated(rows) else term.n_obs
 
 
@@ -72,7 +72,7 @@ def drop_uninformative(
     )
 
 
-def _in_levels_at_an_end(terms: list[Term], inside: list[Array]) -> Array | None:
+def _in_levels_at_an_end(terms: list[EffectTerm], inside: list[Array]) -> Array | None:
     """Return a mask of the rows of the levels that have no row `inside` from some end, or None."""
     found = None
     for term in terms:
@@ -82,7 +82,7 @@ def _in_levels_at_an_end(terms: list[Term], inside: list[Array]) -> Array | None
     return found
 
 
-def between_components(terms: Sequence[Term], is_zero: Array) -> Array | None:
+def between_components(terms: Sequence[EffectTerm], is_zero: Array) -> Array | None:
     """Return a mask of the zero counts that the two largest factors separate, or None.
 
     Positive counts join levels into components, whose effects can shift against each other. A zero

@@ -11,7 +11,7 @@ from ...support.frozen import once
 from ...support.jobs import map_items, map_runs
 from ...support.pool import thread_count
 from ..schedule import level_runs
-from .terms import Term, components, describe
+from .terms import EffectTerm, components, describe
 
 #: Under this share of rows that change their level, the levels form a sparse graph.
 _FEW_MOVES = 0.2
@@ -33,7 +33,7 @@ class Structure:
     rank = 0
     edges: float | None = None
 
-    def __init__(self, terms: Sequence[Term]) -> None:
+    def __init__(self, terms: Sequence[EffectTerm]) -> None:
         self.terms = tuple(terms)
         counts = [term.counts for term in terms]
         #: The number of levels that have rows, for each term.

@@ -14,7 +14,7 @@ from ...support.jobs import map_items
 from ..schedule import level_runs, repays_threads
 
 
-class Term(NamedTuple):
+class EffectTerm(NamedTuple):
     """A factor whose every level has an intercept and perhaps slopes."""
 
     #: Each row's level as an int32 from 1, or 0 for a row that is out of the fit.
@@ -26,7 +26,7 @@ class Term(NamedTuple):
     intercept: bool = True
 
     @classmethod
-    def of(cls, codes: Array, size: int, slopes: tuple[Array, ...] = ()) -> "Term":
+    def of(cls, codes: Array, size: int, slopes: tuple[Array, ...] = ()) -> "EffectTerm":
         """Return the term with codes under `size`, which are counted."""
 
         def count(run: slice) -> Array:
@@ -93,17 +93,19 @@ def describe(parts: Sequence[tuple[Array, Array | None, int]]) -> Array:
     return np.array(fields, np.int64).ravel()
 
 
-def without(terms: Sequence[Term], rows: Array) -> list[Term]:
+def without(terms: Sequence[EffectTerm], rows: Array) -> list[EffectTerm]:
     """Return the terms with new codes, in which some rows are out of the fit."""
     found = []
     for term in terms:
         codes = term.codes.copy()
         codes[rows] = 0
-        found.append(Term.of(codes, term.size, term.slopes))
+        found.append(EffectTerm.of(codes, term.size, term.slopes))
     return found
 
 
-def without_singletons(terms: Sequence[Term], repeats: Array | None = None) -> list[Term]:
+def without_singletons(
+    terms: Sequence[EffectTerm], repeats: Array | None = None
+) -> list[EffectTerm]:
     """Drop the rows that are alone in a level, repeatedly. The codes are changed in place.
 
     `repeats` is positive at the rows that have several copies, and so are never alone.
@@ -123,10 +125,10 @@ def without_singletons(terms: Sequence[Term], repeats: Array | None = None) -> l
     map_items(add_numbers, range(len(terms)), repays_threads(rows))
     parts = describe([(term.codes, None, at) for term, at in zip(terms, firsts, strict=False)])
     levels.peel(parts, len(terms), counts, sums, stack, len(alone))
-    return [Term.of(term.codes, term.size, term.slopes) for term in terms]
+    return [EffectTerm.of(term.codes, term.size, term.slopes) for term in terms]
 
 
-def components(first: Term, second: Term) -> tuple[int, Array]:
+def components(first: EffectTerm, second: EffectTerm) -> tuple[int, Array]:
     """Return the number of connected components of two factors' levels, and each one's tree.
 
     That is its parent among the first's codes and then the second's, which is itself for a root.

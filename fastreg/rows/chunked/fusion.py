@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from ...data.columns import Array
-from .reader import Job
+from .reader import ChunkJob
 
 
 class _Waiting(BaseException):
@@ -22,7 +22,7 @@ class FusedPass:
     def __init__(self, work: Callable[[], Any]) -> None:
         self.work, self.running = work, False
         #: What the work needs from the next pass, or None once it has its `result`.
-        self.job: Job | None = None
+        self.job: ChunkJob | None = None
         self.result: Any = None
         self._totals: list[Array] = []
         self._asked = 0
@@ -36,7 +36,7 @@ class FusedPass:
         """Keep the total of a reduction for later runs."""
         self._totals.append(total)
 
-    def wait(self, job: Job) -> NoReturn:
+    def wait(self, job: ChunkJob) -> NoReturn:
         """Stop this run of the work, and leave the job for the next pass."""
         self.job = job
         raise _Waiting

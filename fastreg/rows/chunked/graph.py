@@ -29,8 +29,8 @@ from .parts import cut, index_among, join, length
 from .reader import (
     HEAD,
     Chunk,
+    ChunkJob,
     ChunkReader,
-    Job,
     Parts,
     Place,
     RowOrderError,
@@ -102,7 +102,7 @@ def _new_name(word: str) -> str:
     return f"fastreg-{word}-{uuid.uuid4().hex}"
 
 
-class Graph(ChunkReader):
+class DaskReader(ChunkReader):
     """A reader of Dask collections. The first of them decides where the others are cut."""
 
     lazy = True
@@ -273,11 +273,11 @@ class Graph(ChunkReader):
         self.head_index = index_among(joined)
         return dict(zip(self.keys, joined, strict=True)) if rows else {}
 
-    def run(self, jobs: Sequence[Job], prepare: Task | None = None) -> list[Any]:
+    def run(self, jobs: Sequence[ChunkJob], prepare: Task | None = None) -> list[Any]:
         together = Together(jobs, prepare)
         if self.lengths is not None:
             return self._reduce(together.task, together)
-        counting = Together([*jobs, Job(_length_of, operator.or_)], None)
+        counting = Together([*jobs, ChunkJob(_length_of, operator.or_)], None)
         try:
             *results, lengths = self._reduce(partial(_counted, together), counting)
         except _UnevenError:

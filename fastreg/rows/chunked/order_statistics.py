@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.columns import Array
-from .reader import Job, Plan
+from .reader import ChunkJob, Plan
 
 #: The most values to keep for all brackets together, and the bits that a histogram tells apart.
 _KEPT, _BITS = 1 << 22, 12
@@ -114,7 +114,7 @@ def order_statistics(
         wanted: dict[Bracket, list[int]] = {}
         for rank, bracket in brackets.items():
             wanted.setdefault(bracket, []).append(rank)
-        narrowed = yield Job(
+        narrowed = yield ChunkJob(
             partial(_count, values_of, list(wanted)), _add, partial(_narrow, wanted)
         )
         brackets = {rank: ends for rank, ends in narrowed.items() if ends[0] < ends[1]}

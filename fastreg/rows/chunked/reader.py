@@ -54,7 +54,7 @@ class LoadedChunk(NamedTuple):
     responses: list[MemoryRows]
 
 
-class Job(NamedTuple):
+class ChunkJob(NamedTuple):
     """A sum over chunks. Its functions must be picklable, and may return None for nothing."""
 
     task: Task
@@ -67,7 +67,7 @@ class Job(NamedTuple):
 
 
 #: A calculation in several passes: it yields a job for each, and is sent the result.
-Plan = Generator[Job, Any, Any]
+Plan = Generator[ChunkJob, Any, Any]
 
 
 class RowsChangedError(DataChangedError):
@@ -111,7 +111,7 @@ class ChunkReader:
         """Return the first `HEAD` rows of each argument, or nothing if there are no rows."""
         raise NotImplementedError
 
-    def run(self, jobs: Sequence[Job], prepare: Task | None = None) -> list[Any]:
+    def run(self, jobs: Sequence[ChunkJob], prepare: Task | None = None) -> list[Any]:
         """Make one pass for all the jobs, whose tasks are given what `prepare` makes of a chunk."""
         together = Together(jobs, prepare)
         trees: list[Any] = []  # of 2ᵏ chunks each, the largest first
@@ -147,7 +147,7 @@ class ChunkReader:
         return [self.place(i, starts[i], rows, starts[-1]) for i, rows in enumerate(self.lengths)]
 
 
-def follow(plans: Sequence[Plan], run: Callable[[list[Job]], list[Any]]) -> list[Any]:
+def follow(plans: Sequence[Plan], run: Callable[[list[ChunkJob]], list[Any]]) -> list[Any]:
     """Return the results of the plans, which share the passes that `run` makes."""
     results: list[Any] = [None] * len(plans)
     waiting = list(range(len(plans)))
@@ -205,7 +205,7 @@ def naming(place: Place) -> Iterator[None]:
 class Together(NamedTuple):
     """Several jobs that run as one, whose result is a list of theirs."""
 
-    jobs: Sequence[Job]
+    jobs: Sequence[ChunkJob]
     prepare: Task | None
 
     def task(self, chunk: Chunk) -> list[Any]:

@@ -20,7 +20,7 @@ from ..sparse_gram import SPARSE_COSTS
 from ..step import RowValues, Step, merged
 from .fusion import FusedPass
 from .order_statistics import likely_bracket, order_statistics
-from .reader import Job, LoadedChunk, follow
+from .reader import ChunkJob, LoadedChunk, follow
 from .runner import PassRunner
 
 T = TypeVar("T")
@@ -207,7 +207,7 @@ class ChunkedRows(Rows):
         merge: Callable[[T, T], T],
         finish: Callable[[T], Any] | None = None,
     ) -> Any:
-        return self.runner.run([Job(self.task(function), merge, finish)])[0]
+        return self.runner.run([ChunkJob(self.task(function), merge, finish)])[0]
 
     def gather(self, function: Callable[[Rows], Array]) -> Array:
         return self.runner.gather(self.task(function))
@@ -233,7 +233,9 @@ class ChunkedRows(Rows):
         return self.viewed(_without_design)
 
     def row(self, number: int) -> Rows:
-        return self.runner.run([Job(partial(_row_copy, number, self.task(_itself)), either)])[0]
+        return self.runner.run([ChunkJob(partial(_row_copy, number, self.task(_itself)), either)])[
+            0
+        ]
 
     def has_at_most(self, count: float) -> bool:
         return False
@@ -279,7 +281,7 @@ class ChunkedRows(Rows):
         if not self.runner.reader.checksums:
             # Only a step that takes its columns shifted is sure to have no use for NaN.
             task = partial(_first_total, task, not step.shifted)
-        job = Job(task, partial(merged, self.layout, step))
+        job = ChunkJob(task, partial(merged, self.layout, step))
         if step.every > 1:
             total[:] = self.runner.on_sample(task)
             if fused and fused.running:
@@ -329,7 +331,7 @@ class ChunkedRows(Rows):
         return follow([order_statistics(task, [place], guess)], self.runner.run)[0][0]
 
     def raise_fault(self, nan_allowed: bool) -> None:
-        self.runner.run([Job(partial(_raise_fault, nan_allowed), either)])
+        self.runner.run([ChunkJob(partial(_raise_fault, nan_allowed), either)])
 
     def _in_memory(self) -> MemoryRows:
         """Return all the rows at once, which is possible if they are mapped from files."""

@@ -19,8 +19,8 @@ from .held import Held
 from .reader import (
     HEAD,
     Chunk,
+    ChunkJob,
     ChunkReader,
-    Job,
     LoadedChunk,
     Parts,
     Place,
@@ -127,16 +127,16 @@ class PassRunner:
             self.run([])
         return sum(self.reader.lengths or ())
 
-    def run(self, jobs: Sequence[Job]) -> list[Any]:
+    def run(self, jobs: Sequence[ChunkJob]) -> list[Any]:
         """Make one pass and return each job's result. The tasks are given a `LoadedChunk`."""
         extra, fused = {}, self.fused
         if fused and fused.job:
             extra["fused"] = fused.job
         if self.wants_sample:
             unite = partial(sample.unite, sample.capacity(self.head.rows))
-            extra["sample"] = Job(_draw, unite, stays=True)
-        extra["gram"] = Job(_is_sparse, operator.or_)
-        extra["checksums"] = Job(_verify, operator.or_)
+            extra["sample"] = ChunkJob(_draw, unite, stays=True)
+        extra["gram"] = ChunkJob(_is_sparse, operator.or_)
+        extra["checksums"] = ChunkJob(_verify, operator.or_)
         results = self._pass([*jobs, *extra.values()])
         found = dict(zip(extra, results[len(jobs) :], strict=True))
         self.reader.checksums = {**found["checksums"], **self.reader.checksums}
@@ -149,7 +149,7 @@ class PassRunner:
             fused.resume(found["fused"])
         return results[: len(jobs)]
 
-    def _pass(self, jobs: Sequence[Job]) -> list[Any]:
+    def _pass(self, jobs: Sequence[ChunkJob]) -> list[Any]:
         """Run the jobs on the chunks that are held in memory, or else read them."""
         if self._held:
             return self._held.run(jobs)

@@ -1,7 +1,7 @@
 """The steps of `scoring` for one absorbed factor over data in chunks.
 
 There is no room for each row's η, so coefficients and effects are kept instead, and each chunk
-makes its `Predictors` from them. A step takes one pass, and the last takes three.
+makes its `WorkingValues` from them. A step takes one pass, and the last takes three.
 """
 
 from functools import partial
@@ -18,10 +18,10 @@ from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ..solution import least_squares
 from .family import FamilyLink
-from .scoring import SEPARATED, Move, Predictors, Scoring
+from .scoring import SEPARATED, Move, Scoring, WorkingValues
 
 
-class _Point(NamedTuple):
+class _Iterate(NamedTuple):
     """η before the last move, and that move. Each is some coefficients and then the effects."""
 
     family: FamilyLink
@@ -31,10 +31,10 @@ class _Point(NamedTuple):
     state: Array
     how: Move = Move(False)
 
-    def predictors(self, chunk: Any) -> Predictors:
+    def predictors(self, chunk: Any) -> WorkingValues:
         """Return a chunk's η and step, before the move."""
         own, p, ((codes, _),) = (
-            Predictors(chunk, self.family),
+            WorkingValues(chunk, self.family),
             chunk.x.count,
             chunk.absorbed.coded(slice(None)),
         )
@@ -45,7 +45,7 @@ class _Point(NamedTuple):
             )
         return own
 
-    def moved(self, chunk: Any) -> tuple[Predictors, Array]:
+    def moved(self, chunk: Any) -> tuple[WorkingValues, Array]:
         """Return a chunk's predictors after the move, and its total."""
         own = self.predictors(chunk)
         step, own.step[:] = own.step.copy(), 0
@@ -54,7 +54,7 @@ class _Point(NamedTuple):
         return own, own.move(self.state.copy(), self.how)
 
     def design(self, chunk: Any, _first_row: int) -> Rows:
-        """Return a chunk with the design of `Predictors`, after the move."""
+        """Return a chunk with the design of `WorkingValues`, after the move."""
         own = self.predictors(chunk)
         own.eta += own.step
         return own.rows
@@ -94,7 +94,7 @@ def _whole(size: int, total: tuple[Array, Array | None, Array]) -> tuple[Array, 
 
 
 def _merge(size: int, earlier: Any, later: Any) -> tuple[Array, None, Array]:
-    """Merge two results of `_Point.total`, or of this."""
+    """Merge two results of `_Iterate.total`, or of this."""
     (head, _, table), (other, places, own) = _whole(size, earlier), later
     with np.errstate(all="ignore"):
         merged, table = head + other, table.copy() if places is None else table
@@ -111,7 +111,7 @@ class ChunkedScoring(Scoring):
     def __init__(self, family: FamilyLink, given: ChunkedPanel) -> None:
         self._p = given.layout.p
         nothing = np.zeros(self._p + given.absorbed.projection.structure.columns)
-        self._point, self._step = _Point(family, nothing, nothing, nothing[:0]), nothing
+        self._point, self._step = _Iterate(family, nothing, nothing, nothing[:0]), nothing
         super().__init__(given.unabsorbed(self._point.design), family, given)
 
     def _values(self) -> Array:
@@ -152,7 +152,7 @@ class ChunkedScoring(Scoring):
         self._step = coef[-1] * self._step
         self._step[: self._p] += coef[:-2]
         state = self.state_at(np.append(np.zeros(self._p), [1.0, 1.0]))
-        point = self._point = _Point(self.family, self._values(), self._step, state, how)
+        point = self._point = _Iterate(self.family, self._values(), self._step, state, how)
         self.rows, size = self.given.unabsorbed(point.design), self._structure.columns
         head, _, table = self.given.map_reduce(
             point.total, partial(_merge, size), partial(_whole, size)

@@ -61,7 +61,7 @@ class Move(NamedTuple):
     is_secant: bool = False
 
 
-class Predictors:
+class WorkingValues:
     """For rows in memory, η less any offset, its last step, and the working weights and residuals.
 
     `rows` have the design of `fastreg_kernels.absorbed.scoring`.
@@ -104,7 +104,7 @@ class Scoring(IRLS):
     """A fit whose runs include the effects. Subclasses say where η is kept."""
 
     def __init__(self, rows: Rows, family: FamilyLink, given: Rows) -> None:
-        """Take rows with the design of `Predictors`, and those that were `given` to be fitted."""
+        """Take rows with the design of `WorkingValues`, and those `given` to be fitted."""
         super().__init__(rows, family.rule())
         self.family, self.given, self._structure = (
             family,
@@ -145,7 +145,7 @@ class Scoring(IRLS):
         raise NotImplementedError
 
     def _sweep(self, coef: Array, how: Move) -> Array:
-        """Move by these coefficients of the design, and return the total of `Predictors.move`."""
+        """Move by these coefficients, and return the total of `WorkingValues.move`."""
         raise NotImplementedError
 
     def _projection(self, mass: Array) -> Projection:
@@ -157,7 +157,7 @@ class Scoring(IRLS):
         raise NotImplementedError
 
     def _longest_steps(self) -> Array:
-        """Return `Predictors.longest_steps` over all the rows."""
+        """Return `WorkingValues.longest_steps` over all the rows."""
         raise NotImplementedError
 
     def state_at(self, coef: Array) -> Array:
@@ -292,7 +292,7 @@ class MemoryScoring(Scoring):
     given: AbsorbedRows
 
     def __init__(self, family: FamilyLink, given: AbsorbedRows) -> None:
-        self._own = Predictors(given, family)
+        self._own = WorkingValues(given, family)
         super().__init__(self._own.rows, family, given)
 
     def start_at(self, eta: Any) -> None:

@@ -9,7 +9,7 @@ from ...data.columns import Array
 from ...tape.model import Model
 
 
-class Likelihood:
+class LikelihoodObjective:
     """A function of the free parameters, which is infinite where undefined or out of bounds."""
 
     def __init__(self, model: Model, bounds: Array) -> None:

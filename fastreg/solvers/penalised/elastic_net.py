@@ -212,9 +212,18 @@ def _fit_path(
     constant = np.empty(len(data.places), bool)
     constant[data.places] = whole.penalty[0, UNIT] == 0
     return Path(
-        alphas, data.places[columns], coef[wanted], _template(rows, data), deviances[1:][wanted],
-        deviances.item(0), cv_deviance, cv_se, len(folds), constant[1:], converged,
-    )  # fmt: skip
+        alphas,
+        data.places[columns],
+        coef[wanted],
+        _template(rows, data),
+        deviances[1:][wanted],
+        deviances.item(0),
+        cv_deviance,
+        cv_se,
+        len(folds),
+        constant[1:],
+        converged,
+    )
 
 
 def _group(data: PathData, sets: Array) -> tuple[list[Array], bool]:

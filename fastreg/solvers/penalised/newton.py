@@ -21,7 +21,7 @@ _SLOW, _DRIFT = 0.1, 0.2
 _VERY_TALL = 500
 
 
-class Fits(NamedTuple):
+class Iterates(NamedTuple):
     """Coefficients with their `Evaluation`. All have the same leading axes."""
 
     coef: Array
@@ -58,8 +58,8 @@ class Newton:
             self.centres[sets] = coef
 
     def solve(
-        self, alphas: Array, last: Fits, guess: Fits, scale: Array, tolerance: float
-    ) -> tuple[Fits, bool]:
+        self, alphas: Array, last: Iterates, guess: Iterates, scale: Array, tolerance: float
+    ) -> tuple[Iterates, bool]:
         """Return the fit of each set at each alpha, in that order, and whether it was evaluated.
 
         `last` is each set's latest fit. `guess` has coefficients and scores near those of each new
@@ -68,7 +68,7 @@ class Newton:
         """
         count, every = len(alphas), np.arange(len(self.left_out))
         sets, alphas = np.repeat(every, count), np.tile(alphas, len(every))
-        base = Fits(*(part[sets] for part in last))
+        base = Iterates(*(part[sets] for part in last))
         if np.isnan(self.centres[0, 0]):
             self._renew(every, last.coef)
         trial, scores = base.coef.copy(), guess.scores
@@ -84,7 +84,13 @@ class Newton:
         return deviance / 2 + alphas * np.einsum("ij,ij->i", terms, sizes)
 
     def _iterate(
-        self, sets: Array, alphas: Array, base: Fits, trial: Array, scale: Array, tolerance: float
+        self,
+        sets: Array,
+        alphas: Array,
+        base: Iterates,
+        trial: Array,
+        scale: Array,
+        tolerance: float,
     ) -> None:
         """Take Newton steps from the better of `trial` and `base`, and leave the minima in that.
 
@@ -142,7 +148,7 @@ class Newton:
         target = about.copy()
         return target, scores, self.model.minimise(sets, alphas, about, scores, target, False)
 
-    def _finish(self, base: Fits, done: Array, coef: Array, scores: Array) -> None:
+    def _finish(self, base: Iterates, done: Array, coef: Array, scores: Array) -> None:
         """Take a last step that is too short to need a pass, and correct the deviances for it."""
         fall = np.einsum("ij,ij->i", coef - base.coef[done], base.scores[done] + scores)
         training = base.training[done]

@@ -146,9 +146,14 @@ class _Search:
         bounds = [*zip(-limits, limits, strict=True), (None, None)]
         options = {"maxiter": _MAX_STEPS, "ftol": 1e-11, "gtol": 1e-3, "maxcor": 30, "maxls": 12}
         best = minimize(
-            objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options,
+            objective,
+            first,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options=options,
             callback=stop_if_known,
-        )  # fmt: skip
+        )
         scales[free] = np.exp(best.x[:-1] / units)
         return _Maximum(-best.fun, scales, best.nit < _MAX_STEPS)
 

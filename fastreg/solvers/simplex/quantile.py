@@ -41,7 +41,7 @@ class Vertex(NamedTuple):
     confirmed: bool
 
 
-class Band:
+class NearRows:
     """The rows near the plane, in groups that the simplex method takes as one row each."""
 
     def __init__(self, most: int) -> None:
@@ -155,9 +155,9 @@ class Vertices:
                 slopes[crossed] = 0
         return Vertex(coef_dd, r, rounds, False)
 
-    def _first_band(self, q: float, r: Array) -> tuple[Band, Array | None]:
+    def _first_band(self, q: float, r: Array) -> tuple[NearRows, Array | None]:
         """Return the near rows, and ρ_q′ for each far row or 0 for the others, if any are far."""
-        band, n = Band(2 * self.band_rows), len(r)
+        band, n = NearRows(2 * self.band_rows), len(r)
         if not self.has_far_rows:
             band.rows = band.labels = np.arange(n)
             band.count = n
@@ -177,7 +177,7 @@ class Vertices:
         band.add(np.concatenate(map_runs(n, divide)), r)
         return band, slopes
 
-    def _widen(self, band: Band, slopes: Array, coef_dd: Array, r: Array, ray: Array) -> bool:
+    def _widen(self, band: NearRows, slopes: Array, coef_dd: Array, r: Array, ray: Array) -> bool:
         """Take in the far rows that a ray meets first, and say whether it meets any.
 
         The near rows alone do not bound the objective along it, as when a small group has none.

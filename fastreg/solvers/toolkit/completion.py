@@ -59,7 +59,7 @@ class LowRank(NamedTuple):
         return np.vstack([self.v * self.sizes, np.zeros_like(self.u)])
 
 
-class Entries:
+class KnownEntries:
     """The known entries of a matrix, in order of rows."""
 
     def __init__(self, known: Array, values: Array) -> None:
@@ -99,7 +99,7 @@ class Entries:
         return np.vstack([a, _outside(x.u, b)])
 
 
-def _solve_step(entries: Entries, x: LowRank, smoothing: float) -> Array:
+def _solve_step(entries: KnownEntries, x: LowRank, smoothing: float) -> Array:
     """Return the step that fits the residuals under IRLS's penalty on the whole new matrix."""
     shares, n = smoothing / np.maximum(x.sizes, smoothing * (1 + 1e-3)), len(x.v)
     outer, core = shares / (1 - shares), 1 / (1 / np.multiply.outer(shares, shares) - 1)
@@ -141,7 +141,7 @@ def _leading(left: Array, right: Array, sparse: Any, v: Array, rounds: int) -> L
     return LowRank(multiply(u, turn_u.T), sizes, multiply(v, turn_v))
 
 
-def _reweight(entries: Entries, v: Array, rank: int) -> LowRank:
+def _reweight(entries: KnownEntries, v: Array, rank: int) -> LowRank:
     """Return the end of MatrixIRLS, from a guess at the leading right singular vectors."""
     zero = np.zeros((entries.shape[0], 1)), np.zeros((len(v), 1))
     best = found = _leading(*zero, entries.matrix(entries.values), v, 8)
@@ -172,7 +172,7 @@ def _sweep(side: Any, rank: int, own: Array, other: Array, relaxation: float) ->
     return sum(map_runs(len(own), refit, 1 + _JOB * len(own) // (side.nnz * width * width)))
 
 
-def _alternate(entries: Entries, v: Array, sweeps: int) -> tuple[Array, Array, bool]:
+def _alternate(entries: KnownEntries, v: Array, sweeps: int) -> tuple[Array, Array, bool]:
     """Return both factors after fitting each in turn from v, and whether they have converged.
 
     A slow iteration is over-relaxed by the factor that is best for its rate (Young, 1950).
@@ -197,7 +197,7 @@ def _alternate(entries: Entries, v: Array, sweeps: int) -> tuple[Array, Array, b
     return left, right, False
 
 
-def complete(entries: Entries, rank: int) -> tuple[Array, bool]:
+def complete(entries: KnownEntries, rank: int) -> tuple[Array, bool]:
     """Return the best matrix of a rank under its lesser side, and whether the search converged."""
     known, rng = entries.matrix(entries.values), np.random.default_rng(0)
     v = start = rng.normal(size=(known.shape[1], min(rank + _SPARE, *known.shape)))
