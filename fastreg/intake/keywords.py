@@ -10,7 +10,7 @@ P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 
 
-class Model(Protocol[P, R_co]):
+class ModelFunction(Protocol[P, R_co]):
     """A model's function as type checkers see it: with its own signature, or with `data=`."""
 
     __name__: str
@@ -21,7 +21,7 @@ class Model(Protocol[P, R_co]):
     def __call__(self, formula: str, *args: Any, data: DataLike, **options: Any) -> R_co: ...
 
 
-def takes_formula(model: Callable[P, R_co]) -> Model[P, R_co]:
+def takes_formula(model: Callable[P, R_co]) -> ModelFunction[P, R_co]:
     """Let the keywords `formula` and `data` stand for a model's first two parameters."""
 
     @wraps(model)
@@ -30,7 +30,7 @@ def takes_formula(model: Callable[P, R_co]) -> Model[P, R_co]:
             args = _in_place(model.__name__, args, options)
         return model(*args, **options)
 
-    return cast("Model[P, R_co]", call)
+    return cast("ModelFunction[P, R_co]", call)
 
 
 def _in_place(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from ...data.columns import Array
 from ...inference.derived import DerivedEstimate
 from ...inference.effects.averages import average, with_errors
 from ...inference.effects.models import AverageSpec
-from ...inference.effects.variables import Variables
+from ...inference.effects.variables import ModelVariables
 from ...inference.wald import t_quantile
 from ...support.frozen import quiet
 from .. import summary as text
@@ -27,7 +27,7 @@ def draw(
 ) -> Figure:
     """Draw `plot_effect`: a curve for a number or points for a factor, at each value of `by`."""
     t_quantile(level, 1)  # A bad level is refused before the pass over the rows.
-    predictors = Variables(fit)
+    predictors = ModelVariables(fit)
     outcome, fixed = choose_outcome(fit, response), predictors.setting(at)
     if by is not None and predictors.check("by", by) == variable:
         raise ValueError(f"by must differ from variable, but both are {by!r}")
@@ -81,7 +81,7 @@ def _limits(fit: Any, result: DerivedEstimate, level: float) -> Array:
     return plain
 
 
-def _values(predictors: Variables, name: str, count: int) -> list[Any]:
+def _values(predictors: ModelVariables, name: str, count: int) -> list[Any]:
     """Return a factor's levels, or `count` even steps from a number's least to its greatest.
 
     A number with no more values than there are curves, such as a dummy, gives `by` just those.

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...data.columns import Array
 from ...support.errors import OneClassError
-from .newton import Fits, Newton
+from .newton import Iterates, Newton
 from .quadratic import L1, L2, LOWER, UPPER
 from .screening import Screen
 
@@ -47,7 +47,7 @@ class PathFollower:
             coef[:, 0] = self._first_intercepts()
         found = deviance.evaluate(self._newton.x, coef[:, :1].copy(), left_out, self._newton.x)
         #: Each set's latest fit, on all the columns.
-        self.last, self._scale = Fits(coef, np.zeros(coef.shape), *found[1:]), found.training
+        self.last, self._scale = Iterates(coef, np.zeros(coef.shape), *found[1:]), found.training
         self.last.scores[:, :1] = found.scores
         #: The latest alphas, each with its coefficients and scores.
         self._history: list[tuple[Any, ...]] = []
@@ -81,25 +81,25 @@ class PathFollower:
     def _fit_unpenalised(self) -> None:
         self._accept(self._solve(np.zeros(1), True), 0)
 
-    def _solve(self, alphas: Array, all_scores: bool) -> Fits:
+    def _solve(self, alphas: Array, all_scores: bool) -> Iterates:
         """Return the fits by set and alpha, with the scores of the working set or of all."""
         newton, sets = self._newton, len(self.left_out)
         columns = newton.columns
-        last = Fits(
+        last = Iterates(
             self.last.coef.take(columns, 1), self.last.scores.take(columns, 1), *self.last[2:]
         )
         coef, scores = self._extrapolate(alphas, columns, last)
-        guess = Fits(coef, scores, *last[2:])
+        guess = Iterates(coef, scores, *last[2:])
         fits, is_evaluated = newton.solve(alphas, last, guess, self._scale, self._tolerance)
         self.converged &= newton.converged
         if all_scores or not is_evaluated:
             left_out = self.left_out.repeat(len(alphas))
             targets = self.deviance.all if all_scores else None
             found = self.deviance.evaluate(newton.x, fits.coef, left_out, targets)
-            fits = Fits(fits.coef, found.scores if all_scores else fits.scores, *found[1:])
-        return Fits(*(part.reshape(sets, len(alphas), *part.shape[1:]) for part in fits))
+            fits = Iterates(fits.coef, found.scores if all_scores else fits.scores, *found[1:])
+        return Iterates(*(part.reshape(sets, len(alphas), *part.shape[1:]) for part in fits))
 
-    def _extrapolate(self, alphas: Array, columns: Array, last: Fits) -> list[Array]:
+    def _extrapolate(self, alphas: Array, columns: Array, last: Iterates) -> list[Array]:
         """Return coefficients and scores for each set and alpha, by a polynomial in alpha.
 
         The fits have kinks, but the error of a quadratic model along them is smooth. An exact
@@ -116,11 +116,11 @@ class PathFollower:
                 return [np.ascontiguousarray(guess).reshape(-1, len(columns)) for guess in guesses]
         return [part.repeat(len(alphas), axis=0) for part in last[:2]]
 
-    def _accept(self, fits: Fits, place: int) -> None:
+    def _accept(self, fits: Iterates, place: int) -> None:
         """Make one of a block's fits the latest."""
         coef = np.zeros(self.last.coef.shape)
         coef[:, self._newton.columns] = fits.coef[:, place]
-        self.last = Fits(coef, *(part[:, place] for part in fits[1:]))
+        self.last = Iterates(coef, *(part[:, place] for part in fits[1:]))
 
     def _work_on(self, needed: Array) -> None:
         """Change the working set. The columns that stay come first, and keep their Hessian."""
@@ -138,7 +138,7 @@ class PathFollower:
         most = 1 + int(_BLOCK_WORK / len(self._newton.columns) ** 3)
         return min(_SCREENED_BLOCK if self.is_screened else _WHOLE_BLOCK, most)
 
-    def follow(self, alphas: Array) -> Iterator[tuple[Array, Fits]]:
+    def follow(self, alphas: Array) -> Iterator[tuple[Array, Iterates]]:
         """Yield the working columns and the fits of runs of the alphas, which must fall."""
         self._tolerance, count, screen = self._path_tolerance, 1, None
         if self.is_screened:
@@ -160,4 +160,4 @@ class PathFollower:
                 self._accept(fits, place)
                 self._history = [*self._history, (block[place], *self.last[:2])][-_HISTORY:]
             alphas = alphas[count:]
-            yield columns, Fits(*(part[:, :count] for part in fits))
+            yield columns, Iterates(*(part[:, :count] for part in fits))

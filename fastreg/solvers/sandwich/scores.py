@@ -9,7 +9,6 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -35,9 +34,6 @@ from ..qr import copy_of_factor, run_stage, triangular_factor
 from ..solution import Meat as Meat
 from ..solution import Solution
 from ..state import StateParts
-
-if TYPE_CHECKING:
-    pass
 
 _NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS
 #: Rounding that is magnified no more than this leaves ten digits.
