@@ -92,10 +92,11 @@ def _descend(fit: IRLS, plain: Solution, p: float) -> Outcome:
         power, width, tol = stage
         if moved:  # A low power all but zeroes `rank` residuals. A high one must stay in range.
             sizes = _abs_residuals(fit, roots)
+            own = _in_fit(sizes, fit)
+            mean = float(np.add.reduce(own)) / len(own) if p < 2 else 0.0
             if p > 2:
-                size, mean = _in_fit(sizes, fit).max(), 0.0
+                size = own.item(own.argmax())
             else:
-                mean = _in_fit(sizes, fit).mean() if p < 2 else 0.0
                 size = order_statistic(fit.rows.x.rows, sizes, middle)
             c.scale = scale = max(size, rounding)
         elif p >= _GENTLE and stage is not stages[-1]:
@@ -189,7 +190,7 @@ def _summarise(fit: IRLS, plain: Solution, p: float) -> tuple[float, float, Norm
     roots = _sqrt_weights(fit, plain)
     every = _abs_residuals(fit, roots)[: fit.rows.x.rows]
     sizes, weights = _in_fit(every, fit), None if roots is None else roots[roots > 0] ** 2
-    if not (largest := float(sizes.max())):
+    if not (largest := sizes.item(sizes.argmax())):
         return 0.0, 0.0 if plain.df_resid else math.nan, None
     is_classic = p == 2 or not (plain.df_resid and plain.rank)
     total, variance = power_summary(sizes, largest, weights, p, 0 if is_classic else plain.rank)
