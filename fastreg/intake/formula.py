@@ -1,11 +1,12 @@
 """Rows from a formula and a table in memory."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..data.columns import Array
-from ..data.faults import nan_rows
+from ..data.faults import is_finite
 from ..data.labels import to_classes, to_roles
 from ..data.outcomes import check_two_levels
 from ..data.table import Table
@@ -53,7 +54,8 @@ def formula_rows(
     roles = to_roles(inputs.given_roles(), table)
     found = evaluate(parsed, evaluator, weights, offset, roles, classes=labelled)
     assume_complete &= table.rows > 16 * _SAMPLE
-    searched = not (assume_complete and all(map(_seems_complete, found.named.values())))
+    step = 1 + table.rows // _SAMPLE
+    searched = not (assume_complete and _seem_complete(found.named.values(), step))
     missing = found.find_missing(drop) if searched else None
 
     remembered = offset if isinstance(offset, str) else offset is not None
@@ -91,9 +93,11 @@ def _to_array(label: str, levels: list[Any]) -> Array:
     return ordered[places.blocks[0][0].astype(np.intp)]
 
 
-def _seems_complete(value: Value) -> bool:
-    """Return whether a value is numbers of which a sample has none missing, or a whole role."""
-    if isinstance(value, Categories):  # A factor's levels would depend on which rows are dropped.
-        return not value.labels.levels and value.labels.missing() is None
-    columns = value.columns.values()
-    return all(nan_rows(column[:: 1 + len(column) // _SAMPLE]) is None for column in columns)
+def _seem_complete(values: Iterable[Value], step: int) -> bool:
+    """Return whether all the values are numbers, with none missing in one row out of `step`."""
+    samples: list[Array] = []
+    for value in values:
+        if isinstance(value, Categories):
+            return False
+        samples += [column[::step] for column in value.columns.values()]
+    return is_finite(np.concatenate(samples))

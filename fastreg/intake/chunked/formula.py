@@ -153,14 +153,15 @@ def read_formula(inputs: Inputs, arguments: Parts) -> PassRunner:
     assert isinstance(formula, str)
     if not lazy_library(data):
         raise TypeError(f"with a formula, data must be a table, not {type(data).__name__}")
-    parsed = parse_for(formula, [str(key) for key in column_names(data)], intercept)
+    keys = [str(key) for key in column_names(data)]
+    parsed = parse_for(formula, keys, intercept)
     named = {argument: name for argument, name in arguments.items() if isinstance(name, str)}
     others = {argument: value for argument, value in arguments.items() if argument not in named}
     expressions = dict.fromkeys((*parsed.responses, *parsed.factors, *parsed.offsets))
     names = {name for expression in expressions for name in expression.names}
-    keys = set(map(str, column_names(data)))  # A Dask frame's index is read only if it is named.
+    # A Dask frame's index is read only if it is named.
     constants = {n for e in expressions if e.code for n, role in e.inputs if role == "value"}
-    names -= {name for name in constants - keys if hides_index_level(name)}
+    names -= {name for name in constants.difference(keys) if hides_index_level(name)}
     feed, head, table = feed_for("data", data, names | set(named.values()), others, progress)
     for argument, name in named.items():
         table.column(name, argument)

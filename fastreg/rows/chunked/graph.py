@@ -259,7 +259,8 @@ class DaskReader(ChunkReader):
     def head(self) -> Parts:
         name, runs, rows, number = _new_name("head"), [], 0, 0
         while rows < HEAD and number < self._count:
-            numbers = range(number, min(2 * number + 1, self._count))
+            needed = bisect_right([*accumulate(self.lengths or ())], HEAD - 1) + 1
+            numbers = range(number, min(max(2 * number + 1, needed), self._count))
             nodes = {(name, i): Node((name, i), _first_rows, *self._parts(i)) for i in numbers}
             for lengths, parts in self._compute(nodes, list(nodes)):
                 if len(set(lengths)) > 1:
