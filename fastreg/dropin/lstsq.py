@@ -87,16 +87,14 @@ def _dlasq1() -> int:
 
 def _singular_values(solution: Solution) -> Array | None:
     """Return the singular values of R, or None if they are too extreme for the kernel."""
-    n = solution.layout.p
-    if n == 1:  # R is the column's length.
-        return np.array(
-            [solution.state.item(solution.layout.factor) / solution.column_scales.item()]
-        )
+    layout, state = solution.layout, solution.state
+    if (n := layout.p) == 1:  # R is the column's length.
+        return np.array([state.item(layout.factor) / state.item(layout.scale)])
     s, stride, steps, blocks = np.empty(n), (n + 11) & -8, 0, 1
     if n > 2 * _BLOCK_ROWS:
         steps, blocks = n - _BLOCK_ROWS, min(n // (2 * _BLOCK_ROWS) * 2, _MOST_BLOCKS)
     work = np.zeros((n + singular.SPARE + 1 + blocks) * stride)
-    if not (peak := singular.load(solution.layout, solution.state, stride, work, s)):
+    if not (peak := singular.load(layout, state, stride, work, s)):
         return None
     if steps:
         shared, counters = (n, stride, work, s, steps, blocks), (steps + 1) * (blocks + 2)
