@@ -1,9 +1,7 @@
 """A fit's rows with only some of its terms."""
 
 import copy
-from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,19 +79,20 @@ def narrow(fit: Fit, chosen: Sequence[int]) -> Columns:
 
 
 def select_columns(x: Columns, columns: Sequence[int]) -> Columns:
-    """Return unnamed views of some columns, which are given in rising order."""
+    """Return unnamed views of some columns, in the order that they have in x."""
+    wanted = np.zeros(x.count, bool)
+    wanted[list(columns)] = True
     blocks, first = list[tuple[Block, int]](), 0
     for block, count in x.blocks:
-        inside = columns[bisect_left(columns, first) : bisect_left(columns, first + count)]
-        own, first = [j - first for j in inside], first + count
-        if len(own) == count:
+        own, first = wanted[first : first + count], first + count
+        if own.all():
             blocks.append((block, count))
         elif not isinstance(block, Sparse):
-            cuts = [i for i, j in enumerate(own) if not i or j != own[i - 1] + 1]
-            runs = pairwise([*cuts, len(own)])
-            blocks += [(block[:, own[i] : own[i] + end - i], end - i) for i, end in runs]
-        elif own:
-            blocks.append((_select_entries(block, np.isin(np.arange(count), own)), len(own)))
+            padded = np.concatenate([[False], own, [False]])
+            runs = (padded[1:] != padded[:-1]).nonzero()[0].reshape(-1, 2)
+            blocks += [(block[:, start:stop], stop - start) for start, stop in runs.tolist()]
+        elif own.any():
+            blocks.append((_select_entries(block, own), int(own.sum())))
     return Columns.from_blocks(
         x.argument, x.rows, blocks, library=x.library, index=x.index, table=x.table
     )
