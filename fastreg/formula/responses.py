@@ -26,6 +26,8 @@ def numeric_response(label: str, values: Sequence[Value], rows: int) -> Columns:
                 f"I(y == {example!r}), or use a binomial glm or multinomial"
             )
         columns |= value.columns
+    if not columns:
+        raise ValueError(f"the response {label!r} is empty: it has no columns")
     blocks = [(column, 1) for column in columns.values()]
     return Columns.from_blocks(
         f"the response {label!r}", rows, blocks, names=tuple(columns), flat=len(columns) == 1

@@ -347,3 +347,8 @@ def test_long_columns_are_split_only_where_rows_are_independent():
     data = pd.DataFrame({"x": x, "y": 3 * x})
     for term in ("np.abs(x)", "I(x * (0 in x))", "np.positive(counted(x), dtype=object)"):
         assert_allclose(fr.ols(f"y ~ 0 + {term}", data).coef, [3])
+
+
+def test_a_response_with_no_columns_is_refused():
+    with pytest.raises(ValueError, match="the response 'y' is empty"):
+        fr.ols("y ~ 1", {"y": np.empty((5000, 0))})
