@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..engine.ordering import sort_ints
 from ..jit import Bool, Floats, Ints, routine, traced
 from ..jit.target import WIDTH
 from . import lanes as v
@@ -63,22 +64,16 @@ def _split(job: Job, lanes: Lanes, lane: int, codes: Ints, groups: Ints) -> int:
 
 @routine
 def _put_in_order(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int) -> None:
-    """Number the groups again in the order of their labels, by Shell's (1959) sort."""
-    rows, groups, gap = lanes.notes[v.LENGTHS + lane], sandwich.groups, count
-    keys, ranks = groups + rows, groups + 2 * rows
+    """Number the groups again, in the order of their labels."""
+    rows, groups = lanes.notes[v.LENGTHS + lane], sandwich.groups
+    labels, order, ranks = groups + rows, groups + 2 * rows, groups + 3 * rows
     for i in range(rows):
         if groups[i] >= 0:
             code = sandwich.codes[i if job.shape.rows >= 0 else lanes.places[i * WIDTH + lane]]
-            keys[groups[i]] = code << 24 | groups[i]
-    while gap > 1:
-        gap = gap // 3 + 1
-        for i in range(gap, count):
-            key, at = keys[i], i
-            while at >= gap and keys[at - gap] > key:
-                keys[at], at = keys[at - gap], at - gap
-            keys[at] = key
+            labels[groups[i]], order[groups[i]] = code, groups[i]
+    sort_ints(count, labels, order)
     for rank in range(count):
-        ranks[keys[rank] & 0xFFFFFF] = rank
+        ranks[order[rank]] = rank
     for i in range(rows):
         groups[i] = ranks[groups[i]] if groups[i] >= 0 else -1
 

@@ -8,6 +8,7 @@ spaced by the range and the gaps of u, so they follow any change of units.
 import math
 from typing import NamedTuple
 
+from ..engine.ordering import sort_floats
 from ..jit import Count, Fields, Floats, Ints, Real, routine
 
 #: The shapes φ(u). Those from LOGISTIC on have a location, and those from GAUSSIAN on are peaks.
@@ -73,19 +74,6 @@ def is_one_sigmoid(search: Search) -> bool:
 
 
 @routine
-def _sort(count: int, keys: Floats, order: Ints) -> None:
-    """Sort the keys and their numbers by Shell's (1959) method, which needs no further room."""
-    gap = count
-    while gap > 1:
-        gap = (gap * 5 // 11) | 1 if gap > 4 else 1
-        for i in range(gap, count):
-            key, number, at = keys[i], order[i], i
-            while at >= gap and keys[at - gap] > key:
-                keys[at], order[at], at = keys[at - gap], order[at - gap], at - gap
-            keys[at], order[at] = key, number
-
-
-@routine
 def make_bins(search: Search, sizes: Sizes, rows: int, x: Floats, weights: Floats) -> None:
     """Sort the rows into bins, each of which has a small share of the rows and of the range."""
     keys, used, low, high, heaviest = search.keys, 0, math.inf, -math.inf, 0.0
@@ -97,7 +85,7 @@ def make_bins(search: Search, sizes: Sizes, rows: int, x: Floats, weights: Float
             heaviest = max(heaviest, weights[i])
             if u > -math.inf:
                 low, high = min(low, u), max(high, u)
-    _sort(used, keys, search.order)
+    sort_floats(used, keys, search.order)
     wanted = 256 if search.shape >= GAUSSIAN else 96 if search.shape == TWO_RATES else 32
     wanted = 20 if search.second == COMPLEMENT else wanted
     bins, first = 0, 0
