@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -75,3 +76,13 @@ def count_above_rows(pattern):
 def test_the_forks_on_the_kind_of_rows_do_not_grow(pattern, most):
     """A new fork belongs in a method of `Rows`. Lower a limit when a fork is removed."""
     assert count_above_rows(pattern) <= most
+
+
+def test_no_two_shared_classes_have_one_name():
+    names = Counter(
+        node.name
+        for _, tree in sources().values()
+        for node in tree.body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert [name for name, count in names.items() if count > 1] == []

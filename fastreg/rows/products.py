@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.shrinkage.products import Vectors, combine
+from fastreg_kernels.shrinkage.products import ChosenVectors, combine
 
 from ..data.columns import Array
 
@@ -19,6 +19,6 @@ def multiply(a: Array, b: Array) -> Array:
     if not _UNTHREADED < count * inner * length < _WORTH_SPINNING:
         return a @ b
     parts: Any = np.ascontiguousarray(b), length, np.arange(inner), inner
-    rows, out = Vectors(*parts), np.zeros((count, length))
+    rows, out = ChosenVectors(*parts), np.zeros((count, length))
     combine(length, rows, np.ascontiguousarray(a), 1, inner, 1.0, count, out, length)
     return out

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg_kernels.batch.curve_lanes import Tape, fit_curve_lanes
+from fastreg_kernels.batch.curve_lanes import LaneTape, fit_curve_lanes
 from fastreg_kernels.batch.curves import Curves, Fitting, fit_curves
 from fastreg_kernels.batch.job import NOTHING_MORE, Job, Points
 from fastreg_kernels.batch.lanes import Plan
@@ -243,7 +243,9 @@ class CurveFitter(Fitter):
         lanes = new_lanes(problems, Plan(p, p, layout.stride), scalars + program.scalars * WIDTH)
         steps = len(program.scalar_steps), len(program.row_steps)
         places = scalars, layout.columns + LOW, layout.columns + RESPONSE
-        tape = bundle(Tape, _assemble(program, p, layout.columns, layout.stride), *steps, *places)
+        tape = bundle(
+            LaneTape, _assemble(program, p, layout.columns, layout.stride), *steps, *places
+        )
         known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
         np.asarray(lanes.data)[scalars + p * WIDTH :][: len(known)] = known
         if self.options.is_robust:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg_kernels.batch.evaluation import evaluate_each, evaluate_lanes
 from fastreg_kernels.batch.job import Job, Machine
-from fastreg_kernels.batch.lane_groups import Sandwich
+from fastreg_kernels.batch.lane_groups import LaneSandwich
 from fastreg_kernels.batch.lanes import Lanes, Plan
 from fastreg_kernels.batch.linear import LinearPasses
 from fastreg_kernels.batch.reweighted import Reweighted
@@ -179,7 +179,7 @@ class DesignFitter(Fitter):
         """Return the relative rounding in each column, starting with any intercept."""
         return _tolerances(self.intercept, *[(x.dtype, count) for x, count in problems.blocks])
 
-    def sandwich(self, problems: Problems, lanes: Lanes) -> Sandwich:
+    def sandwich(self, problems: Problems, lanes: Lanes) -> LaneSandwich:
         """Return a thread's means of finding the covariance in these lanes."""
         if self.cov == "classic" or self.estimator is None:
             return sandwiches.CLASSIC

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.batch import lane_groups
-from fastreg_kernels.batch.lane_groups import INTEGERS, Sandwich
+from fastreg_kernels.batch.lane_groups import INTEGERS, LaneSandwich
 from fastreg_kernels.batch.lanes import Lanes, Plan
 from fastreg_kernels.batch.sandwich_lanes import use_sandwich
 from fastreg_kernels.batch.sandwiches import LoopSandwich
@@ -28,7 +28,7 @@ KINDS = {
 }
 NO_LANES = bundle(Lanes, Plan(), *[UNUSED] * 5)
 #: What the lanes and the general loops take for the classic covariance.
-CLASSIC = bundle(Sandwich, 0, lane_groups.CLASSIC, False, 0, 0, *[UNUSED] * 4, NO_LANES)
+CLASSIC = bundle(LaneSandwich, 0, lane_groups.CLASSIC, False, 0, 0, *[UNUSED] * 4, NO_LANES)
 CLASSIC_LOOP = LoopSandwich(0, 0, Pass(), NO_LANES, CLASSIC)
 
 
@@ -52,11 +52,13 @@ def _lag_table(estimator: Lagged[Any], stop: int) -> Array:
 
 def new_sandwich(
     estimator: CovEstimator[Any], is_linear: bool, codes: Array | None, spare: Lanes
-) -> Sandwich:
+) -> LaneSandwich:
     """Return a thread's means of finding a covariance, in lanes that are like the `spare` ones."""
     kind, plan = KINDS[estimator.name], spare.plan
     rows = plan.stride // WIDTH
     table = _lag_table(estimator, rows) if isinstance(estimator, Lagged) else UNUSED
     labels = (0, 0, UNUSED) if codes is None else (*codes.shape, codes)
     memory = np.empty(INTEGERS * rows, np.int64), aligned(plan.p * plan.stride, np.empty)
-    return bundle(Sandwich, use_sandwich.address, kind, is_linear, *labels, table, *memory, spare)
+    return bundle(
+        LaneSandwich, use_sandwich.address, kind, is_linear, *labels, table, *memory, spare
+    )

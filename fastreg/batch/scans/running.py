@@ -115,7 +115,7 @@ class Scanner:
         missing = np.empty(G.rows + 2, np.int64)
 
         def arguments(dtype: np.dtype[Any]) -> state.Scan:
-            plan = state.Plan(
+            plan = state.ScanPlan(
                 rows=G.rows,
                 p=self.p,
                 pitch=self.pitch,

@@ -15,7 +15,7 @@ from fastreg_kernels.windows.factors import factor_entries
 from fastreg_kernels.windows.moments import moment_entries
 from fastreg_kernels.windows.ranges import FAN_BITS, build_nodes
 from fastreg_kernels.windows.series import Rules, Series
-from fastreg_kernels.windows.shape import LANES, Shape
+from fastreg_kernels.windows.shape import LANES, FactorShape
 from fastreg_kernels.windows.stretches import INVOLVED, MISSING, roll
 from fastreg_kernels.windows.work import work_size
 
@@ -187,14 +187,16 @@ class Windows:
         tally = sum(tallies, np.zeros(tally_size)).astype(np.int64)
         return out.reshape(*self.axes, rules.width), tally
 
-    def _shape(self, wanted: int) -> Shape:
+    def _shape(self, wanted: int) -> FactorShape:
         """Return the size of a factor, which has sampling moments only if the pass needs them."""
         columns = self.rows.x.count + 1
         size = factor_entries(columns) * LANES
         is_classic = wanted == solve.STATISTICS or (wanted == solve.COVARIANCE and not self.robust)
         if self.limits.half_life is None or not is_classic:
-            return Shape(columns, self.rows.intercept, size, 0)
-        return Shape(columns, self.rows.intercept, size + moment_entries(columns) * LANES, size)
+            return FactorShape(columns, self.rows.intercept, size, 0)
+        return FactorShape(
+            columns, self.rows.intercept, size + moment_entries(columns) * LANES, size
+        )
 
     def _times(self, wanted: int) -> Array | None:
         """Return the rows' times, if the pass needs them. Raise if the clock's have changed."""
@@ -209,7 +211,7 @@ class Windows:
         order = np.arange(len(self.dates)) if self.order is None else self.order
         return to_ticks(self.dates, order)
 
-    def _rules(self, shape: Shape, wanted: int, times: Array | None, banded: bool) -> Rules:
+    def _rules(self, shape: FactorShape, wanted: int, times: Array | None, banded: bool) -> Rules:
         """Return the definition of a window, with the sizes of the stretches and the tree."""
         limits, p = self.limits, self.rows.layout.p
         # Without the moments, so that every pass merges alike and finds the same aliased columns.
@@ -291,7 +293,7 @@ class Windows:
             )
 
 
-def _job_size(shape: Shape, rules: Rules, windows: int) -> int:
+def _job_size(shape: FactorShape, rules: Rules, windows: int) -> int:
     """Return the positions in a job, which keep the lanes busy unless a sandwich takes the time."""
     most, unit = min(_JOB // shape.columns**3, _JOB_ROWS), LANES * rules.stretch
     size = min(most, max(most // 8, windows // _JOBS))

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg_kernels.absorbed import graph as kernels
 from fastreg_kernels.absorbed.graph import EDGE, EDGES, MULTIPLIERS, PIVOTS, Graph, Lower, Scratch
-from fastreg_kernels.absorbed.groups import Groups, add_entries
+from fastreg_kernels.absorbed.groups import SortedEffects, add_entries
 
 from ...data.columns import Array
 from ...support.frozen import once
@@ -49,7 +49,7 @@ def new_graph(nodes: int, edges: int, *parts: Graph) -> Graph:
     return graph
 
 
-def new_scratch(groups: Groups, nodes: int) -> Scratch:
+def new_scratch(groups: SortedEffects, nodes: int) -> Scratch:
     """Return the room that one thread needs to go through the groups."""
     places, listed = np.zeros((2, nodes + 1), np.int64)
     parts, row_nodes = np.empty((2, groups.width + _APART), np.int64)
@@ -57,7 +57,7 @@ def new_scratch(groups: Groups, nodes: int) -> Scratch:
     return Scratch(nodes, places, listed, sums, parts, row_nodes, row_values)
 
 
-def runs_of_groups(groups: Groups, first: int, end: int) -> list[tuple[int, int]]:
+def runs_of_groups(groups: SortedEffects, first: int, end: int) -> list[tuple[int, int]]:
     """Return runs of these groups that have few enough rows for Ctrl-C to be heard."""
     starts = np.asarray(groups.starts)
     cuts = starts.searchsorted(np.arange(starts[first], starts[end], _ROWS)[1:]).tolist()
@@ -65,7 +65,7 @@ def runs_of_groups(groups: Groups, first: int, end: int) -> list[tuple[int, int]
 
 
 def form(
-    groups: Groups, cuts: list[int], nodes: int, side: int, most: int = MOST_EDGES
+    groups: SortedEffects, cuts: list[int], nodes: int, side: int, most: int = MOST_EDGES
 ) -> Graph | None:
     """Return the Schur complement, or None if it has too many edges.
 

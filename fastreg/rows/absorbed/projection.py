@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.absorbed import graph, levels
-from fastreg_kernels.absorbed.groups import FINISH, PRODUCT, PROJECTORS, START, Groups
+from fastreg_kernels.absorbed.groups import FINISH, PRODUCT, PROJECTORS, START, SortedEffects
 
 from ...data.columns import Array
 from ...support.frozen import once
@@ -154,7 +154,7 @@ class Projection:
     # Solving.
 
     @once
-    def _groups(self) -> Groups:
+    def _groups(self) -> SortedEffects:
         s, weights = self.structure, _NOTHING
         values: Array = _NOTHING
         if is_weighted := s.has_slopes or self.weights is not None:
@@ -163,7 +163,7 @@ class Projection:
             values = np.empty((len(self.parts), s.n_obs))
             for f, (_, own, _) in enumerate(sorted(self.parts, key=lambda part: part[2])):
                 s.in_order(own, values[f])
-        return Groups(
+        return SortedEffects(
             s.starts,
             len(s.starts) - 1,
             s.n_obs,

@@ -109,7 +109,7 @@ class Marquardt:
         state = self.state = parts.state.copy()
         #: The parameters at which the next pass evaluates the model, in the caller's units.
         self.point = state[layout.coef : layout.coef_dd]
-        self.controls = s.Controls(state[parts.controls])
+        self.controls = s.TrustControls(state[parts.controls])
         if constants:
             state[parts.constants] = constants
         self.rule: Compiled | None = None

@@ -65,7 +65,7 @@ class ShiftedCalls(PythonCalls):
         self._trial[:], values, count = self._given[:k], np.zeros(stride), 0
         y, weights = self._given[-2] * unit, self._given[-1] * fit.weight_scale
         members: list[Any] = [k, stride, stride, self._trial, y, unit, values, self._work]
-        points = shifts.Points(*members)
+        points = shifts.ShiftedRows(*members)
         shifts.begin(points, weights, self._given[k:], fit.weight_scale)
         while not count or shifts.advance(points, count - 1):
             values[: self._rows] = self._values_at(x)

@@ -50,9 +50,21 @@ class Direct:
         """Do as `active_set.minimise_each` does, and return whether all minima were reached."""
         size, work = coef.shape[1], self._work
         least = active_set.minimise_each(
-            size, len(sets), sets, alphas, self._hessians, self._penalty, about, scores, coef,
-            chained, work, work.shape[1], np.empty(2 * size), UNSTOPPED,
-        )  # fmt: skip
+            size,
+            len(sets),
+            sets,
+            alphas,
+            self._hessians,
+            self._penalty,
+            about,
+            scores,
+            coef,
+            chained,
+            work,
+            work.shape[1],
+            np.empty(2 * size),
+            UNSTOPPED,
+        )
         self.is_accurate = least > _WELL_CONDITIONED
         return bool(least >= 0)
 
@@ -90,9 +102,15 @@ def _dot(a: Array, b: Array) -> float:
 
 
 def _conjugate_gradients(
-    hessian: Operator, about: Array, score: Array, l1: Array, l2: Array, lower: Array, upper: Array,
+    hessian: Operator,
+    about: Array,
+    score: Array,
+    l1: Array,
+    l2: Array,
+    lower: Array,
+    upper: Array,
     b: Array,
-) -> bool:  # fmt: skip
+) -> bool:
     """Move b and the score towards the minimum, and return whether the gradient fell by 1e-4.
 
     Each round takes a damped Newton step by conjugate gradients, within the signs that the

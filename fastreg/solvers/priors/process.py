@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.shrinkage.products import Vectors, cross
+from fastreg_kernels.shrinkage.products import ChosenVectors, cross
 from fastreg_kernels.toolkit.stationary import SMOOTHNESS, add_derivatives, correlate
 
 from ...data.columns import Array
@@ -121,7 +121,7 @@ class Exact:
             band, flat = np.multiply.outer(-scaled[run], scaled[:end]), inverse.ravel()
             for first in range(top, n, 512):  # so that the band's own rows stay in cache
                 parts: Any = flat[first:], n, np.arange(end), end
-                rows = Vectors(*parts)
+                rows = ChosenVectors(*parts)
                 cross(min(512, n - first), rows, end - top, flat[top * n + first :], n, band, end)
             band[:, top:] /= 2
             return -correlation.derivatives(x[:, run], x[:, :end], band)

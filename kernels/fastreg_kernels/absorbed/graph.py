@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import Operand, Value, Variables, intrinsic, lift, loop, repeat, when, where
 from ..sparse.entries import entry_code
-from .groups import FloatField, Groups, IntField
+from .groups import FloatField, IntField, SortedEffects
 
 # An edge's integers: its ends as lesser << 32 | greater, and the next edge of each. 0 is no edge.
 ENDS, NEXT_OF_LESSER, NEXT_OF_GREATER = range(3)
@@ -119,7 +119,7 @@ class Scratch(NamedTuple):
 
 
 @traced
-def _varying_parts(groups: Groups, g: int, parts: Ints) -> Int:
+def _varying_parts(groups: SortedEffects, g: int, parts: Ints) -> Int:
     """List the parts that the largest term does not absorb whole in a group, and count them."""
     count, start, stop = Variables([lift(0)]), groups.starts[g], groups.starts[g + 1]
     for f in loop(0, where(stop > start, groups.width, 0)):
@@ -137,7 +137,7 @@ def _if_stored(is_stored: Operand, values: Floats, place: Operand) -> Value:
 
 
 @traced
-def _read_row(groups: Groups, i: int, width: int, to: Scratch) -> Float:
+def _read_row(groups: SortedEffects, i: int, width: int, to: Scratch) -> Float:
     """Copy a row's columns and values in the parts that vary, and return its weight."""
     for k in loop(0, width):
         f = to.parts[k]
@@ -147,12 +147,12 @@ def _read_row(groups: Groups, i: int, width: int, to: Scratch) -> Float:
 
 
 @traced
-def _basis(groups: Groups, i: int, a: int) -> Float:
+def _basis(groups: SortedEffects, i: int, a: int) -> Float:
     return _if_stored(groups.has_slopes, groups.values, (groups.width + a) * groups.rows + i)
 
 
 @traced
-def _collect(groups: Groups, g: int, width: int, to: Scratch) -> Int:
+def _collect(groups: SortedEffects, g: int, width: int, to: Scratch) -> Int:
     """List a group's distinct columns with their sums, and count them. `places` is left set."""
     count = Variables([lift(0)])
     for i in loop(groups.starts[g], where(width != 0, groups.starts[g + 1], 0)):
@@ -174,7 +174,13 @@ def _collect(groups: Groups, g: int, width: int, to: Scratch) -> Int:
 
 @kernel
 def form(
-    groups: Groups, first: int, end: int, graph: Graph, to: Scratch, side: int, border: Floats
+    groups: SortedEffects,
+    first: int,
+    end: int,
+    graph: Graph,
+    to: Scratch,
+    side: int,
+    border: Floats,
 ) -> int:
     """Add these groups' shares of the Schur complement, and return the first that has no room.
 
@@ -293,7 +299,13 @@ def invert(inverse: Graph, lower: Lower, first: int, end: int, work: Floats) -> 
 
 @kernel
 def leverage(
-    groups: Groups, first: int, end: int, inverse: Graph, to: Scratch, work: Floats, out: Floats
+    groups: SortedEffects,
+    first: int,
+    end: int,
+    inverse: Graph,
+    to: Scratch,
+    work: Floats,
+    out: Floats,
 ) -> None:
     """Write w dᵀS⁻¹d for each sorted row, where d is its row of (I − P₁)D₂."""
     for g in range(first, end):

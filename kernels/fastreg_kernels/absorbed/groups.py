@@ -30,7 +30,7 @@ START = 1
 FINISH = 2
 
 
-class Groups(NamedTuple):
+class SortedEffects(NamedTuple):
     """The effects' design, with its rows sorted by the largest term's level."""
 
     #: Group g has the rows from starts[g] to starts[g + 1].
@@ -59,9 +59,16 @@ def _projector(width: int, depth: int, is_weighted: bool, has_slopes: bool, size
     """
 
     def project(
-        groups: Groups, first: int, end: int, task: int, lanes: int,
-        x: Floats, means: Floats, out: Floats, work: Floats,
-    ) -> None:  # fmt: skip
+        groups: SortedEffects,
+        first: int,
+        end: int,
+        task: int,
+        lanes: int,
+        x: Floats,
+        means: Floats,
+        out: Floats,
+        work: Floats,
+    ) -> None:
         def parts() -> Iterable[Operand]:
             return range(width) if width else loop(0, groups.width)
 

@@ -132,9 +132,17 @@ def peel(parts: Ints, factors: int, counts: Ints, sums: Ints, stack: Ints, size:
 
 @kernel
 def sort_rows(
-    codes: int, rows: int, first: int, end: int, places: Ints,
-    parts: Ints, width: int, entries: int, order: int, picked: Ints,
-) -> None:  # fmt: skip
+    codes: int,
+    rows: int,
+    first: int,
+    end: int,
+    places: Ints,
+    parts: Ints,
+    width: int,
+    entries: int,
+    order: int,
+    picked: Ints,
+) -> None:
     """Put each row of the levels from `first` to `end` at its level's next place: a counting sort.
 
     `entries` gets the row's column in `width` parts, and `order` its number, unless that is 0.

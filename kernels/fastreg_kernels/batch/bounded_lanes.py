@@ -250,9 +250,14 @@ def fit_bounded_lanes(
 
 @kernel
 def fit_bounded_shared(
-    job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, design: shared.Design,
+    job: Job,
+    chosen: Ints,
+    count: int,
+    lanes: Lanes,
+    tolerances: Floats,
+    design: shared.Design,
     bounded: Bounded,
-) -> None:  # fmt: skip
+) -> None:
     """Do the same for responses on one design, as `shared_lanes.fit_shared_lanes` takes them."""
     for at in range(0, count, WIDTH):
         shared.take_responses(job, chosen + at, count - at, lanes, design)

@@ -57,7 +57,7 @@ _LOSS, _SQUARES = j.OBJECTIVE, j.BASELINE
 SIZE, _OBJECTIVE, _DECREMENT, _LENGTH, _RADIUS = range(CONTROL, CONTROL + 5)
 
 
-class Tape(NamedTuple):
+class LaneTape(NamedTuple):
     """A program, with the places of its scalars, its values and y among the lanes' data."""
 
     program: Ints
@@ -70,7 +70,7 @@ class Tape(NamedTuple):
 
 @routine
 @traced
-def begin_curves(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> Bool:
+def begin_curves(job: Job, lanes: Lanes, curves: Curves, tape: LaneTape) -> Bool:
     """Set the starts, bounds and likelihood's constant, and say whether any lane can be fitted."""
     p, own, weighted = lanes.plan.p, controls(lanes), job.shape.weights >= 0
     point, valid = Vectors(lanes.data + tape.scalars), Variables([own[v.VALID] > 0.0])
@@ -100,7 +100,7 @@ def begin_curves(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> Bool:
 
 @routine
 @traced
-def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
+def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: LaneTape) -> None:
     """Take the sums, and make the columns [J, r] those of a plain least-squares problem."""
     p, rows, masked = lanes.plan.p, lanes.notes[v.ROWS], lanes.notes[v.MASKED] != 0
     ys, means, r = (column(lanes, c) for c in (tape.response, tape.values, p))
@@ -133,7 +133,7 @@ def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
 
 
 @routine
-def linearise(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
+def linearise(job: Job, lanes: Lanes, curves: Curves, tape: LaneTape) -> None:
     """Run the tape at each lane's point, and leave the weighted [J, r] in the columns."""
     data, row_program = lanes.data, tape.program + tape.scalar_steps * FIELDS
     interpret(tape.program, tape.scalar_steps, data + tape.scalars, 0, WIDTH)
@@ -167,7 +167,7 @@ def _report(lanes: Lanes, curves: Curves, point: Vectors, steps: Operand) -> Non
 
 @routine
 @traced
-def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
+def _advance(lanes: Lanes, curves: Curves, tape: LaneTape, steps: int) -> Bool:
     """Judge the point that `steps` steps have reached, and step on. Says whether any lane does."""
     c, point, first = controls(lanes), Vectors(lanes.data + tape.scalars), steps == 0
     now, last, objective, before = v.solve(lanes), c[_DECREMENT], c[_LOSS], c[_OBJECTIVE]
@@ -231,7 +231,7 @@ def _hold(lanes: Lanes, curves: Curves) -> None:
 
 @kernel
 def fit_curve_lanes(
-    job: Job, chosen: Ints, count: int, lanes: Lanes, curves: Curves, tape: Tape
+    job: Job, chosen: Ints, count: int, lanes: Lanes, curves: Curves, tape: LaneTape
 ) -> None:
     """Fit the chosen problems, one to a lane, and leave pending any that need the full method."""
     for at in range(0, count, WIDTH):

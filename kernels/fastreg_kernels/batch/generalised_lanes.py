@@ -39,7 +39,7 @@ from . import job as j
 from . import lanes as v
 from . import reweighted_lanes as r
 from .job import Job, Points
-from .lane_groups import Sandwich
+from .lane_groups import LaneSandwich
 from .lane_results import find_errors, is_sound, write_column, write_geometry
 from .lane_rows import centre, read_lanes, weigh
 from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, part
@@ -365,9 +365,14 @@ def _write_rows(job: Job, lanes: Lanes, model: Generalised) -> None:
 
 @kernel
 def fit_generalised_lanes(
-    job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, model: Generalised,
-    sandwich: Sandwich,
-) -> None:  # fmt: skip
+    job: Job,
+    chosen: Ints,
+    count: int,
+    lanes: Lanes,
+    tolerances: Floats,
+    model: Generalised,
+    sandwich: LaneSandwich,
+) -> None:
     """Fit a generalised linear model to the `chosen` problems, WIDTH at a time."""
     p = lanes.plan.p
     for at in range(0, count, WIDTH):

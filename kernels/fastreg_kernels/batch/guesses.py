@@ -11,9 +11,15 @@ from .rows import load
 
 @kernel
 def guess_each(
-    job: Job, chosen: Ints, count: int, search: Search, sizes: Sizes, bounds: Points, last: Floats,
+    job: Job,
+    chosen: Ints,
+    count: int,
+    search: Search,
+    sizes: Sizes,
+    bounds: Points,
+    last: Floats,
     out: Floats,
-) -> None:  # fmt: skip
+) -> None:
     """Write the `chosen` problems' starts. `last` keeps a problem's x and weights, or ones."""
     stride, weighted = job.shape.stride, job.shape.weights >= 0
     for number in range(count):

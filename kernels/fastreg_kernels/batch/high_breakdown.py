@@ -55,9 +55,17 @@ def _draw(job: Job, plain: Machine, search: FastS, rows: int, n: int) -> int:
         search.order[used], search.pointers[used + 1], used = used, end, used + 1
     for seed in range(search.subsets):
         fit_subset(
-            used, p, rank, search.pointers, search.codes, search.values, search.order, seed,
-            job.scratch, search.starts + seed * (p + 1),
-        )  # fmt: skip
+            used,
+            p,
+            rank,
+            search.pointers,
+            search.codes,
+            search.values,
+            search.order,
+            seed,
+            job.scratch,
+            search.starts + seed * (p + 1),
+        )
     others = search.starts + search.subsets * (p + 1)
     for c in range(p):
         others[c] = state[layout.coef + c] if state[layout.inverse + c] else 0.0

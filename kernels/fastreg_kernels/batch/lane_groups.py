@@ -10,13 +10,13 @@ from .job import Job
 from .lanes import Lanes
 
 CLASSIC, HC0, HC1, HC2, HC3, CLUSTER, CR3, HAC, DRISCOLL_KRAAY = range(9)
-#: The integers of `Sandwich.groups` for each row that a lane has room for.
+#: The integers of `LaneSandwich.groups` for each row that a lane has room for.
 INTEGERS = 9
 #: 2⁶⁴ over the golden ratio, as a signed integer, for Fibonacci hashing (Knuth, 1973).
 _GOLDEN = -7046029254386353131
 
 
-class Sandwich(NamedTuple):
+class LaneSandwich(NamedTuple):
     """The kind of covariance, with its labels and a thread's memory for it."""
 
     address: int  # of `use_sandwich`, which the classic covariance has no need to compile
@@ -63,7 +63,7 @@ def _split(job: Job, lanes: Lanes, lane: int, codes: Ints, groups: Ints) -> int:
 
 
 @routine
-def _put_in_order(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int) -> None:
+def _put_in_order(job: Job, lanes: Lanes, lane: int, sandwich: LaneSandwich, count: int) -> None:
     """Number the groups again, in the order of their labels."""
     rows, groups = lanes.notes[v.LENGTHS + lane], sandwich.groups
     labels, order, ranks = groups + rows, groups + 2 * rows, groups + 3 * rows
@@ -79,7 +79,7 @@ def _put_in_order(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: 
 
 
 @routine
-def number_groups(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, ways: int) -> int:
+def number_groups(job: Job, lanes: Lanes, lane: int, sandwich: LaneSandwich, ways: int) -> int:
     """Fill `groups` with the cells in which the ways whose bits are set cross.
 
     With no ways, each row is a group. Return the number of groups, or −1 if a label is missing.

@@ -8,7 +8,7 @@ from ..maths.elementary import log
 from . import job as j
 from . import lanes as v
 from .job import Job
-from .lane_groups import CLASSIC, Sandwich
+from .lane_groups import CLASSIC, LaneSandwich
 from .lane_results import find_errors, is_sound, write_column, write_geometry
 from .lane_rows import centre, read_lanes, response, weigh
 from .lanes import Lanes, column, controls, extra, invert, orthogonalise, part
@@ -79,7 +79,7 @@ def _write_rows(job: Job, lanes: Lanes) -> None:
 
 @kernel
 def fit_linear_lanes(
-    job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, sandwich: Sandwich
+    job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, sandwich: LaneSandwich
 ) -> None:
     """Fit least squares to the `chosen` problems, WIDTH at a time.
 

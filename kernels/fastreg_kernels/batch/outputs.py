@@ -57,9 +57,15 @@ def invert_factor(job: Job, layout: Layout, state: Floats) -> int:
 
 @routine
 def record(
-    job: Job, b: int, layout: Layout, state: Floats, coef: Floats, step: int, variance: float,
+    job: Job,
+    b: int,
+    layout: Layout,
+    state: Floats,
+    coef: Floats,
+    step: int,
+    variance: float,
     converged: bool,
-) -> None:  # fmt: skip
+) -> None:
     """Write problem b's status, coefficients and standard errors, and any covariance factor.
 
     The coefficients are every `step`-th of `coef`. The state's R must be that of unscaled columns.
@@ -97,18 +103,34 @@ def write_rows(job: Job, b: int, machine: Machine, rows: int) -> None:
 
 @indirect
 def run_measure(
-    measure: int, rows: int, leverage: Floats, residuals: Floats, refitted: Floats, given: bool,
-    rss: float, df: float, rank: float, out: Floats,
-) -> float:  # fmt: skip
+    measure: int,
+    rows: int,
+    leverage: Floats,
+    residuals: Floats,
+    refitted: Floats,
+    given: bool,
+    rss: float,
+    df: float,
+    rank: float,
+    out: Floats,
+) -> float:
     """Call a kernel from `linear.influence.measure`."""
     raise NotImplementedError
 
 
 @kernel
 def measure_each(
-    measure: int, count: int, starts: Ints, leverage: Floats, residuals: Floats, rss: Floats,
-    df: Floats, rank: Floats, out: Floats, doubts: Floats,
-) -> None:  # fmt: skip
+    measure: int,
+    count: int,
+    starts: Ints,
+    leverage: Floats,
+    residuals: Floats,
+    rss: Floats,
+    df: Floats,
+    rank: Floats,
+    out: Floats,
+    doubts: Floats,
+) -> None:
     """Find a deletion measure for each problem's rows.
 
     `doubts` counts the rows of each at which cancellation has spoilt it.

@@ -141,9 +141,15 @@ def fit_robust(
 
 @kernel
 def fit_resistant(
-    job: Job, chosen: Ints, count: int, plain: Machine, passes: LinearPasses, fit: Reweighted,
-    own: Resistant, search: FastS,
-) -> None:  # fmt: skip
+    job: Job,
+    chosen: Ints,
+    count: int,
+    plain: Machine,
+    passes: LinearPasses,
+    fit: Reweighted,
+    own: Resistant,
+    search: FastS,
+) -> None:
     """Find the MM-estimate (Yohai, 1987) of each `chosen` problem."""
     layout, state = plain.layout, fit.machine.state
     for number in range(count):

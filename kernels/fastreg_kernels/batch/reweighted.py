@@ -222,9 +222,14 @@ def _fit_with_theta(
 
 @kernel
 def fit_generalised(
-    job: Job, chosen: Ints, count: int, main: Reweighted, null: Reweighted, family: Response,
+    job: Job,
+    chosen: Ints,
+    count: int,
+    main: Reweighted,
+    null: Reweighted,
+    family: Response,
     sandwich: LoopSandwich,
-) -> None:  # fmt: skip
+) -> None:
     """Fit a generalised linear model to each `chosen` problem."""
     layout, state = main.machine.layout, main.machine.state
     for number in range(count):

@@ -17,7 +17,7 @@ from ..nonlinear.loop import COLLAPSE
 from . import job as j
 from . import lanes as v
 from . import reweighted_lanes as r
-from .curve_lanes import ILL_CONDITIONED, LOWER, SIZE, UPPER, Tape, begin_curves, linearise
+from .curve_lanes import ILL_CONDITIONED, LOWER, SIZE, UPPER, LaneTape, begin_curves, linearise
 from .curves import Curves
 from .job import Job
 from .lane_results import write_lanes
@@ -104,7 +104,7 @@ def _mixture(lanes: Lanes) -> Value:
 
 @routine
 @traced
-def _advance(lanes: Lanes, tape: Tape, tol: float, jumps: bool) -> Bool:
+def _advance(lanes: Lanes, tape: LaneTape, tol: float, jumps: bool) -> Bool:
     """Step unless converged, and return whether any lane has."""
     c, p, point = controls(lanes), lanes.plan.p, Vectors(lanes.data + tape.scalars)
     step, last, move, norms = (part(lanes, it) for it in (v.SOLUTION, _STEP, _MOVE, _NORMS))
@@ -138,7 +138,7 @@ def _advance(lanes: Lanes, tape: Tape, tol: float, jumps: bool) -> Bool:
 
 @routine
 @traced
-def _finish(lanes: Lanes, tape: Tape) -> None:
+def _finish(lanes: Lanes, tape: LaneTape) -> None:
     """Take the last step. Lanes stay GOOD if a single fit would review none of their parameters."""
     c, point, condition = controls(lanes), Vectors(lanes.data + tape.scalars), zeros(1)
     c[j.BASELINE], c[j.STEPS] = c[j.OBJECTIVE], c[_STEPS] + 1.0
@@ -154,9 +154,16 @@ def _finish(lanes: Lanes, tape: Tape) -> None:
 
 @kernel
 def fit_robust_curve_lanes(
-    job: Job, chosen: Ints, count: int, lanes: Lanes, curves: Curves, tape: Tape, huber: Robust,
-    own: Robust, jumps: bool,
-) -> None:  # fmt: skip
+    job: Job,
+    chosen: Ints,
+    count: int,
+    lanes: Lanes,
+    curves: Curves,
+    tape: LaneTape,
+    huber: Robust,
+    own: Robust,
+    jumps: bool,
+) -> None:
     """Fit the chosen problems, one to a lane, and leave pending any that need the full method.
 
     `jumps` says that the weights of their `own` loss do.

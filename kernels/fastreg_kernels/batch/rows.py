@@ -59,9 +59,16 @@ _MISSING, _EXTREME, _NEGATIVE, _INFINITE = 1, 2, 4, 8
 
 @indirect
 def pick(
-    picker: int, address: int, places: Ints, count: int, stride: int, repeats: int, step: int,
-    to: Floats, gap: int,
-) -> None:  # fmt: skip
+    picker: int,
+    address: int,
+    places: Ints,
+    count: int,
+    stride: int,
+    repeats: int,
+    step: int,
+    to: Floats,
+    gap: int,
+) -> None:
     """Set to[r·gap + i] to the value at address + places[i]·stride + r·step, as a float64.
 
     Up to a vector's worth of floats after each `count` are overwritten.
@@ -74,9 +81,15 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
     item = ir.IntType(8 * dtype.itemsize)
 
     def pick_typed(
-        address: int, places: Ints, count: int, stride: int, repeats: int, step: int, to: Floats,
+        address: int,
+        places: Ints,
+        count: int,
+        stride: int,
+        repeats: int,
+        step: int,
+        to: Floats,
         gap: int,
-    ) -> None:  # fmt: skip
+    ) -> None:
 
         def origin(i: Value) -> Value:
             return places[intrinsic("smin", i, count - 1)] * stride + address
@@ -117,9 +130,15 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
 
 @routine
 def pick_sparse(
-    description: int, places: Ints, count: int, _stride: int, columns: int, _step: int, to: Floats,
+    description: int,
+    places: Ints,
+    count: int,
+    _stride: int,
+    columns: int,
+    _step: int,
+    to: Floats,
     gap: int,
-) -> None:  # fmt: skip
+) -> None:
     """Expand some rows of a sparse block, as `pick` does for a dense one."""
     for column in range(columns):
         clear(to + column * gap, (count + WIDTH - 1) & -WIDTH)

@@ -32,7 +32,7 @@ from ..linear.influence import CANCELLATION
 from . import job as j
 from . import lanes as v
 from .job import Job
-from .lane_groups import CLUSTER, CR3, HAC, HC1, HC2, HC3, Sandwich, number_groups
+from .lane_groups import CLUSTER, CR3, HAC, HC1, HC2, HC3, LaneSandwich, number_groups
 from .lane_results import find_pulls, find_roots, leverage, part_floats, u_floats, write_lanes
 from .lanes import Lanes, column, controls, orthogonalise, part
 from .unreplicated_lanes import (
@@ -93,7 +93,9 @@ def _begin(lanes: Lanes, kind: int) -> None:
 
 
 @routine
-def _mark(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int, searched: int) -> int:
+def _mark(
+    job: Job, lanes: Lanes, lane: int, sandwich: LaneSandwich, count: int, searched: int
+) -> int:
     """Mark what rests on one group or, if `count` is 0, on one row. Give the lane up if in doubt.
 
     Return the lane whose search others may copy, or −1. `searched` is the last such.
@@ -124,7 +126,7 @@ def _apply_scores(lanes: Lanes) -> None:
 
 @routine
 @traced
-def _sum_runs(lanes: Lanes, sandwich: Sandwich, length: int) -> None:
+def _sum_runs(lanes: Lanes, sandwich: LaneSandwich, length: int) -> None:
     """Replace each lane's series of sums by the sum of each run of its _LAGS + 1 of them.
 
     Lanes with the same lags go together. No series is then longer than `length`.
@@ -143,7 +145,7 @@ def _sum_runs(lanes: Lanes, sandwich: Sandwich, length: int) -> None:
 
 
 @routine
-def _sum_groups(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int) -> float:
+def _sum_groups(job: Job, lanes: Lanes, lane: int, sandwich: LaneSandwich, count: int) -> float:
     """Fill one lane's sums of scores. Return the factor on their Gram matrix, or NaN to give up."""
     p, stride, kind = lanes.plan.p, lanes.plan.stride, sandwich.kind
     for i in range(lanes.notes[v.LENGTHS + lane]):
@@ -165,7 +167,7 @@ def _sum_groups(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: in
 
 
 @routine
-def _sum_part(job: Job, lanes: Lanes, sandwich: Sandwich, ways: int) -> int:
+def _sum_part(job: Job, lanes: Lanes, sandwich: LaneSandwich, ways: int) -> int:
     """Sum the scores in the cells of the ways whose bits are set. Return any lane's most sums."""
     small, rows, sign = lanes.small, lanes.notes[v.ROWS], -1.0
     is_lagged, count, most, searched = sandwich.kind >= HAC, 0, 0, -1
@@ -252,7 +254,7 @@ def _find_errors(lanes: Lanes) -> None:
 
 
 @routine
-def use_sandwich(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
+def use_sandwich(job: Job, lanes: Lanes, sandwich: LaneSandwich) -> None:
     """Replace the classic errors by the sandwich's, or write its MEAT and what is RESTING."""
     kind, spare, is_factor = sandwich.kind, sandwich.spare, job.shape.wanted == j.COV_FACTOR
     if is_factor:
@@ -267,9 +269,13 @@ def use_sandwich(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
             searched = _mark(job, lanes, lane, sandwich, 0, searched)
     data, small = sandwich.sums if kind >= CLUSTER else lanes.data, lanes.small
     sums = Lanes(
-        lanes.plan, data, spare.extras, spare.small if is_factor else small, spare.notes,
+        lanes.plan,
+        data,
+        spare.extras,
+        spare.small if is_factor else small,
+        spare.notes,
         spare.places,
-    )  # fmt: skip
+    )
     for number in range(parts):
         rows = lanes.notes[v.ROWS]
         if kind >= CLUSTER:
@@ -288,12 +294,12 @@ def use_sandwich(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
 
 
 @indirect
-def _run_sandwich(address: int, job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
+def _run_sandwich(address: int, job: Job, lanes: Lanes, sandwich: LaneSandwich) -> None:
     """Call `use_sandwich`."""
 
 
 @routine
-def conclude(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
+def conclude(job: Job, lanes: Lanes, sandwich: LaneSandwich) -> None:
     """Write a fit whose columns are Q and the weighted residuals. A sandwich uses those up."""
     if sandwich.address:
         _run_sandwich(sandwich.address, job, lanes, sandwich)

@@ -10,7 +10,7 @@ from ..jit.target import WIDTH
 from . import job as j
 from . import lanes as v
 from .job import Job, Machine, note, noted, run_pass
-from .lane_groups import Sandwich
+from .lane_groups import LaneSandwich
 from .lane_results import part_floats
 from .lane_rows import read_lanes
 from .lanes import Lanes
@@ -30,7 +30,7 @@ class LoopSandwich(NamedTuple):
     capacity: int  # the most rows that the lanes hold
     scores: Pass  # writes the weighted residuals, and then the whitened rows
     lanes: Lanes
-    sandwich: Sandwich
+    sandwich: LaneSandwich
 
 
 @routine

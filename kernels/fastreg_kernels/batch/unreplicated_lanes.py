@@ -14,7 +14,7 @@ from ..linear.scores import eliminate
 from . import job as j
 from . import lanes as v
 from .job import Job
-from .lane_groups import Sandwich, link_groups
+from .lane_groups import LaneSandwich, link_groups
 from .lane_results import part_floats, u_floats
 from .lane_rows import read_lanes
 from .lanes import Lanes
@@ -89,7 +89,7 @@ def inverse_floats(lanes: Lanes, c: int) -> Floats:
 
 @routine
 def _is_confined(
-    job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, group: int, b: Floats
+    job: Job, lanes: Lanes, lane: int, sandwich: LaneSandwich, group: int, b: Floats
 ) -> bool:
     """Return whether the terms of X·b cancel in every row outside the group."""
     plan, design = lanes.plan, sandwich.spare.data
@@ -109,7 +109,7 @@ def _is_confined(
 
 @routine
 def _mark_null_vector(
-    job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, group: int, k: int
+    job: Job, lanes: Lanes, lane: int, sandwich: LaneSandwich, group: int, k: int
 ) -> bool:
     """Mark the coefficients in b = U⁻¹c, for the null vector c that a zero pivot k gives.
 
@@ -140,7 +140,7 @@ def _mark_null_vector(
 
 
 @routine
-def _leave_out(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, group: int) -> int:
+def _leave_out(job: Job, lanes: Lanes, lane: int, sandwich: LaneSandwich, group: int) -> int:
     """Factorise the Gram matrix of Q's other rows, and mark what its null space holds.
 
     Return that space's dimension, or −1 if it is in doubt. The groups must have been linked.
@@ -160,7 +160,7 @@ def _leave_out(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, group: int
 
 
 @routine
-def _halves_have_rank(lanes: Lanes, lane: int, most: int, sandwich: Sandwich) -> bool:
+def _halves_have_rank(lanes: Lanes, lane: int, most: int, sandwich: LaneSandwich) -> bool:
     """Return whether two halves of the groups each have full rank, with no penalty.
 
     Then nothing rests on one group. A penalised fit's leverages could not show that. Only the
@@ -189,7 +189,7 @@ def is_penalised(lanes: Lanes, lane: int) -> bool:
 
 @routine
 def mark_groups(
-    job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int, are_rows: bool
+    job: Job, lanes: Lanes, lane: int, sandwich: LaneSandwich, count: int, are_rows: bool
 ) -> bool:
     """Mark what rests on any one of the groups, and return False if that is in doubt.
 
@@ -221,7 +221,7 @@ def mark_groups(
 
 
 @routine
-def jackknife(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int) -> float:
+def jackknife(job: Job, lanes: Lanes, lane: int, sandwich: LaneSandwich, count: int) -> float:
     """Turn each cluster's sum of scores into the change that leaving it out makes, for CR3.
 
     Return the factor on their Gram matrix, or NaN if what rests on a cluster is in doubt.

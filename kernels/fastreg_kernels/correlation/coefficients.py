@@ -97,9 +97,15 @@ def finish_gram(layout: Layout, total: Floats, out: Floats, report: Floats) -> N
 
 @kernel
 def run(
-    layout: Layout, table: Ints, state: Floats, rows: int, centre: Pass, job: Pass, total: Floats,
+    layout: Layout,
+    table: Ints,
+    state: Floats,
+    rows: int,
+    centre: Pass,
+    job: Pass,
+    total: Floats,
     work: Floats,
-) -> None:  # fmt: skip
+) -> None:
     """Begin, centre and sum a few rows on this thread. The checksum is left after the table."""
     begin(layout, table, state, False)
     pass_once(layout, table, state, min(rows, CENTRE_ROWS), centre, state + layout.shift, work)

@@ -61,9 +61,14 @@ def _totals(sums: list[Value]) -> Value:
 
 
 def _add_block(
-    layout: Layout, tile: Tile, gram: Floats, pace: int, top: Operand, height: int,
+    layout: Layout,
+    tile: Tile,
+    gram: Floats,
+    pace: int,
+    top: Operand,
+    height: int,
     left: int | None,
-) -> None:  # fmt: skip
+) -> None:
     """Add the products of `height` columns with a panel or, if there is none, with each other."""
     xs = [column(layout, tile, top + a) for a in range(height)]
     ys = xs if left is None else [column(layout, tile, left + b) for b in range(PANEL)]

@@ -68,9 +68,20 @@ def _mix(mixed: int, word: int) -> Int:
 
 @kernel
 def code_bytes(
-    kind: int, index: int, data: int, width: int, validity: int, first: int, rows: int, row: int,
-    slots: Ints, mask: int, keys: Ints, count: int, codes: Ints,
-) -> int:  # fmt: skip
+    kind: int,
+    index: int,
+    data: int,
+    width: int,
+    validity: int,
+    first: int,
+    rows: int,
+    row: int,
+    slots: Ints,
+    mask: int,
+    keys: Ints,
+    count: int,
+    codes: Ints,
+) -> int:
     """Code `rows` strings from `first` on, which is the column's `row`. Returns the new `count`.
 
     `index` is the address of the offsets, views or keys, or for FIXED the stride. For VIEWS, `data`

@@ -137,9 +137,16 @@ def arrange(layout: Layout, rows: int, later: int, spare: int) -> None:
 
 @lru_cache(maxsize=256)
 def plan(
-    rows: int, p: int, k: int, intercept: bool, weights: bool, offset: bool, drop: bool,
-    later: int, spare: int,
-) -> Layout:  # fmt: skip
+    rows: int,
+    p: int,
+    k: int,
+    intercept: bool,
+    weights: bool,
+    offset: bool,
+    drop: bool,
+    later: int,
+    spare: int,
+) -> Layout:
     """Return the layout for tiles of at most `rows` rows.
 
     The state's part depends on p and k alone.

@@ -125,10 +125,14 @@ Target = Callable[[Value], Callable[[Value, Value, Value | None], None]]
 
 
 def traverse(
-    dtype: np.dtype[Any], tile: Tile, block: Ints, start: int, target: Target,
+    dtype: np.dtype[Any],
+    tile: Tile,
+    block: Ints,
+    start: int,
+    target: Target,
     at_row: Callable[[Value], AbstractContextManager[None]] = lambda _: nullcontext(),
     hashed: bool = True,
-) -> Value:  # fmt: skip
+) -> Value:
     """Hand a block's values to `target` in the order that suits its strides. Returns their hash.
 
     Each row gets its columns in order, inside `at_row`. No byte outside the array is touched.

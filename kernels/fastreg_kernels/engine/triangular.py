@@ -13,9 +13,17 @@ from .vectors import add_multiple
 
 @traced
 def _substitute(
-    x: Floats, stride: int, rows: int, r: Floats, down: int, across: int, inverse: Floats,
-    step: int, size: int, ahead: Ints,
-) -> None:  # fmt: skip
+    x: Floats,
+    stride: int,
+    rows: int,
+    r: Floats,
+    down: int,
+    across: int,
+    inverse: Floats,
+    step: int,
+    size: int,
+    ahead: Ints,
+) -> None:
     """Replace X by X R⁻¹ by forward substitution, a panel of columns at a time."""
     lanes = range(0, COLUMNS * WIDTH, WIDTH)
     for i in loop(0, rows, COLUMNS * WIDTH):

@@ -26,9 +26,17 @@ class _Rows(NamedTuple):
 
 @kernel
 def add_pairs(
-    structure: int, periods: int, first: int, end: int, starts: Ints, order: Ints, times: Ints,
-    longest: int, values: Floats, sums: Floats,
-) -> None:  # fmt: skip
+    structure: int,
+    periods: int,
+    first: int,
+    end: int,
+    starts: Ints,
+    order: Ints,
+    times: Ints,
+    longest: int,
+    values: Floats,
+    sums: Floats,
+) -> None:
     """Add the product of each pair of values within a group to the sum for its parameter.
 
     That is sums[0], the sum for its lag, or the one above the diagonal for its two times. Unless
@@ -134,10 +142,25 @@ def _divide_autoregressive(z: _Rows, powers: Floats, times: Ints, v: Floats) -> 
 
 @kernel
 def add_equations(
-    structure: int, periods: int, first: int, end: int, starts: Ints, order: Ints, times: Ints,
-    parameters: Floats, p: int, width: int, x: Floats, gains: Floats, residuals: Floats,
-    rows: Floats, divided: Floats, inverse: Floats, sums: Floats, scores: Floats,
-) -> None:  # fmt: skip
+    structure: int,
+    periods: int,
+    first: int,
+    end: int,
+    starts: Ints,
+    order: Ints,
+    times: Ints,
+    parameters: Floats,
+    p: int,
+    width: int,
+    x: Floats,
+    gains: Floats,
+    residuals: Floats,
+    rows: Floats,
+    divided: Floats,
+    inverse: Floats,
+    sums: Floats,
+    scores: Floats,
+) -> None:
     """Add each group's ZᵀC⁻¹Z to `sums`, and write its ZᵀC⁻¹r in a row of `scores`.
 
     A row of Z is p values of x times its gain and then the residual r, padded to `width`. `rows`

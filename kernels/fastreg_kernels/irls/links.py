@@ -43,10 +43,12 @@ class Link(NamedTuple):
 
 
 def _identity(eta: Value) -> Mean:
+    """Return μ = η."""
     return Mean(eta, splat(1.0), log(eta), 1.0 / eta, (log1p(-eta), 1.0 / (1.0 - eta)))
 
 
 def _log(eta: Value, known: Value | None = None) -> Mean:
+    """Return μ = exp η, which may be `known` already."""
     mu, rest = exp(eta) if known is None else known, -expm1(eta)
     return Mean(mu, mu, eta, splat(1.0), (log_near_one(rest, -mu), mu / rest))
 
@@ -84,6 +86,7 @@ def _log1p_of_share(x: Value) -> Value:
 
 
 def _smaller_odds(eta: Value) -> Value:
+    """Return the lesser of the odds and their reciprocal, which cannot overflow."""
     return exp(-abs(eta))
 
 
@@ -115,6 +118,7 @@ def _cloglog(eta: Value) -> Mean:
 
 
 def _log_odds(mu: Value) -> Value:
+    """Return the logit of μ."""
     return log(mu / (1.0 - mu))
 
 

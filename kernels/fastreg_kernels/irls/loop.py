@@ -7,6 +7,8 @@ renewed only while the weights are moving and once near the end, for the covaria
 secant pairs correct it. A step that fails Armijo's test is shortened by backtracking.
 
 Every test compares Newton's decrement with the objective or with its rounding, so none has units.
+The *decrement* is gᵀI⁻¹g for the gradient g and the information I: the fall in the objective that a
+full step predicts. A *secant pair* is a step with its change of gradient, as in L-BFGS.
 The *boundary* is where some mean reaches an end of its range, at a finite η or under separation.
 """
 
@@ -181,7 +183,7 @@ def _armijo_test(layout: Layout, state: Floats, work: Floats, team: Ints, finish
 
 @traced
 def _gains_nothing(controls: s.Controls) -> Bool:
-    """Say whether the decrement is negligible beside the first objective."""
+    """Return whether the decrement is negligible beside the first objective."""
     # Rounding stops η short of a finite boundary.
     floor = where(controls.absolute_eta != 0.0, 0.0, 1e-14 * controls.objective)
     return controls.decrement <= floor + _NO_GAIN * controls.first_objective

@@ -26,6 +26,7 @@ class Loss(NamedTuple):
 
 
 def _inside(u: Value, limit: float, value: Value | float) -> Value:
+    """Return the value where u is under the limit, and 0 elsewhere."""
     return where(u < limit, value, 0.0)
 
 
@@ -36,6 +37,7 @@ def _hampel_weight(u: Value, c: Controls) -> Value:
 
 
 def _hampel_slope(u: Value, c: Controls) -> Value:
+    """Return ψ′ for Hampel's ψ, which rises, stays level and then falls to 0."""
     falling = (u * c.tuning > c.second_tuning) & (u * c.tuning <= c.third_tuning)
     return where(u <= 1.0, 1.0, where(falling, c.tuning / (c.second_tuning - c.third_tuning), 0.0))
 
@@ -116,16 +118,19 @@ def robust_rule(name: str, with_objective: bool = False) -> Compiled:
 
 
 def _hampel_objective(u: Value, c: Controls) -> Value:
+    """Return 2ρ for Hampel's loss."""
     b, end = c.second_tuning / c.tuning, c.third_tuning / c.tuning
     left = end - at_least(at_most(u, end), b)
     return _huber_objective(at_most(u, b), c) + (end - b) - left * left / (end - b)
 
 
 def _huber_objective(u: Value, _: Controls) -> Value:
+    """Return 2ρ for Huber's loss."""
     return where(u < 1.0, u * u, 2.0 * u - 1.0)
 
 
 def _bisquare_objective(u: Value, _: Controls) -> Value:
+    """Return 2ρ for Tukey's bisquare."""
     square = at_most(u * u, 1.0)
     return square * (1.0 - square + square * square * (1 / 3))
 

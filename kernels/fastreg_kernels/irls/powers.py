@@ -26,6 +26,7 @@ _MULTIPLIER, _LEVERAGES = 2, 3
 
 @traced
 def _count_under(count: int, sizes: Floats, limit: float) -> Float:
+    """Return how many of the absolute residuals are under the limit."""
     found = zeros(1)
     for i in loop(0, count, WIDTH):
         real = vector(range(WIDTH)) < count - i

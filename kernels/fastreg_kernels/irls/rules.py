@@ -114,9 +114,11 @@ def _prefetching(tile: Tile, end: int, step: int) -> Iterator[Value]:
 
 
 def make_rule(
-    name: str, terms_of: Callable[..., Terms], start: Callable[[Row], Value] | None = None,
+    name: str,
+    terms_of: Callable[..., Terms],
+    start: Callable[[Row], Value] | None = None,
     first_steps: Sequence[Callable[[Value], Value]] = (),
-) -> Compiled:  # fmt: skip
+) -> Compiled:
     """Return the `run_rule` for a model with one predictor, from a function for its `Terms`.
 
     A model that gives each row a `start` for η has no use for y − η. At first, η is mixed with that

@@ -3,12 +3,12 @@
 from ..engine.layout import COUNTS, Layout, Tile
 from ..engine.sweep import Pass
 from ..jit import Floats, routine
-from ..linear.scores import fold_scores, own_planes
+from ..linear.scores import own_planes, update_score_factor
 from .steps import row_step
 
 
 @routine
 def score_step(layout: Layout, state: Floats, tile: Tile, factor: Floats, job: Pass) -> None:
-    """Do as `linear.scores.score_step` does, with the scores that the fit's rule gives."""
+    """Update the QR factor of the scores with those that the fit's rule gives a tile."""
     row_step(layout, state, own_planes(layout, tile), factor + (layout.counts + COUNTS), job)
-    fold_scores(layout, state, tile, factor)
+    update_score_factor(layout, state, tile, factor)

@@ -1,4 +1,8 @@
-"""The row steps of a reweighted fit. Each finds η in a tile, and most then apply the rule."""
+"""The row steps of a reweighted fit. Each finds η in a tile, and most then apply the rule.
+
+`rule_step` is one iteration's work on the data. It finds the means, deviance and working weights,
+and sums what the weighted least-squares step needs while the tile is still in cache.
+"""
 
 import math
 from functools import reduce

@@ -32,9 +32,17 @@ def _eliminate(p: int, found: int, pivots: Ints, work: Floats, sizes: Floats) ->
 
 @kernel
 def fit_subset(
-    rows: int, p: int, rank: int, pointers: Ints, codes: Ints, values: Floats, order: Ints,
-    seed: int, work: Floats, coef: Floats,
-) -> None:  # fmt: skip
+    rows: int,
+    p: int,
+    rank: int,
+    pointers: Ints,
+    codes: Ints,
+    values: Floats,
+    order: Ints,
+    seed: int,
+    work: Floats,
+    coef: Floats,
+) -> None:
     """Draw rows of [X, y] until `rank` are independent, and solve for them by elimination.
 
     Skipping dependent rows, rather than starting again, keeps dummies from spoiling most draws

@@ -104,9 +104,16 @@ def _summarise(count: int, x: Floats, y: Floats, w: Floats, run: Floats) -> None
 
 @kernel
 def lay_out(
-    count: int, sites: Ints, distinct: int, values: Floats, holds: int, breaks: Floats,
-    left: Floats, right: Floats, held: Ints,
-) -> int:  # fmt: skip
+    count: int,
+    sites: Ints,
+    distinct: int,
+    values: Floats,
+    holds: int,
+    breaks: Floats,
+    left: Floats,
+    right: Floats,
+    held: Ints,
+) -> int:
     """Write the ends of some sorted sites, with the `breaks` held among them, and count them all.
 
     Site 2i is the i-th of the `distinct` values, and 2i + 1 is the gap after it. A site is left out
@@ -139,9 +146,15 @@ def make_pieces(rows: int, x: Floats, y: Floats, w: Floats, pieces: Floats) -> N
 
 @kernel
 def gather(
-    rows: int, x: Floats, y: Floats, w: Floats, pieces: Floats, sites: int, left: Floats,
+    rows: int,
+    x: Floats,
+    y: Floats,
+    w: Floats,
+    pieces: Floats,
+    sites: int,
+    left: Floats,
     runs: Floats,
-) -> None:  # fmt: skip
+) -> None:
     """Write the run of points before each site, and that after the last. x must be sorted."""
     i = 0
     for site in range(sites + 1):
@@ -203,9 +216,16 @@ def _may_gain(before: Run, after: Run, low: float, high: float, least: float) ->
 
 @kernel
 def subdivide(
-    count: int, sites: Ints, places: Floats, runs: Floats, tails: Floats, least: float,
-    widest: int, step: int, out: Ints,
-) -> int:  # fmt: skip
+    count: int,
+    sites: Ints,
+    places: Floats,
+    runs: Floats,
+    tails: Floats,
+    least: float,
+    widest: int,
+    step: int,
+    out: Ints,
+) -> int:
     """Write a finer grid on the stretches between sites where one break may do as well as `least`.
 
     Return its size. The sites are values of x, at `places`, and `search` has left their `tails`.

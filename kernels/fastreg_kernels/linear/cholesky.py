@@ -50,9 +50,17 @@ def _has_any(a: Floats, height: int, down: int, depth: int, across: int) -> Bool
 @routine
 @traced
 def _subtract_product(
-    to: Floats, pitch: int, height: int, width: int,
-    a: Floats, down: int, across: int, depth: int, b: Floats, side: int,
-) -> None:  # fmt: skip
+    to: Floats,
+    pitch: int,
+    height: int,
+    width: int,
+    a: Floats,
+    down: int,
+    across: int,
+    depth: int,
+    b: Floats,
+    side: int,
+) -> None:
     """Subtract A B from a block of rows. A[r, k] is a[r·down + k·across], for k under `depth`."""
 
     def subtract(c: Value, vectors: int, count: Value | None = None) -> None:

@@ -1,4 +1,8 @@
-"""What every model does with its state: set it up, read R, and move the coefficients."""
+"""What every model does with its state: set it up, read R, and move the coefficients.
+
+R is the triangular factor of the columns after each has been scaled by a power of two and had its
+*shift*, a value near its mean, subtracted. A *pair* is a double-double number, high part first.
+"""
 
 import math
 
@@ -73,8 +77,8 @@ def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
         centred = sqrt(norm[c])
         length = sqrt(fma(mean, mean, norm[c]))
         norm[c], state[layout.length + c] = where(c < layout.intercept, away, centred), length
-        poor = (c > 0) & (away > 32.0 * centred) & (state[RECENTRED] == 0.0)
-        verdict[0] = where(poor & (verdict[0] == DONE), QR_PASS, verdict[0])
+        is_off_centre = (c > 0) & (away > 32.0 * centred) & (state[RECENTRED] == 0.0)
+        verdict[0] = where(is_off_centre & (verdict[0] == DONE), QR_PASS, verdict[0])
         safe = (length > 1 / SAFE) & (length < SAFE) | (state[EQUILIBRATED] != 0.0)
         verdict[0] = where(safe, verdict[0], EQUILIBRATE)
     with when(verdict[0] == QR_PASS):
@@ -108,7 +112,7 @@ def project(layout: Layout, state: Floats, gradient: Floats, shifted: bool, z: F
 def move(layout: Layout, state: Floats, response: int, z: Floats) -> Float:
     """Move a response's coefficients by R⁻¹z, which replaces z.
 
-    Returns the least that any of them explains.
+    Returns the least of |coefficient| times its column's norm, over the columns that are kept.
     """
     solve(layout, state, z)
     p, unit = layout.p, state[layout.scale + layout.p + response]

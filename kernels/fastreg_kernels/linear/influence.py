@@ -27,7 +27,7 @@ from ..jit.target import WIDTH
 CANCELLATION = 1e-6
 
 
-class Row(NamedTuple):
+class DeletedRow(NamedTuple):
     """What the measures are made of. Residuals and their sums are weighted."""
 
     leverage: Value
@@ -48,13 +48,14 @@ def _power(x: Value, exponent: Value) -> Value:
     return values[0]
 
 
-def _cooks_distance(row: Row) -> Value:
+def _cooks_distance(row: DeletedRow) -> Value:
+    """Return Cook's distance, e² h / ((1 − h)² σ² rank)."""
     scale = row.one_minus_h * row.one_minus_h * row.variance * row.rank
     return row.residual * row.residual * row.leverage / scale
 
 
 #: Each measure, and whether it needs `variance_loo`.
-MEASURES: dict[str, tuple[Callable[[Row], Value], bool]] = {
+MEASURES: dict[str, tuple[Callable[[DeletedRow], Value], bool]] = {
     "cooks_distance": (_cooks_distance, False),
     "std_resid": (lambda r: r.residual / sqrt(r.variance * r.one_minus_h), False),
     "deleted_resid": (lambda r: r.residual / r.one_minus_h, False),
@@ -77,9 +78,16 @@ def measure(name: str) -> Compiled:
     formula, deletes = MEASURES[name]
 
     def evaluate(
-        rows: int, leverage: Floats, residuals: Floats, refitted: Floats, given: bool,
-        rss: float, df: float, rank: float, out: Floats,
-    ) -> Float:  # fmt: skip
+        rows: int,
+        leverage: Floats,
+        residuals: Floats,
+        refitted: Floats,
+        given: bool,
+        rss: float,
+        df: float,
+        rank: float,
+        out: Floats,
+    ) -> Float:
         doubts, known = zeros(1), where(given, rows, 0)
         variance, share = rss / lift(df), where(df > 1.0, 1.0 / lift(df - 1.0), float("nan"))
         for i in loop(0, rows, WIDTH):
@@ -89,7 +97,7 @@ def measure(name: str) -> Compiled:
             )
             one_minus_h = where(given, one_minus_h, 1.0 - h)
             rss_loo = where(given, rss_loo, rss - e * e / one_minus_h)
-            row = Row(h, one_minus_h, e, lift(variance), rss_loo * share, lift(rank))
+            row = DeletedRow(h, one_minus_h, e, lift(variance), rss_loo * share, lift(rank))
             out.store(i, formula(row), rows - i)
             doubt = one_minus_h < CANCELLATION
             if deletes:

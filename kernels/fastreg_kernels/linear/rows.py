@@ -161,7 +161,10 @@ def write_responses(layout: Layout, state: Floats, tile: Tile, out: Floats, want
 
 @routine
 def write_geometry(layout: Layout, state: Floats, tile: Tile, out: Floats, wanted: int) -> None:
-    """Write the outputs from SQRT_WEIGHTS on, for a tile whose design is shifted and weighted."""
+    """Write what depends on the design alone: √w, the leverages and the whitened rows.
+
+    The tile's design must be shifted and weighted.
+    """
     if wanted & SQRT_WEIGHTS:
         write_plane(layout, tile, extra(layout, tile, ROOT), 1.0, 0, out)
         out = out + tile.extent

@@ -130,7 +130,7 @@ def _to_scores(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> Non
 
 
 @routine
-def fold_scores(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> None:
+def update_score_factor(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> None:
     """Update the QR factor of the scores with a tile's.
 
     A row step must have whitened the tile, and put its residuals and leverages after `factor`.
@@ -147,4 +147,4 @@ def score_step(layout: Layout, state: Floats, tile: Tile, factor: Floats, job: P
     """Update the QR factor of the scores of a least-squares fit with one response."""
     planes = factor + (layout.counts + COUNTS)
     outputs.row_step(layout, state, own_planes(layout, tile), planes, job)
-    fold_scores(layout, state, tile, factor)
+    update_score_factor(layout, state, tile, factor)

@@ -61,6 +61,7 @@ def _layout(address: int) -> Layout:
 
 @traced
 def _pass(directory: int, stage: int) -> Pass:
+    """Return the directory's description of the pass for one of the solver's stages."""
     return _record(Pass, directory + 8 * (PASSES + stage * _PASS))  # type: ignore[return-value]
 
 

@@ -42,7 +42,7 @@ _MAX_STEPS = 10
 
 @traced
 def _is_doubtful(layout: Layout, state: Floats, z: Floats, response: int) -> Bool:
-    """Return whether first-order estimates of the rounding in R call for refinement."""
+    """Return whether first-order estimates of the rounding in R call for iterative refinement."""
     pairs, norm = state + (layout.coef_dd + 2 * response * layout.p), state + layout.norm
     residual, y = sqrt(state[layout.rss + response]), norm[layout.p + response]
     squares = Variables([y * y])

@@ -41,7 +41,7 @@ def centre_step(layout: Layout, state: Floats, tile: Tile, means: Floats, _: Pas
 
 @routine
 def plain_qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
-    """Update R with a tile that is already shifted, and has no weights, offset or gaps."""
+    """Update R with a tile that is already shifted, and has no weights, offset or NaN."""
     if await_turn(tile.team, 0, tile.turn):
         total[layout.counts + USED] += tile.filled
         pass_on(tile.team, 0, tile.turn)

@@ -85,7 +85,7 @@ def unpadded(layout: Layout) -> Layout:
 @routine
 @traced
 def streamed_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
-    """Do `rows.row_step` for FITTED or RESIDUALS alone, with no weights, offset or gaps."""
+    """Write the fitted values or the residuals of rows with no weights, offset or missing value."""
     fitted, y = job.option == FITTED, column(layout, tile, layout.p)
     high, low = extra(layout, tile, HIGH), extra(layout, tile, LOW)
     unit = where(fitted, -1.0, 1.0) / state[layout.scale + layout.p]

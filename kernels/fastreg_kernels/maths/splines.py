@@ -8,9 +8,15 @@ from ..jit.target import WIDTH
 @kernel
 @traced
 def evaluate_splines(
-    rows: int, x: Floats, count: int, knots: Floats, degree: int, work: Floats, stride: int,
+    rows: int,
+    x: Floats,
+    count: int,
+    knots: Floats,
+    degree: int,
+    work: Floats,
+    stride: int,
     out: Floats,
-) -> None:  # fmt: skip
+) -> None:
     """Write count − degree − 1 columns. Each end knot is there degree + 1 times, and x is between.
 
     `work` has a vector and `degree` floats for each knot. The columns start `stride` floats apart.

@@ -1,4 +1,4 @@
-"""Checks of a tape's values."""
+"""The check that a tape gives the same values as the Python function that it was traced from."""
 
 import math
 
@@ -13,9 +13,14 @@ EXTREMES = 5
 @kernel
 @traced
 def compare(
-    count: int, real: Floats, traced: Floats, weights: Floats, weighted: bool, allowance: float,
+    count: int,
+    real: Floats,
+    traced: Floats,
+    weights: Floats,
+    weighted: bool,
+    allowance: float,
     extremes: Floats,
-) -> Bool:  # fmt: skip
+) -> Bool:
     """Return whether these rows, with any earlier ones, agree to within rounding and `allowance`.
 
     Only rows where the tape has a value count. Neither a large baseline nor large values in rows

@@ -131,9 +131,15 @@ def plan(
 
 @kernel
 def finish(
-    layout: Layout, state: Floats, rows: int, columns: Floats, notes: Floats, points: Floats,
-    todo: Ints, count: int,
-) -> int:  # fmt: skip
+    layout: Layout,
+    state: Floats,
+    rows: int,
+    columns: Floats,
+    notes: Floats,
+    points: Floats,
+    todo: Ints,
+    count: int,
+) -> int:
     """Turn the first `count` of `todo` into derivatives. Returns how many remain to do again.
 
     A column holds the model at the first point, less that at the second if there is one.

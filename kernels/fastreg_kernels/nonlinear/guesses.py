@@ -47,6 +47,7 @@ _SCALED, TABLES = _BOUNDS + 8, _BOUNDS + 16
 
 
 def _bins(sizes: Sizes) -> Value:
+    """Return the number of bins, as an integer."""
     return sizes.bins.cast("fptosi", I64)
 
 
@@ -212,9 +213,16 @@ def _write_start(search: Search, values: Floats, bounds: Floats, point: Floats) 
 
 @kernel
 def guess(
-    search: Search, sizes: Sizes, rows: int, x: Floats, y: Floats, weights: Floats, bounds: Floats,
-    same: bool, out: Floats,
-) -> None:  # fmt: skip
+    search: Search,
+    sizes: Sizes,
+    rows: int,
+    x: Floats,
+    y: Floats,
+    weights: Floats,
+    bounds: Floats,
+    same: bool,
+    out: Floats,
+) -> None:
     """Write STARTS points of p parameters, best first, and leave `out` alone where there are none.
 
     `bounds` has p lower and then p upper ones. `same` says that x and the weights are the last's.

@@ -56,6 +56,7 @@ def _power(base: Value, exponent: Value, log_size: Value) -> Value:
 
 
 def _truth(test: Value) -> Value:
+    """Return 1 where the test holds, and 0 elsewhere."""
     return where(test, 1.0, 0.0)
 
 

@@ -63,7 +63,7 @@ def launch(
 
 
 @routine
-def _objective_error(controls: s.Controls) -> float:
+def _objective_error(controls: s.TrustControls) -> float:
     """Return a bound on the rounding error in the objective."""
     return 1e-14 * controls.objective + 4 * math.sqrt(controls.objective) * math.sqrt(
         controls.noise
@@ -72,9 +72,9 @@ def _objective_error(controls: s.Controls) -> float:
 
 @routine
 def _is_jacobian_usable(layout: Layout, state: Floats, guard: bool) -> bool:
-    """Return whether the new J's norms are finite and, with `guard`, have not collapsed.
+    """Return whether the new J's column norms are finite and, with `guard`, have not collapsed.
 
-    They are left in CHANGE.
+    The norms are left in the vector CHANGE, for `_accept`.
     """
     r = state + (s.total_at(layout) + irls.gradient_end(layout))
     old, new = state + s.vector_at(layout, s.NORMS), state + s.vector_at(layout, s.CHANGE)
@@ -126,13 +126,18 @@ def _reject(layout: Layout, state: Floats, gain: float) -> int:
 def _accept(layout: Layout, state: Floats, gain: float) -> int:
     """Move to the point tried, update the scaling and the radius, and test for convergence.
 
-    Returns the next pass or an outcome. `gain` is the actual reduction in the objective.
+    Returns the next pass or an outcome. `gain` is the actual reduction in the objective. At the
+    start, and after one parameter has moved alone, the scaling and the radius begin anew.
     """
     p, controls, total = layout.p, s.controls_of(layout, state), state + s.total_at(layout)
     point, r = state + s.vector_at(layout, s.POINT), state + layout.factor
-    fresh, last = (controls.steps == 0) | (controls.probed_parameter != 0), controls.decrement
-    within_rounding = (not fresh) & (controls.predicted_gain <= 10 * _objective_error(controls))
-    as_predicted = (not fresh) & (gain > 0.75 * controls.predicted_gain) & (controls.damping == 0)
+    is_restart, last = (controls.steps == 0) | (controls.probed_parameter != 0), controls.decrement
+    within_rounding = (not is_restart) & (
+        controls.predicted_gain <= 10 * _objective_error(controls)
+    )
+    as_predicted = (
+        (not is_restart) & (gain > 0.75 * controls.predicted_gain) & (controls.damping == 0)
+    )
     copy(layout.counts, r, total + irls.gradient_end(layout))
     r[layout.counts + parts.USED], r[layout.counts + parts.DROPPED] = (
         total[irls.USED],
@@ -142,10 +147,10 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
     for j in range(p):
         point[j], norm = state[layout.coef + j], point[s.CHANGE * p + j]
         point[s.NORMS * p + j] = norm
-        point[s.SCALING * p + j] = norm if fresh else max(norm, point[s.SCALING * p + j])
+        point[s.SCALING * p + j] = norm if is_restart else max(norm, point[s.SCALING * p + j])
         size += (norm * point[j] * (state[layout.scale + p] / state[layout.scale + j])) ** 2
     size = min(size, 1e308)  # If it overflowed, any objective would pass for rounding.
-    for j in range(p if fresh & (controls.relative_scaling != 0) else 0):
+    for j in range(p if is_restart & (controls.relative_scaling != 0) else 0):
         if point[j]:  # With D in proportion to 1 / |x|, ‖Dδ‖ measures the relative change.
             unit = abs(point[j]) * (state[layout.scale + p] / state[layout.scale + j])
             point[s.SCALING * p + j] = max(math.sqrt(size) / unit, point[s.NORMS * p + j])
@@ -158,14 +163,16 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
     now = controls.decrement = decrement(layout, state)
     if controls.steps == 1:
         controls.first_decrement = now
-    if fresh:
+    if is_restart:
         controls.radius = controls.initial_radius * max(math.sqrt(size), math.sqrt(now))
     elif within_rounding | (gain > 0.75 * controls.predicted_gain):
         controls.radius = max(controls.radius, 2 * controls.step_length)
     elif gain < 0.25 * controls.predicted_gain:
         controls.radius = 0.5 * controls.step_length
 
-    expected = controls.expected_decrement = now if fresh | (now > last) else now * (now / last)
+    expected = controls.expected_decrement = (
+        now if is_restart | (now > last) else now * (now / last)
+    )
     goal = controls.tolerance * objective
     floor = 1e4 * _objective_error(controls) + controls.rounding_floor
     if within_rounding & (now >= last) & (now <= floor):  # Rounding allows no better.

@@ -48,7 +48,7 @@ _NEGLIGIBLE = 3e-5
 
 
 @routine
-def _is_creeping(controls: s.Controls) -> bool:
+def _is_creeping(controls: s.TrustControls) -> bool:
     """Return whether the fit has taken many steps, and has still not converged."""
     return (controls.outcome > DONE) & (controls.steps > SLOW)
 

@@ -16,17 +16,20 @@ Parts = tuple[Value, Value, Value]
 
 
 def _soft_l1(z: Value) -> Parts:
+    """Return the parts of ρ(z) = 2(√(1 + z) − 1)."""
     root = sqrt(1.0 + z)
     slope = 1.0 / root
     return 2.0 * z / (root + 1.0), slope, slope * slope * slope
 
 
 def _huber(z: Value) -> Parts:
+    """Return the parts of ρ(z) = z up to 1, and 2√z − 1 beyond."""
     root = sqrt(at_least(z, 1.0))
     return where(z <= 1.0, z, 2.0 * root - 1.0), 1.0 / root, where(z <= 1.0, 1.0, 0.0)
 
 
 def _cauchy(z: Value) -> Parts:
+    """Return the parts of ρ(z) = log(1 + z)."""
     slope = 1.0 / (1.0 + z)
     return log1p(z), slope, (1.0 - z) * slope * slope
 

@@ -56,7 +56,7 @@ def columns(k: int) -> int:
     return _KINDS * (k + 1)
 
 
-class Points(NamedTuple):
+class ShiftedRows(NamedTuple):
     """Some rows, as columns that are `stride` apart. `rows` is a multiple of 32."""
 
     k: int
@@ -69,15 +69,17 @@ class Points(NamedTuple):
     work: Floats
 
 
-def _each(points: Points, kind: int, j: Operand) -> Floats:
+def _each(points: ShiftedRows, kind: int, j: Operand) -> Floats:
+    """Return predictor j's column of workspace of one kind, such as SLOPE."""
     return points.work + (kind * points.k + j) * points.stride
 
 
-def _own(points: Points, kind: int) -> Floats:
+def _own(points: ShiftedRows, kind: int) -> Floats:
+    """Return a column of workspace that the predictors share, such as LOSS."""
     return points.work + (_KINDS * points.k + kind) * points.stride
 
 
-def _residual(points: Points, i: Value) -> Value:
+def _residual(points: ShiftedRows, i: Value) -> Value:
     """Return e, or 0 for a row that is not in the fit."""
     gain = _own(points, GAIN).load(i, _LANES)
     return where(
@@ -87,7 +89,7 @@ def _residual(points: Points, i: Value) -> Value:
     )
 
 
-def _slope(points: Points, j: Value, i: Value) -> Value:
+def _slope(points: ShiftedRows, j: Value, i: Value) -> Value:
     """Return one entry of g, which is 0 for an exact x even if ∂f/∂x is not finite."""
     factor = _each(points, DEVIATION, j).load(i, _LANES) * (
         _own(points, GAIN).load(i, _LANES) * points.unit
@@ -97,7 +99,7 @@ def _slope(points: Points, j: Value, i: Value) -> Value:
 
 @kernel
 @traced
-def begin(points: Points, weights: Floats, deviations: Floats, scale: float) -> None:
+def begin(points: ShiftedRows, weights: Floats, deviations: Floats, scale: float) -> None:
     """Start from x. The weights have been multiplied by `scale`, unlike x's `deviations`."""
     factor = 1.0 / (points.unit * sqrt(lift(scale)))
     for i in loop(0, points.rows, _LANES):
@@ -118,7 +120,7 @@ def begin(points: Points, weights: Floats, deviations: Floats, scale: float) -> 
             _own(points, kind).store(i, splat(0.0, _LANES))
 
 
-def _step(points: Points, i: Value, count: Value) -> Value:
+def _step(points: ShiftedRows, i: Value, count: Value) -> Value:
     """Accept or reject the x of a few rows, choose the next, and return whether it differs."""
     gain, best, last, length = (_own(points, kind).load(i, _LANES) for kind in range(CORNER))
     e = _residual(points, i)
@@ -173,7 +175,7 @@ def _step(points: Points, i: Value, count: Value) -> Value:
 
 @kernel
 @traced
-def advance(points: Points, count: int) -> Bool:
+def advance(points: ShiftedRows, count: int) -> Bool:
     """Take in the curve and its slopes at x, after `count` steps. Return whether x has moved on."""
     moving = Variables([splat(0, _LANES) != 0])
     for i in loop(0, points.rows, _LANES):
@@ -184,7 +186,7 @@ def advance(points: Points, count: int) -> Bool:
 
 @kernel
 @traced
-def mend_corners(points: Points) -> None:
+def mend_corners(points: ShiftedRows) -> None:
     """Give rows that have stopped at a corner, or at the edge of the model's domain, g = u / e.
 
     That is the slope at which they would be stationary, so their loss and gradient come out right.
@@ -203,7 +205,7 @@ def mend_corners(points: Points) -> None:
 
 @routine
 @traced
-def _linearise(points: Points, weights: Floats) -> None:
+def _linearise(points: ShiftedRows, weights: Floats) -> None:
     """Rewrite y and the weights. Leave y's residuals in LOSS, and those of x in STEP.
 
     Rows with missing or bad values stay as they are, for the step that follows to find.
@@ -237,10 +239,16 @@ def _linearise(points: Points, weights: Floats) -> None:
 def _project(layout: Layout, state: Floats, tile: Tile) -> None:
     """Move a tile's rows to the curve. Its last inputs are the standard deviations of x."""
     k, p = int(s.controls_of(layout, state).n_predictors), layout.p
-    points = Points(
-        k, tile.rows, layout.stride, column(layout, tile, p + 1), column(layout, tile, p),
-        state[layout.scale + p], extra(layout, tile, LOW), extra(layout, tile, EXTRA),
-    )  # fmt: skip
+    points = ShiftedRows(
+        k,
+        tile.rows,
+        layout.stride,
+        column(layout, tile, p + 1),
+        column(layout, tile, p),
+        state[layout.scale + p],
+        extra(layout, tile, LOW),
+        extra(layout, tile, EXTRA),
+    )
     weights, deviations = extra(layout, tile, WEIGHT), column(layout, tile, layout.filled - k)
     begin(points, weights, deviations, state[layout.scale + layout.columns + WEIGHT])
     count = 0
@@ -254,14 +262,14 @@ def _project(layout: Layout, state: Floats, tile: Tile) -> None:
 
 @routine
 def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
-    """Do `steps.fit_step` at the nearest points."""
+    """Move a tile's rows to the curve, and add them to the objective and to R."""
     _project(layout, state, tile)
     steps.fit_step(layout, state, tile, total, job)
 
 
 @routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
-    """Do `steps.row_step` at the nearest points."""
+    """Move a tile's rows to the curve, and write their outputs as `steps.row_step` does."""
     _project(layout, state, tile)
     steps.row_step(layout, state, tile, out, job)
 

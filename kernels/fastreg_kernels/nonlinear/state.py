@@ -13,7 +13,7 @@ from ..irls import state as irls
 from ..jit import Count, Fields, Flag, Floats, Int, Real, traced
 
 
-class Controls(Fields):
+class TrustControls(Fields):
     """The options and the progress of one fit by Levenberg and Marquardt's method."""
 
     # The tape.
@@ -101,9 +101,9 @@ class Controls(Fields):
     changing_moves: Count
 
 
-CONTROLS = len(Controls.POSITIONS)
+CONTROLS = len(TrustControls.POSITIONS)
 #: Where the progress begins, and the tallies of one parameter's review.
-PROGRESS, TALLIES = (Controls.POSITIONS[name] for name in ("objective", "linear_moves"))
+PROGRESS, TALLIES = (TrustControls.POSITIONS[name] for name in ("objective", "linear_moves"))
 
 #: Vectors with an entry for each parameter: the accepted point, its bounds, Moré's scaling D, the
 #: norms of J's columns, the step so far, whether each is held, a further change, the estimates
@@ -120,14 +120,14 @@ def controls_at(layout: Layout) -> Int:
 
 
 @traced
-def controls_of(layout: Layout, state: Floats) -> Controls:
+def controls_of(layout: Layout, state: Floats) -> TrustControls:
     """Return a view of the controls in a state, to compiled or traced code."""
-    return Controls(state + controls_at(layout))
+    return TrustControls(state + controls_at(layout))
 
 
-def controls_in(layout: Layout, state: Any) -> Controls:
+def controls_in(layout: Layout, state: Any) -> TrustControls:
     """Return a view of the controls in a state that is a NumPy array."""
-    return Controls(state[layout.state_size + irls.CONTROLS :])
+    return TrustControls(state[layout.state_size + irls.CONTROLS :])
 
 
 @traced

@@ -27,7 +27,7 @@ squares_rule = make_rule("squares", _squares)
 
 
 @traced
-def _spread(to: Floats, x: Floats, count: int) -> None:
+def _broadcast(to: Floats, x: Floats, count: int) -> None:
     """Copy each of some numbers to all the lanes of a vector."""
     for j in loop(0, count):
         to.store(j * WIDTH, splat(x[j]))
@@ -39,9 +39,9 @@ def run_scalars(layout: Layout, state: Floats) -> None:
     controls, constants = s.controls_of(layout, state), state + s.constants_at(layout)
     count, p = int(controls.n_constants), layout.p
     scalars = constants + count
-    _spread(scalars, state + layout.coef, p)
-    _spread(scalars + p * WIDTH, state + layout.scale, p)
-    _spread(scalars + 2 * p * WIDTH, constants, count)
+    _broadcast(scalars, state + layout.coef, p)
+    _broadcast(scalars + p * WIDTH, state + layout.scale, p)
+    _broadcast(scalars + 2 * p * WIDTH, constants, count)
     program = as_ints(scalars + int(controls.n_scalars) * WIDTH)
     interpret(program, int(controls.scalar_steps), scalars, 0, WIDTH)
 
@@ -60,7 +60,7 @@ def run_tape(layout: Layout, state: Floats, tile: Tile, jacobian: bool) -> None:
 
 
 @routine
-def _ready_rule(layout: Layout, state: Floats, tile: Tile) -> None:
+def _prepare_for_rule(layout: Layout, state: Floats, tile: Tile) -> None:
     """Move y to RESPONSE, and put −f or y − f in its place."""
     y = column(layout, tile, layout.p)
     copy(tile.rows, extra(layout, tile, RESPONSE), y)
@@ -135,6 +135,7 @@ def _add_squares(layout: Layout, state: Floats, tile: Tile, weighted: bool, out:
 
 @routine
 def _clear_inputs(layout: Layout, tile: Tile, first: int, end: int) -> None:
+    """Set a tile's columns from `first` to `end` to zero."""
     for j in range(first, end):
         fill(column(layout, tile, j), tile, 0.0)
 
@@ -153,7 +154,7 @@ def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass
     run_tape(layout, state, tile, with_jacobian)
     weighted = screened | (layout.weights != 0)
     if job.rule:
-        _ready_rule(layout, state, tile)
+        _prepare_for_rule(layout, state, tile)
         run_rule(job.rule, layout, state, tile, total, WHITE_SCORE)
     else:
         if not weighted:
@@ -207,7 +208,7 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
         fill(values, tile, 0.0)
     screen_columns(layout, tile, layout.p, _inputs_end(layout, state))
     run_tape(layout, state, tile, (wanted & outputs.NEED_DESIGN) != 0)
-    _ready_rule(layout, state, tile)
+    _prepare_for_rule(layout, state, tile)
     unit, fitted = state[layout.scale + layout.p], extra(layout, tile, LOW)
     if wanted & outputs.FITTED:
         outputs.write_plane(layout, tile, fitted, 1.0, 0, out)

@@ -16,9 +16,18 @@ _LEAST_PIVOT = 1e-10
 
 @kernel
 def exchange(
-    count: int, p: int, table: Floats, reference: Ints, signs: Floats, shares: Floats,
-    edges: Floats, point: Floats, pivots: Floats, noise: float, most: int,
-) -> bool:  # fmt: skip
+    count: int,
+    p: int,
+    table: Floats,
+    reference: Ints,
+    signs: Floats,
+    shares: Floats,
+    edges: Floats,
+    point: Floats,
+    pivots: Floats,
+    noise: float,
+    most: int,
+) -> bool:
     """Make up to `most` exchanges, and say whether every residual is within `noise` of the level.
 
     `point` is [step, level], and `shares` are the reference's Lagrange multipliers. The rows of

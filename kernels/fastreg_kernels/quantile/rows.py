@@ -38,9 +38,14 @@ def divide_rows(
 @kernel
 @traced
 def square_spreads(
-    count: int, spread: Floats, weights: Floats, reach: Floats, least: float, unit: float,
+    count: int,
+    spread: Floats,
+    weights: Floats,
+    reach: Floats,
+    least: float,
+    unit: float,
     extremes: Floats,
-) -> None:  # fmt: skip
+) -> None:
     """Square the spreads in that unit, with 0 for those of rounding.
 
     `extremes` gets the greatest weighted square, and the greatest squared reach over a square.
@@ -58,9 +63,15 @@ def square_spreads(
 @kernel
 @traced
 def set_densities(
-    count: int, squares: Floats, weights: Floats, reach: Floats, noise: Floats, noise_factor: float,
-    rarity: float, all_tied: bool,
-) -> None:  # fmt: skip
+    count: int,
+    squares: Floats,
+    weights: Floats,
+    reach: Floats,
+    noise: Floats,
+    noise_factor: float,
+    rarity: float,
+    all_tied: bool,
+) -> None:
     """Replace the squared spreads by the rows' weights times their relative densities.
 
     To each square is added `noise_factor` times its `noise` over its weight. `rarity` times a

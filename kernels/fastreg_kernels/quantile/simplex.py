@@ -331,9 +331,18 @@ def start(
 
 @kernel
 def pivot(
-    rows: int, dense: int, p: int, q: float, table: Floats, edges: Floats,
-    pointers: Ints, places: Ints, values: Floats, basis: Ints, most: int,
-) -> bool:  # fmt: skip
+    rows: int,
+    dense: int,
+    p: int,
+    q: float,
+    table: Floats,
+    edges: Floats,
+    pointers: Ints,
+    places: Ints,
+    values: Floats,
+    basis: Ints,
+    most: int,
+) -> bool:
     """Make up to `most` pivots, and say whether no edge that has an end still leads down.
 
     The design's p columns have about unit length. The first are the `dense` columns of `table`,

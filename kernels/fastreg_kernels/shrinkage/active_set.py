@@ -19,7 +19,7 @@ from ..jit import Floats, Ints, kernel, routine, traced
 from ..jit.simd import fma, loop
 from ..jit.target import WIDTH
 from .columns import multiply
-from .products import Vectors, combine
+from .products import ChosenVectors, combine
 
 #: A workspace starts with the number of columns in T, which the caller sets to 0 for each new
 #: matrix or `l2`, and the least share of a column's square that a pivot of T has kept.
@@ -179,7 +179,7 @@ def _factorise(q: Quadratic, w: _Work, count: int) -> None:
             for c in range(top, count):
                 w.t[a * pitch + c] = given[w.order[c]]
             w.t[a * pitch + a] += q.l2[w.order[a]]
-        above, corner = Vectors(w.t + top, pitch, w.counting, top), w.t + (top * pitch + top)
+        above, corner = ChosenVectors(w.t + top, pitch, w.counting, top), w.t + (top * pitch + top)
         combine(count - top, above, w.t + top, pitch, 1, -1.0, end - top, corner, pitch)
         for a in range(top, end):
             row = w.t + (a * pitch + a)

@@ -15,7 +15,7 @@ from ..jit.simd import Value, fma, loop, splat, total, where, zeros
 from ..jit.target import WIDTH
 from ..maths.elementary import exp, expm1, log
 from ..sparse.entries import entry_code
-from .products import GROUP, Vectors, add_gram, combine, cross
+from .products import GROUP, ChosenVectors, add_gram, combine, cross
 
 # After the layout's own part, the state of `fits_step` has these integers: the numbers of fits, of
 # their columns and of the scores that are wanted, and the address of each row's fold, or 0.
@@ -120,8 +120,8 @@ def fits_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     """
     header, pitch = as_ints(state + layout.factor), layout.stride
     fits, size = header[FITS], header[COLUMNS]
-    x = Vectors(tile.data, pitch, header + HEADER, size)
-    targets = Vectors(tile.data, pitch, x.picks + size, header[TARGETS])
+    x = ChosenVectors(tile.data, pitch, header + HEADER, size)
+    targets = ChosenVectors(tile.data, pitch, x.picks + size, header[TARGETS])
     left_out = state + (layout.factor + HEADER + size + targets.number)
     each = size * size if job.option == HESSIANS else targets.number
     total[0], out = fits * (2 + each), total + (1 + 2 * fits)

@@ -54,9 +54,20 @@ def extend(count: int, size: int, basis: Floats, x: Floats) -> None:
 
 @kernel
 def add_components(
-    first: int, end: int, rows: int, p: int, k: int, x: Floats, rest: Floats, covariances: Floats,
-    w: Floats, t: Floats, weights: Floats, projections: Floats, sizes: Floats,
-) -> float:  # fmt: skip
+    first: int,
+    end: int,
+    rows: int,
+    p: int,
+    k: int,
+    x: Floats,
+    rest: Floats,
+    covariances: Floats,
+    w: Floats,
+    t: Floats,
+    weights: Floats,
+    projections: Floats,
+    sizes: Floats,
+) -> float:
     """Take steps of NIPALS (Wold, 1975), and return the least covariance that was met.
 
     X is stored by columns.

@@ -27,7 +27,7 @@ GROUP = 12
 GRAM_SCRATCH = GROUP * (MAX_HEIGHT + 8) + 8
 
 
-class Vectors(NamedTuple):
+class ChosenVectors(NamedTuple):
     """Some of the vectors that lie `stride` floats apart, by their numbers."""
 
     data: Floats
@@ -41,16 +41,23 @@ def _nearest(index: Value, count: Value | int) -> Value:
     return intrinsic("smin", index, count - 1)
 
 
-def _picked(x: Vectors, index: Value) -> Floats:
+def _picked(x: ChosenVectors, index: Value) -> Floats:
     return x.data + x.picks[_nearest(index, x.number)] * x.stride
 
 
 @kernel
 @traced
 def combine(
-    length: int, x: Vectors, coef: Floats, down: int, across: int, factor: float,
-    count: int, out: Floats, stride: int,
-) -> None:  # fmt: skip
+    length: int,
+    x: ChosenVectors,
+    coef: Floats,
+    down: int,
+    across: int,
+    factor: float,
+    count: int,
+    out: Floats,
+    stride: int,
+) -> None:
     """Add factor·Σⱼ coef[j·down + q·across]·xⱼ to each of `count` vectors q of `out`."""
 
     def block(i: Value, first: Value, vectors: int, left: Value | None) -> None:
@@ -83,7 +90,7 @@ def combine(
 @kernel
 @traced
 def cross(
-    length: int, x: Vectors, count: int, y: Floats, pitch: int, out: Floats, stride: int
+    length: int, x: ChosenVectors, count: int, y: Floats, pitch: int, out: Floats, stride: int
 ) -> None:
     """Add xₐ·y_b to out[b·stride + a], for `count` vectors of y that lie `pitch` floats apart."""
     whole = length & -WIDTH
@@ -123,7 +130,13 @@ def _weigh(length: int, to: Floats, x: Floats, weights: Floats) -> None:
 
 @kernel
 def add_gram(
-    length: int, x: Vectors, first: int, end: int, weights: Floats, out: Floats, scratch: Floats
+    length: int,
+    x: ChosenVectors,
+    first: int,
+    end: int,
+    weights: Floats,
+    out: Floats,
+    scratch: Floats,
 ) -> None:
     """Add the rows of XᵀWX from `first` to `end` to a square matrix, at least to the diagonal."""
     weighted, pitch = aligned(scratch), MAX_HEIGHT + 8
@@ -134,7 +147,7 @@ def add_gram(
             for i in range(count):
                 column = x.data + (x.picks[b + i] * x.stride + top)
                 _weigh(rows, weighted + i * pitch, column, weights + top)
-            before = Vectors(x.data + top, x.stride, x.picks, b + count)
+            before = ChosenVectors(x.data + top, x.stride, x.picks, b + count)
             cross(rows, before, count, weighted, pitch, out + b * x.number, x.number)
 
 
@@ -150,7 +163,7 @@ def mirror(size: int, first: int, matrix: Floats) -> None:
 
 @kernel
 @traced
-def moments(length: int, x: Vectors, u: Floats, weights: Floats, out: Floats) -> None:
+def moments(length: int, x: ChosenVectors, u: Floats, weights: Floats, out: Floats) -> None:
     """Write Σ u x and Σ weights·x² for each vector x, side by side."""
     lanes = 4 * WIDTH
     for j in loop(0, x.number):

@@ -6,7 +6,7 @@ from ..engine.sweep import clear
 from ..engine.vectors import add_multiple, inner
 from ..jit import Floats, Ints, kernel
 from ..sparse.entries import entry_code
-from .products import Vectors
+from .products import ChosenVectors
 
 
 class SparseColumns(NamedTuple):
@@ -21,9 +21,16 @@ class SparseColumns(NamedTuple):
 
 @kernel
 def gram_times(
-    rows: int, dense: Vectors, sparse: SparseColumns, places: Ints, weights: Floats, b: Floats,
-    wanted: Floats, eta: Floats, out: Floats,
-) -> None:  # fmt: skip
+    rows: int,
+    dense: ChosenVectors,
+    sparse: SparseColumns,
+    places: Ints,
+    weights: Floats,
+    b: Floats,
+    wanted: Floats,
+    eta: Floats,
+    out: Floats,
+) -> None:
     """Write XᵀWXb wherever `wanted` is not 0. `eta` is scratch, with a float for each row.
 
     `places` has the place in b of each dense column, and then of each sparse one.

@@ -36,9 +36,16 @@ def count_extremes(count: int, values: Floats, limit: float) -> int:
 
 @kernel
 def add_lagged_products(
-    first: int, end: int, lags: int, pointers: Ints, rows: Floats, places: Ints, values: Floats,
-    side: int, half: Floats,
-) -> None:  # fmt: skip
+    first: int,
+    end: int,
+    lags: int,
+    pointers: Ints,
+    rows: Floats,
+    places: Ints,
+    values: Floats,
+    side: int,
+    half: Floats,
+) -> None:
     """Add some rows' terms of Newey and West's (1987) sum.
 
     Those are each row's products with the `lags` before it, under Bartlett's weights, and half

@@ -101,9 +101,17 @@ def make_positive(r: Floats, columns: int, rows: int) -> None:
 @kernel
 @traced
 def place_rows(
-    count: int, side: int, u: Floats, places: Ints, scales: Floats, r: Floats, columns: int,
-    first: int, end: int, sums: Floats,
-) -> None:  # fmt: skip
+    count: int,
+    side: int,
+    u: Floats,
+    places: Ints,
+    scales: Floats,
+    r: Floats,
+    columns: int,
+    first: int,
+    end: int,
+    sums: Floats,
+) -> None:
     """Make U's triangle the first rows of R, whose column places[c] gets c times its scale.
 
     `sums` gets the sum of U's columns from `first` to `end`.

@@ -45,9 +45,18 @@ def _normal_equations(
 
 @kernel
 def refit_rows(
-    first: int, end: int, starts: Ints, places: Ints, values: Floats, rank: int, width: int,
-    other: Floats, own: Floats, relaxation: float, gram: Floats,
-) -> float:  # fmt: skip
+    first: int,
+    end: int,
+    starts: Ints,
+    places: Ints,
+    values: Floats,
+    rank: int,
+    width: int,
+    other: Floats,
+    own: Floats,
+    relaxation: float,
+    gram: Floats,
+) -> float:
     """Fit rows of one factor to their entries, and return the fall in the sum of squares.
 
     Row i has the entries from starts[i] to starts[i + 1], whose `places` are rows of the `other`

@@ -13,9 +13,18 @@ _SPAN = 16
 
 @kernel
 def fill_band(
-    count: int, used: Ints, units: Floats, matrix: Floats, down: int, across: int,
-    tolerance: float, out: Floats, pitch: int, first: int, end: int,
-) -> int:  # fmt: skip
+    count: int,
+    used: Ints,
+    units: Floats,
+    matrix: Floats,
+    down: int,
+    across: int,
+    tolerance: float,
+    out: Floats,
+    pitch: int,
+    first: int,
+    end: int,
+) -> int:
     """Write some rows of the upper triangle for the `used` rows and columns, times their `units`.
 
     Return i·`count` + j for the first entry that is not finite or not symmetric, or else `count`².

@@ -37,9 +37,7 @@ def _squared_distances(d: int, a: Floats, m: int, b: Floats, n: int, left: Value
 
 @kernel
 @traced
-def correlate(
-    smoothness: float, d: int, m: int, a: Floats, n: int, b: Floats, out: Floats
-) -> None:  # fmt: skip
+def correlate(smoothness: float, d: int, m: int, a: Floats, n: int, b: Floats, out: Floats) -> None:
     """Write the m × n correlations of the points a with the points b."""
     for i in loop(0, m):
         for c in loop(0, n, _LANES):
@@ -51,7 +49,7 @@ def correlate(
 @traced
 def add_derivatives(
     smoothness: float, d: int, m: int, a: Floats, n: int, b: Floats, weights: Floats, out: Floats
-) -> None:  # fmt: skip
+) -> None:
     """Add the derivative of Σ weights·correlations in each log length. The weights are used up."""
     for i in loop(0, m):
         row = weights + i * n

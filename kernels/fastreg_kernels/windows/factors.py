@@ -20,7 +20,7 @@ from ..jit.simd import Operand, Value, Variables, fma, loop, splat, when, where
 from ..maths.exact import two_sum
 from . import moments
 from .moments import Incoming
-from .shape import LANES, Shape
+from .shape import LANES, FactorShape
 
 #: The sum of the weights, the rows with a positive one, and those with no missing value.
 MASS, USED, PRESENT, MEANS = range(4)
@@ -45,26 +45,26 @@ def from_mean(head: Floats, factor: Floats, j: Operand) -> Value:
     return (high - own_high) + (low - own_low)
 
 
-def triangle_row(shape: Shape, factor: Floats, j: Value) -> Floats:
+def triangle_row(shape: FactorShape, factor: Floats, j: Value) -> Floats:
     """Return row j of the triangle, placed so that column k is at k·LANES."""
     return factor + (MEANS + (j + 2) * shape.columns - (j * (j + 1) >> 1)) * LANES
 
 
 @traced
-def empty(shape: Shape, factor: Floats) -> None:
+def empty(shape: FactorShape, factor: Floats) -> None:
     """Make a factor that of no rows."""
     for i in loop(0, shape.size, LANES):
         factor.store(i, splat(0.0, LANES))
 
 
 @traced
-def duplicate(shape: Shape, to: Floats, factor: Floats) -> None:
+def duplicate(shape: FactorShape, to: Floats, factor: Floats) -> None:
     """Copy a factor."""
     for i in loop(0, shape.size, LANES):
         to.store(i, factor.load(i, LANES))
 
 
-def fade(shape: Shape, factor: Floats, share: Value) -> None:
+def fade(shape: FactorShape, factor: Floats, share: Value) -> None:
     """Multiply the weights of all a factor's rows by `share`."""
     factor.store(MASS * LANES, factor.load(MASS * LANES, LANES) * share)
     for j in loop(0, shape.columns):
@@ -75,7 +75,7 @@ def fade(shape: Shape, factor: Floats, share: Value) -> None:
 
 
 def rotate_in(
-    shape: Shape, factor: Floats, x: Floats, first: Operand, weight: Value, y: Incoming | None
+    shape: FactorShape, factor: Floats, x: Floats, first: Operand, weight: Value, y: Incoming | None
 ) -> None:
     """Add a weighted row, by Gentleman's square-root-free Givens rotations.
 
@@ -104,7 +104,7 @@ def rotate_in(
 
 
 def _add_head(
-    shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats, y: Incoming | None
+    shape: FactorShape, factor: Floats, head: Floats, share: Floats, x: Floats, y: Incoming | None
 ) -> None:
     """Pool two sets of means, and add their difference as a row (Chan, Golub and LeVeque 1979)."""
     own = factor.load(MASS * LANES, LANES)
@@ -132,7 +132,7 @@ def _add_head(
 
 
 def _add_triangle(
-    shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats, y: Incoming | None
+    shape: FactorShape, factor: Floats, other: Floats, share: Floats, x: Floats, y: Incoming | None
 ) -> None:
     """Add each row of another factor's triangle, with its D as the weight."""
     for j in loop(0, shape.columns):
@@ -149,7 +149,7 @@ def _add_triangle(
 
 @routine
 @traced
-def add_head(shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats) -> None:
+def add_head(shape: FactorShape, factor: Floats, head: Floats, share: Floats, x: Floats) -> None:
     """Add a row, or another factor's total weight at its mean, with the weight times `share`.
 
     `x` is workspace with a vector for each column.
@@ -159,7 +159,9 @@ def add_head(shape: Shape, factor: Floats, head: Floats, share: Floats, x: Float
 
 @routine
 @traced
-def add_triangle(shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats) -> None:
+def add_triangle(
+    shape: FactorShape, factor: Floats, other: Floats, share: Floats, x: Floats
+) -> None:
     """Add the rest of another factor, after `add_head`."""
     _add_triangle(shape, factor, other, share, x, None)
 
@@ -167,7 +169,7 @@ def add_triangle(shape: Shape, factor: Floats, other: Floats, share: Floats, x: 
 @routine
 @traced
 def add_row_with_moments(
-    shape: Shape, factor: Floats, row: Floats, share: Floats, x: Floats, joint: Floats
+    shape: FactorShape, factor: Floats, row: Floats, share: Floats, x: Floats, joint: Floats
 ) -> None:
     """Add a row whose weight before `share` is a precision. `joint` is more workspace."""
     precision = row.load(MASS * LANES, LANES)
@@ -180,7 +182,7 @@ def add_row_with_moments(
 @routine
 @traced
 def merge_with_moments(
-    shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats, joint: Floats
+    shape: FactorShape, factor: Floats, other: Floats, share: Floats, x: Floats, joint: Floats
 ) -> None:
     """Add all of another factor, with its moments."""
     moments.load(shape, joint, factor)

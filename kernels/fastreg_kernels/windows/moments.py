@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from ..jit import Floats, traced
 from ..jit.simd import Operand, Value, fma, loop, splat, when, where
-from .shape import LANES, Shape
+from .shape import LANES, FactorShape
 
 TRACE, TRACE_OF_SQUARE, MATRICES = range(3)
 COVARIANCE, WITH_RESIDUALS = range(2)
@@ -45,26 +45,26 @@ def moment_entries(columns: int) -> int:
     return MATRICES + 2 * columns * columns
 
 
-def _own(shape: Shape, factor: Floats, matrix: Operand, i: Operand) -> Floats:
+def _own(shape: FactorShape, factor: Floats, matrix: Operand, i: Operand) -> Floats:
     """Return row i of one of a factor's two matrices."""
     return factor + (
         shape.moments + (MATRICES + (shape.columns * matrix + i) * shape.columns) * LANES
     )
 
 
-def joint_row(shape: Shape, joint: Floats, matrix: Operand, i: Operand) -> Floats:
+def joint_row(shape: FactorShape, joint: Floats, matrix: Operand, i: Operand) -> Floats:
     """Return row i of one of the two joint matrices."""
     side = 2 * shape.columns
     return joint + (MATRICES + (side * matrix + i) * side) * LANES
 
 
-def _copy(shape: Shape, to: Floats, row: Floats, multiple: Operand = 1.0) -> None:
+def _copy(shape: FactorShape, to: Floats, row: Floats, multiple: Operand = 1.0) -> None:
     for k in loop(0, shape.columns * LANES, LANES):
         to.store(k, row.load(k, LANES) * multiple)
 
 
 @traced
-def load(shape: Shape, joint: Floats, factor: Floats) -> None:
+def load(shape: FactorShape, joint: Floats, factor: Floats) -> None:
     """Start `joint` from a factor's own moments."""
     for at in (TRACE * LANES, TRACE_OF_SQUARE * LANES):
         joint.store(at, factor.load(shape.moments + at, LANES))
@@ -73,7 +73,7 @@ def load(shape: Shape, joint: Floats, factor: Floats) -> None:
             _copy(shape, joint_row(shape, joint, matrix, i), _own(shape, factor, matrix, i))
 
 
-def store(shape: Shape, joint: Floats, factor: Floats) -> None:
+def store(shape: FactorShape, joint: Floats, factor: Floats) -> None:
     """Give a factor its part of `joint`, once the newcomer is used up."""
     for at in (TRACE * LANES, TRACE_OF_SQUARE * LANES):
         factor.store(shape.moments + at, joint.load(at, LANES))
@@ -82,7 +82,7 @@ def store(shape: Shape, joint: Floats, factor: Floats) -> None:
             _copy(shape, _own(shape, factor, matrix, i), joint_row(shape, joint, matrix, i))
 
 
-def _append_independent(shape: Shape, joint: Floats, estimates: Operand) -> None:
+def _append_independent(shape: FactorShape, joint: Floats, estimates: Operand) -> None:
     """Zero the moments of the newcomer's estimates with the factor's own."""
     for matrix in loop(0, 2):
         for i in loop(shape.columns, estimates):
@@ -91,14 +91,14 @@ def _append_independent(shape: Shape, joint: Floats, estimates: Operand) -> None
                 joint_row(shape, joint, matrix, k).store(i * LANES, splat(0.0, LANES))
 
 
-def append_row(shape: Shape, joint: Floats, variance: Value) -> Incoming:
+def append_row(shape: FactorShape, joint: Floats, variance: Value) -> Incoming:
     """Make the newcomer a single row, whose y is its one estimate."""
     _append_independent(shape, joint, shape.columns + 1)
     joint_row(shape, joint, COVARIANCE, shape.columns).store(shape.columns * LANES, variance)
     return Incoming(joint, shape.columns + 1, shape.columns)
 
 
-def append_factor(shape: Shape, joint: Floats, other: Floats, faded: Value) -> Incoming:
+def append_factor(shape: FactorShape, joint: Floats, other: Floats, faded: Value) -> Incoming:
     """Make the newcomer another factor, with its weights times `faded`. Return its mean."""
     _append_independent(shape, joint, 2 * shape.columns)
     for at, multiple in ((TRACE * LANES, faded), (TRACE_OF_SQUARE * LANES, faded * faded)):
@@ -110,7 +110,7 @@ def append_factor(shape: Shape, joint: Floats, other: Floats, faded: Value) -> I
     return Incoming(joint, 2 * shape.columns, shape.columns)
 
 
-def fade(shape: Shape, factor: Floats, share: Value) -> None:
+def fade(shape: FactorShape, factor: Floats, share: Value) -> None:
     """Multiply the weights of a factor's rows, which leaves its estimates as they are."""
     own = factor + shape.moments
     for at, multiple in ((TRACE * LANES, share), (TRACE_OF_SQUARE * LANES, share * share)):
@@ -120,7 +120,9 @@ def fade(shape: Shape, factor: Floats, share: Value) -> None:
         _copy(shape, row, row, share)
 
 
-def mix(shape: Shape, y: Incoming, kept: Operand, cos: Value, sin: Value, lead: Operand) -> None:
+def mix(
+    shape: FactorShape, y: Incoming, kept: Operand, cos: Value, sin: Value, lead: Operand
+) -> None:
     """Follow a rotation, which turns estimate a and y into cos·a + sin·y and y − lead·a."""
     joint, estimates, incoming = y
 
@@ -138,7 +140,7 @@ def mix(shape: Shape, y: Incoming, kept: Operand, cos: Value, sin: Value, lead: 
             rotate(row + kept * LANES, row + incoming * LANES)
 
 
-def add_residual(shape: Shape, y: Incoming, weight: Value) -> None:
+def add_residual(shape: FactorShape, y: Incoming, weight: Value) -> None:
     """Count what is left of y as a residual of this weight."""
     joint, estimates, residual = y
     with when(residual < estimates):

@@ -17,7 +17,7 @@ from ..jit.simd import Value, Variables, any_of, at_least, fma, loop, splat, whe
 from . import solve as s
 from .factors import MASS, USED, from_mean, mean
 from .series import CODING, FIELDS, NUMERIC, Rules, Series, load_ints
-from .shape import LANES, Shape
+from .shape import LANES, FactorShape
 from .work import Work, allowance_of, spare_of
 
 #: A column is known to within the larger of so many roundings and this share of its spread.
@@ -39,7 +39,7 @@ def _is_aliased(work: Work, j: Value) -> Value:
 
 @routine
 @traced
-def find_allowances(shape: Shape, work: Work) -> None:
+def find_allowances(shape: FactorShape, work: Work) -> None:
     """Fill `allowance` with the squared length that could be left of each null vector's Xv."""
     for j in loop(0, shape.columns - 1):
         squares = s.explained(shape, work.window, j) + s.entry(shape, work.window, j, j)
@@ -53,7 +53,10 @@ def find_allowances(shape: Shape, work: Work) -> None:
 
 
 def _fails_any(
-    shape: Shape, work: Work, counts: Callable[[Value], Value], fails: Callable[[Value], Value]
+    shape: FactorShape,
+    work: Work,
+    counts: Callable[[Value], Value],
+    fails: Callable[[Value], Value],
 ) -> Value:
     """Return whether the null vector of any aliased column j that `counts` also `fails`."""
     found = Variables([splat(0, LANES) != 0])
@@ -63,7 +66,9 @@ def _fails_any(
     return found[0]
 
 
-def _exceeds_rounding(shape: Shape, work: Work, j: Value, product: Value, leverage: Value) -> Value:
+def _exceeds_rounding(
+    shape: FactorShape, work: Work, j: Value, product: Value, leverage: Value
+) -> Value:
     """Return whether the `product` x·v with column j's null vector is more than rounding."""
     return product * product > allowance_of(shape, work).load(j * LANES, LANES) * leverage
 
@@ -74,7 +79,7 @@ def _blank(record: Floats, place: Value | int, unknown: Value) -> None:
 
 @routine
 @traced
-def blank_prediction(shape: Shape, work: Work, ahead: bool) -> None:
+def blank_prediction(shape: FactorShape, work: Work, ahead: bool) -> None:
     """Make NaN what `write_prediction` gave for rows that lie off the span of their windows."""
 
     def centred(i: Value) -> Value:
@@ -97,7 +102,7 @@ def blank_prediction(shape: Shape, work: Work, ahead: bool) -> None:
         _blank(work.record, place, unknown)
 
 
-def _load_null_vectors(shape: Shape, work: Work) -> None:
+def _load_null_vectors(shape: FactorShape, work: Work) -> None:
     """Put each null vector's entry for the intercept in `spare_of`, for `_null_entry`."""
     s.load_intercept(shape, work)
     for j in loop(0, where(shape.intercept != 0, shape.columns - 1, 0)):
@@ -105,7 +110,7 @@ def _load_null_vectors(shape: Shape, work: Work) -> None:
         spare_of(shape, work).store(j * LANES, work.x.load(j * LANES, LANES) - own)
 
 
-def _null_entry(shape: Shape, work: Work, c: Value, j: Value) -> Value:
+def _null_entry(shape: FactorShape, work: Work, c: Value, j: Value) -> Value:
     """Return coefficient c's entry in the null vector of column j, but for the 1 in its place."""
     slope = where(c - shape.intercept <= j, s.v_entry(shape, work, c, j), 0.0)
     return where(c < shape.intercept, spare_of(shape, work).load(j * LANES, LANES), slope)
@@ -117,7 +122,7 @@ def _is_deficient(work: Work) -> Value:
 
 
 @traced
-def has_new_dependence(shape: Shape, work: Work, marks: Floats) -> Bool:
+def has_new_dependence(shape: FactorShape, work: Work, marks: Floats) -> Bool:
     """Return whether any window aliases a column that `mark_dependences` has not yet marked."""
 
     def is_unmarked(j: Value) -> Value:
@@ -128,7 +133,7 @@ def has_new_dependence(shape: Shape, work: Work, marks: Floats) -> Bool:
 
 @routine
 @traced
-def mark_dependences(shape: Shape, work: Work, marks: Floats) -> None:
+def mark_dependences(shape: FactorShape, work: Work, marks: Floats) -> None:
     """Set to 1 the vector in `marks` of each coefficient that takes part in a dependence."""
     _load_null_vectors(shape, work)
     for c in loop(0, shape.columns - 1 + shape.intercept):
@@ -144,7 +149,7 @@ def mark_dependences(shape: Shape, work: Work, marks: Floats) -> None:
 
 @routine
 @traced
-def blank_coefficients(shape: Shape, rules: Rules, series: Series, work: Work) -> None:
+def blank_coefficients(shape: FactorShape, rules: Rules, series: Series, work: Work) -> None:
     """Make NaN the output of each coefficient that absorbs a factor's aliased column."""
     p = shape.columns - 1 + shape.intercept
     _load_null_vectors(shape, work)

@@ -8,7 +8,7 @@ from ..jit import Bool, Floats, kernel, routine, traced
 from ..jit.simd import Value, Variables, any_of, intrinsic, lift, loop, splat, vector, when, where
 from .factors import add_head, add_row_with_moments, add_triangle, empty, merge_with_moments
 from .series import Rules, Series, decay, gather, load_ints, read_rows, store_ints
-from .shape import LANES, Shape
+from .shape import LANES, FactorShape
 from .work import Work, divide, joint_of
 
 FAN_BITS = 3
@@ -23,7 +23,7 @@ def select_rows(
 
 
 @routine
-def add_rows(shape: Shape, rules: Rules, series: Series, work: Work, factor: Floats) -> None:
+def add_rows(shape: FactorShape, rules: Rules, series: Series, work: Work, factor: Floats) -> None:
     """Add the rows that were selected to a factor."""
     read_rows(shape, rules, series, work.positions, work.row)
     if shape.moments:
@@ -33,7 +33,7 @@ def add_rows(shape: Shape, rules: Rules, series: Series, work: Work, factor: Flo
 
 
 @routine
-def merge(shape: Shape, work: Work, factor: Floats, other: Floats) -> None:
+def merge(shape: FactorShape, work: Work, factor: Floats, other: Floats) -> None:
     """Add another factor to this one, with its weights times `share`."""
     if shape.moments:
         merge_with_moments(shape, factor, other, work.share, work.x, joint_of(shape, work))
@@ -54,7 +54,7 @@ def _next_rows(rules: Rules, series: Series, work: Work, levels: int) -> Bool:
 
 
 @traced
-def _next_nodes(shape: Shape, rules: Rules, series: Series, work: Work, levels: int) -> Bool:
+def _next_nodes(shape: FactorShape, rules: Rules, series: Series, work: Work, levels: int) -> Bool:
     """Fetch the largest node that each lane can take. Return whether any lane has one."""
     at, end = load_ints(work.core, 0), load_ints(work.first, 0)
     node, after = Variables([splat(0, LANES)]), Variables([at])
@@ -77,7 +77,7 @@ def _next_nodes(shape: Shape, rules: Rules, series: Series, work: Work, levels: 
 
 
 @routine
-def factor_range(shape: Shape, rules: Rules, series: Series, work: Work, levels: int) -> None:
+def factor_range(shape: FactorShape, rules: Rules, series: Series, work: Work, levels: int) -> None:
     """Make `prefix` the factor of the positions from `core` to `first` − 1. It moves `core`."""
     empty(shape, work.prefix)
     while _next_rows(rules, series, work, levels):
@@ -99,7 +99,13 @@ def _cover_nodes(rules: Rules, work: Work, level: int, node: int, end: int) -> N
 
 @kernel
 def build_nodes(
-    shape: Shape, rules: Rules, series: Series, level: int, first: int, end: int, memory: Floats
+    shape: FactorShape,
+    rules: Rules,
+    series: Series,
+    level: int,
+    first: int,
+    end: int,
+    memory: Floats,
 ) -> None:
     """Fill some nodes of a level, from the levels below it."""
     work, entries = divide(shape, rules, memory), shape.size // LANES

@@ -37,7 +37,7 @@ from ..jit.simd import (
 from . import solve as s
 from .factors import MASS, MEANS, USED, triangle_row
 from .series import Rules, Series, band_of, decay, load_ints, read_rows, store_ints
-from .shape import LANES, Shape
+from .shape import LANES, FactorShape
 from .work import Work
 
 #: The kinds of `Rules.sandwich`. HC0 is HAC with no lags.
@@ -73,14 +73,14 @@ def column_height(rows: int, lags: int) -> int:
     return (rows + 2 * lags + 3 * _BLOCK) // LANES * LANES
 
 
-def room_size(shape: Shape, rules: Rules) -> int:
+def room_size(shape: FactorShape, rules: Rules) -> int:
     """Return the floats that `write_sandwich` needs after the usual workspace."""
     small = (2 + shape.columns) * LANES + 2 * shape.columns * _BLOCK
     return small + (shape.columns + LANES * (shape.columns + 2)) * rules.height
 
 
 @routine
-def _divide(shape: Shape, rules: Rules, work: Work) -> _Room:
+def _divide(shape: FactorShape, rules: Rules, work: Work) -> _Room:
     """Divide the rest of a thread's memory."""
     at, block = work.suffixes + (rules.stretch + 1) * shape.size, shape.columns * _BLOCK
     centred = at + (2 + shape.columns) * LANES
@@ -108,7 +108,7 @@ def _select_packed(rules: Rules, series: Series, work: Work, room: _Room, back: 
 
 
 @routine
-def _pack(shape: Shape, rules: Rules, series: Series, work: Work, room: _Room) -> None:
+def _pack(shape: FactorShape, rules: Rules, series: Series, work: Work, room: _Room) -> None:
     """Copy the rows of the stretch's windows that have a weight and no missing value."""
     skipped, counts, height = as_ints(room.skipped), as_ints(room.packed_rows), rules.height
     for lane in range(LANES):
@@ -132,9 +132,16 @@ def _pack(shape: Shape, rules: Rules, series: Series, work: Work, room: _Room) -
 @routine
 @traced
 def _find_influence(
-    shape: Shape, rules: Rules, series: Series, work: Work, room: _Room, lane: int, rows: Floats,
-    count: int, out: Floats,
-) -> Bool:  # fmt: skip
+    shape: FactorShape,
+    rules: Rules,
+    series: Series,
+    work: Work,
+    room: _Room,
+    lane: int,
+    rows: Floats,
+    count: int,
+    out: Floats,
+) -> Bool:
     """Write the influence of a block of packed rows, of which `count` are in the lane's window.
 
     Return whether earlier rows may still matter, as they have not faded away.
@@ -237,7 +244,7 @@ def _dot(a: Floats, b: Floats, count: int) -> Float:
 
 @routine
 def _sum_window(
-    shape: Shape, rules: Rules, series: Series, work: Work, room: _Room, lane: int
+    shape: FactorShape, rules: Rules, series: Series, work: Work, room: _Room, lane: int
 ) -> None:
     """Put a lane's variances or covariance matrix in `record`, in scaled units."""
     p, height = shape.columns - 1 + shape.intercept, rules.height
@@ -271,7 +278,7 @@ def _sum_window(
 
 @routine
 @traced
-def _unscale(shape: Shape, rules: Rules, series: Series, work: Work, room: _Room) -> None:
+def _unscale(shape: FactorShape, rules: Rules, series: Series, work: Work, room: _Room) -> None:
     """Take `record` to the caller's units, with NaN for a coefficient that rests on one row."""
     p, record = shape.columns - 1 + shape.intercept, work.record
     for a in loop(0, p):
@@ -293,7 +300,7 @@ def _is_first_step(work: Work) -> Bool:
 
 
 @traced
-def _reset(shape: Shape, rules: Rules, work: Work, room: _Room) -> None:
+def _reset(shape: FactorShape, rules: Rules, work: Work, room: _Room) -> None:
     """Start a step's windows with no variances and nothing resting on one row."""
     _clear(room.resting, shape.columns * LANES)
     for at in loop(0, rules.width * LANES, LANES):
@@ -302,7 +309,7 @@ def _reset(shape: Shape, rules: Rules, work: Work, room: _Room) -> None:
 
 
 @routine
-def write_sandwich(shape: Shape, rules: Rules, series: Series, work: Work) -> None:
+def write_sandwich(shape: FactorShape, rules: Rules, series: Series, work: Work) -> None:
     """Put the robust standard errors or covariance matrix in `record`, at each step in turn."""
     room = _divide(shape, rules, work)
     if _is_first_step(work):

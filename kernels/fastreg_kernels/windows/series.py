@@ -30,7 +30,7 @@ from ..maths.elementary import exp
 from ..maths.exact import two_sum
 from ..sparse.entries import look_up
 from .factors import MASS, MEANS, PRESENT, USED
-from .shape import LANES, Shape
+from .shape import LANES, FactorShape
 
 #: A column's KIND is its dtype's place in this.
 KINDS = (*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES if dtype.itemsize > 1))
@@ -87,12 +87,12 @@ class Series(NamedTuple):
 
 
 @traced
-def band_of(shape: Shape, series: Series) -> Ints:
+def band_of(shape: FactorShape, series: Series) -> Ints:
     """Return the bytes from y's ADDRESS to each lane's own, and then how many lanes have output."""
     return series.columns + (shape.columns + 2) * FIELDS
 
 
-def response_scale(shape: Shape, series: Series) -> Value:
+def response_scale(shape: FactorShape, series: Series) -> Value:
     """Return the scale of each lane's response and offset."""
     return series.scales.load(shape.columns + 2, LANES)
 
@@ -199,7 +199,7 @@ def _read_column(column: Ints, rows: Value, apart: Value, alike: Value) -> Value
 
 
 @traced
-def prefetch_rows(shape: Shape, rules: Rules, series: Series, position: int) -> None:
+def prefetch_rows(shape: FactorShape, rules: Rules, series: Series, position: int) -> None:
     """Prefetch LANES rows from a position on, or a band's one. The CPU cannot foresee them."""
     row = rows_at(rules, series, lift(position))
     for j in loop(0, where(rules.band_bits == 0, shape.columns + 2, 0)):
@@ -214,7 +214,9 @@ def prefetch_rows(shape: Shape, rules: Rules, series: Series, position: int) -> 
 
 @routine
 @traced
-def read_rows(shape: Shape, rules: Rules, series: Series, positions: Floats, row: Floats) -> None:
+def read_rows(
+    shape: FactorShape, rules: Rules, series: Series, positions: Floats, row: Floats
+) -> None:
     """Make `row` the head of the factor of one row in each lane, and put the offsets after it.
 
     A lane whose position is negative gets no row. One with a missing value has no mass.

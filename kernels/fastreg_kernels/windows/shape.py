@@ -7,7 +7,7 @@ from ..jit.target import WIDTH
 LANES = 2 * WIDTH
 
 
-class Shape(Record):
+class FactorShape(Record):
     """The dimensions of a factor: see `factors`."""
 
     columns: int  # the slopes and y

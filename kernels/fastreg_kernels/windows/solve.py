@@ -28,7 +28,7 @@ from ..jit.simd import (
 from . import moments
 from .factors import MASS, PRESENT, USED, from_mean, mean, rotate_in, triangle_row
 from .series import CODING, DUMMY, FIELDS, INTERACTION, Rules, Series, response_scale
-from .shape import LANES, Shape
+from .shape import LANES, FactorShape
 from .work import Work, joint_of, spare_of
 
 # A window's verdict, or status. The first two have coefficients.
@@ -55,12 +55,12 @@ _FADED_LEVEL = 1e-9
 _FADED_PIVOT = 1e-11
 
 
-def entry(shape: Shape, factor: Floats, i: Value, j: Operand) -> Value:
+def entry(shape: FactorShape, factor: Floats, i: Value, j: Operand) -> Value:
     """Return entry (i, j) of a factor's triangle, for i ≤ j."""
     return triangle_row(shape, factor, i).load(j * LANES, LANES)
 
 
-def explained(shape: Shape, factor: Floats, j: Value) -> Value:
+def explained(shape: FactorShape, factor: Floats, j: Value) -> Value:
     """Return the part of column j's sum of squares that lies along the columns before it."""
     squares = zeros(1, LANES)
     for i in loop(0, j):
@@ -69,7 +69,7 @@ def explained(shape: Shape, factor: Floats, j: Value) -> Value:
     return squares[0]
 
 
-def _measure_columns(shape: Shape, series: Series, work: Work) -> Value:
+def _measure_columns(shape: FactorShape, series: Series, work: Work) -> Value:
     """Fill `rounding` with each column's squared error. Return whether all are finite."""
     window, finite = work.window, Variables([splat(0, LANES) == 0])
     for j in loop(0, shape.columns):
@@ -81,7 +81,7 @@ def _measure_columns(shape: Shape, series: Series, work: Work) -> Value:
     return finite[0]
 
 
-def _invert_column(shape: Shape, work: Work, j: Value) -> Value:
+def _invert_column(shape: FactorShape, work: Work, j: Value) -> Value:
     """Fill column j of V. Return the square of what rounding could leave of a dependent one."""
     rounding = Variables([work.rounding.load(j * LANES, LANES)])
     for i in loop(0, j):
@@ -94,7 +94,7 @@ def _invert_column(shape: Shape, work: Work, j: Value) -> Value:
 
 
 def _rests_on_faded_rows(
-    shape: Shape, series: Series, work: Work, j: Value, has_faded: Variables
+    shape: FactorShape, series: Series, work: Work, j: Value, has_faded: Variables
 ) -> Value:
     """Return whether column j is a factor's, and only faded rows set it apart from earlier ones.
 
@@ -110,7 +110,7 @@ def _rests_on_faded_rows(
     return cancelled & ((has_faded[0] & (coding == INTERACTION)) | (coding == DUMMY))
 
 
-def _remove(shape: Shape, work: Work, j: Value, kept: Value) -> None:
+def _remove(shape: FactorShape, work: Work, j: Value, kept: Value) -> None:
     """Where column j is not kept, make the factor that of the design without it."""
     row = triangle_row(shape, work.window, j)
     weight = where(kept, 0.0, row.load(j * LANES, LANES))
@@ -124,7 +124,7 @@ def _remove(shape: Shape, work: Work, j: Value, kept: Value) -> None:
 
 @routine
 @traced
-def solve(shape: Shape, rules: Rules, series: Series, work: Work) -> None:
+def solve(shape: FactorShape, rules: Rules, series: Series, work: Work) -> None:
     """Fill `solved` with V, `inverse` with D⁻¹ or 0 for an aliased column, `rank` and `verdict`.
 
     Any `moments` of the window must be in `joint`.
@@ -160,7 +160,9 @@ def _defined(work: Work, value: Value) -> Value:
     return where(work.verdict.load(0, LANES) <= ALIASED, value, math.nan)
 
 
-def along_slopes(shape: Shape, work: Work, j: Operand, term: Callable[[Value], Value]) -> Value:
+def along_slopes(
+    shape: FactorShape, work: Work, j: Operand, term: Callable[[Value], Value]
+) -> Value:
     """Return Σ V[i, j]·term(i), over the slopes."""
     total = zeros(1, LANES)
     for i in loop(0, where(j < shape.columns - 1, j + 1, j)):
@@ -168,7 +170,7 @@ def along_slopes(shape: Shape, work: Work, j: Operand, term: Callable[[Value], V
     return total[0]
 
 
-def units(shape: Shape, series: Series, work: Work, c: Value) -> Value:
+def units(shape: FactorShape, series: Series, work: Work, c: Value) -> Value:
     """Return what takes coefficient c to the caller's units, or NaN if it has no estimate."""
     j, unit = c - shape.intercept, Variables([splat(1.0, LANES)])
     with when(j >= 0):
@@ -178,7 +180,7 @@ def units(shape: Shape, series: Series, work: Work, c: Value) -> Value:
 
 @routine
 @traced
-def write_coefficients(shape: Shape, series: Series, work: Work) -> None:
+def write_coefficients(shape: FactorShape, series: Series, work: Work) -> None:
     """Put the coefficients in `record`."""
     y = shape.columns - 1
     for c in loop(0, y + shape.intercept):
@@ -192,7 +194,7 @@ def write_coefficients(shape: Shape, series: Series, work: Work) -> None:
         work.record.store((OWN_ROW + c) * LANES, value[0] * units(shape, series, work, c))
 
 
-def _df_resid(shape: Shape, work: Work) -> Value:
+def _df_resid(shape: FactorShape, work: Work) -> Value:
     """Return the expected residual sum of squares for σ = 1."""
     df = Variables([work.window.load(USED * LANES, LANES) - work.rank.load(0, LANES)])
     with when(shape.moments != 0):
@@ -201,20 +203,20 @@ def _df_resid(shape: Shape, work: Work) -> Value:
     return df[0]
 
 
-def _variance(shape: Shape, work: Work) -> Value:
+def _variance(shape: FactorShape, work: Work) -> Value:
     """Return the scaled estimate of σ², or NaN with no residual degrees of freedom."""
     y, df = lift(shape.columns - 1), _df_resid(shape, work)
     return where(df > 0.0, entry(shape, work.window, y, y) / df, math.nan)
 
 
-def load_intercept(shape: Shape, work: Work) -> None:
+def load_intercept(shape: FactorShape, work: Work) -> None:
     """Put the intercept's own row of V in `x`."""
     for j in loop(0, where(shape.intercept != 0, shape.columns - 1, 0)):
         value = along_slopes(shape, work, j, lambda i: mean(work.window, i)[0])
         work.x.store(j * LANES, -value)
 
 
-def v_entry(shape: Shape, work: Work, c: Value, j: Value) -> Value:
+def v_entry(shape: FactorShape, work: Work, c: Value, j: Value) -> Value:
     """Return coefficient c's entry in column j of V, from its diagonal on. See `load_intercept`."""
     i = c - shape.intercept
     return where(
@@ -222,11 +224,11 @@ def v_entry(shape: Shape, work: Work, c: Value, j: Value) -> Value:
     )
 
 
-def _first_column(shape: Shape, c: Value) -> Value:
+def _first_column(shape: FactorShape, c: Value) -> Value:
     return where(c < shape.intercept, 0, c - shape.intercept)
 
 
-def inverse_entry(shape: Shape, work: Work, a: Value, b: Value) -> Value:
+def inverse_entry(shape: FactorShape, work: Work, a: Value, b: Value) -> Value:
     """Return the entry of (XᵀWX)⁻¹ for coefficients a ≤ b."""
     total = Variables(
         [where(b < shape.intercept, 1.0 / work.window.load(MASS * LANES, LANES), 0.0)]
@@ -237,7 +239,7 @@ def inverse_entry(shape: Shape, work: Work, a: Value, b: Value) -> Value:
     return total[0]
 
 
-def _combine(shape: Shape, work: Work, c: Value, values: Floats) -> Value:
+def _combine(shape: FactorShape, work: Work, c: Value, values: Floats) -> Value:
     """Combine a value for each of the factor's estimates as coefficient c combines those."""
     total = Variables([where(c < shape.intercept, values.load(0, LANES), 0.0)])
     for j in loop(_first_column(shape, c), shape.columns - 1):
@@ -246,7 +248,7 @@ def _combine(shape: Shape, work: Work, c: Value, values: Floats) -> Value:
     return total[0]
 
 
-def _covariance_with(shape: Shape, work: Work, b: Value) -> Callable[[Value], Value]:
+def _covariance_with(shape: FactorShape, work: Work, b: Value) -> Callable[[Value], Value]:
     """Return what gives the covariance of a coefficient a ≤ b with b, for σ = 1."""
     for i in loop(0, where(shape.moments != 0, shape.columns, 0)):
         row = moments.joint_row(shape, joint_of(shape, work), moments.COVARIANCE, i)
@@ -263,7 +265,7 @@ def _covariance_with(shape: Shape, work: Work, b: Value) -> Callable[[Value], Va
     return covariance
 
 
-def _write_df(shape: Shape, work: Work, record: Floats) -> None:
+def _write_df(shape: FactorShape, work: Work, record: Floats) -> None:
     """Write the effective degrees of freedom, which are 0 for a window that has no fit."""
     df = _df_resid(shape, work)
     total = Variables([df])
@@ -280,7 +282,7 @@ def _write_df(shape: Shape, work: Work, record: Floats) -> None:
 
 @routine
 @traced
-def write_statistics(shape: Shape, series: Series, work: Work) -> None:
+def write_statistics(shape: FactorShape, series: Series, work: Work) -> None:
     """Put the measures of fit and the standard errors in `record`."""
     y, deviation = lift(shape.columns - 1), sqrt(_variance(shape, work))
     gain, rss = explained(shape, work.window, y), entry(shape, work.window, y, y)
@@ -305,7 +307,7 @@ def write_statistics(shape: Shape, series: Series, work: Work) -> None:
 
 @routine
 @traced
-def write_covariance(shape: Shape, series: Series, work: Work) -> None:
+def write_covariance(shape: FactorShape, series: Series, work: Work) -> None:
     """Put the covariance matrix in `record`."""
     p, variance = shape.columns - 1 + shape.intercept, _variance(shape, work)
     load_intercept(shape, work)
@@ -320,7 +322,7 @@ def write_covariance(shape: Shape, series: Series, work: Work) -> None:
 
 @routine
 @traced
-def write_prediction(shape: Shape, series: Series, work: Work, ahead: bool) -> None:
+def write_prediction(shape: FactorShape, series: Series, work: Work, ahead: bool) -> None:
     """Put the FIT and RESIDUAL of `row` in `record`. A row that is `ahead` may lack its y."""
     y, row, window = shape.columns - 1, work.row, work.window
     change = -along_slopes(shape, work, y, lambda i: from_mean(row, window, i))

@@ -39,7 +39,7 @@ from .series import (
     read_rows,
     store_ints,
 )
-from .shape import LANES, Shape
+from .shape import LANES, FactorShape
 from .work import Work, divide, joint_of
 
 #: A tally counts the windows with each verdict, and then the rows with a missing value. From
@@ -141,7 +141,7 @@ def _select_earlier(rules: Rules, series: Series, work: Work, back: int) -> None
 
 
 @traced
-def _select_next(shape: Shape, rules: Rules, series: Series, work: Work, step: int) -> None:
+def _select_next(shape: FactorShape, rules: Rules, series: Series, work: Work, step: int) -> None:
     """Fade the prefix by one position, and select the row at this step of the stretch."""
     at = load_ints(work.first, 0) + step
     wanted = at < load_ints(work.end, 0)
@@ -153,7 +153,7 @@ def _select_next(shape: Shape, rules: Rules, series: Series, work: Work, step: i
 
 
 @traced
-def _pick_suffixes(shape: Shape, rules: Rules, series: Series, work: Work, step: int) -> Int:
+def _pick_suffixes(shape: FactorShape, rules: Rules, series: Series, work: Work, step: int) -> Int:
     """Return which suffix factor this step's windows need, if that is the same for all.
 
     Otherwise gather each lane's own into `picked`, and return −1.
@@ -183,7 +183,7 @@ def _add_to_tally(work: Work, tally: Floats) -> None:
 
 
 @routine
-def _emit(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
+def _emit(shape: FactorShape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
     """Copy each lane's record to the output of its row."""
     for lane in range(band_of(shape, series)[LANES]):
         position = as_ints(work.positions)[lane]
@@ -214,7 +214,9 @@ def _look_ahead(rules: Rules, series: Series, work: Work, tied: bool) -> bool:
 
 
 @routine
-def _write_forecasts(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
+def _write_forecasts(
+    shape: FactorShape, rules: Rules, series: Series, work: Work, out: Floats
+) -> None:
     """Write each window's forecasts, if it is the last window of its time."""
     more = _look_ahead(rules, series, work, False)
     while more:
@@ -228,12 +230,16 @@ def _write_forecasts(shape: Shape, rules: Rules, series: Series, work: Work, out
 
 
 @indirect
-def _call_sandwich(address: int, shape: Shape, rules: Rules, series: Series, work: Work) -> None:
+def _call_sandwich(
+    address: int, shape: FactorShape, rules: Rules, series: Series, work: Work
+) -> None:
     """Call `sandwich.write_sandwich` by its address, so that other fits need not compile it."""
 
 
 @routine
-def _review_aliased(shape: Shape, rules: Rules, series: Series, work: Work, marks: Floats) -> None:
+def _review_aliased(
+    shape: FactorShape, rules: Rules, series: Series, work: Work, marks: Floats
+) -> None:
     """Blank what aliased windows cannot estimate, and mark the columns of any new dependence."""
     find_allowances(shape, work)
     if rules.wanted == s.COEFFICIENTS:
@@ -246,9 +252,16 @@ def _review_aliased(shape: Shape, rules: Rules, series: Series, work: Work, mark
 
 @kernel
 def roll(
-    shape: Shape, rules: Rules, series: Series, position: int, end: int, memory: Floats,
-    robust: int, tally: Floats, out: Floats,
-) -> None:  # fmt: skip
+    shape: FactorShape,
+    rules: Rules,
+    series: Series,
+    position: int,
+    end: int,
+    memory: Floats,
+    robust: int,
+    tally: Floats,
+    out: Floats,
+) -> None:
     """Write the output of the windows that end at some positions.
 
     `tally` has a vector for each of its counts. `robust` is the address of `write_sandwich`, if the

@@ -41,9 +41,16 @@ LINE, SQUARE = 64, 16
 
 @indirect
 def read_column(
-    reader: int, address: int, count: int, code: float, shift: float, blank: float,
-    weights: Floats, out: Floats, squares: Floats,
-) -> bool:  # fmt: skip
+    reader: int,
+    address: int,
+    count: int,
+    code: float,
+    shift: float,
+    blank: float,
+    weights: Floats,
+    out: Floats,
+    squares: Floats,
+) -> bool:
     """Write w·g, where g is each entry less `shift`, or `blank` if it is missing. Say if any is.
 
     Zeros fill `out` up to a multiple of BLOCK, and the lanes of `squares` gain Σ w·g² among them.
@@ -74,9 +81,15 @@ def column_reader(dtype: np.dtype[Any]) -> Compiled:
     size, item = dtype.itemsize, ir.IntType(8 * dtype.itemsize)
 
     def read_typed(
-        address: int, count: int, code: float, shift: float, blank: float,
-        weights: Floats, out: Floats, squares: Floats,
-    ) -> Bool:  # fmt: skip
+        address: int,
+        count: int,
+        code: float,
+        shift: float,
+        blank: float,
+        weights: Floats,
+        out: Floats,
+        squares: Floats,
+    ) -> Bool:
         def shifted(i: Value, lanes: int) -> Value:
             value = widen(read(address + i * size, item, lanes), dtype)
             missing = _is_missing(value, code, dtype)

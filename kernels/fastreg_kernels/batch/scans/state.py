@@ -26,7 +26,7 @@ from .columns import BLOCK, TILE, read_column
 _PIVOT = 1e-6
 
 
-class Plan(Record):
+class ScanPlan(Record):
     """The sizes of a scan, and the routines for its dtype."""
 
     rows: int
@@ -83,7 +83,7 @@ RESULTS, HEAD = 6, 16
 class Scan(NamedTuple):
     """A thread's arguments."""
 
-    plan: Plan
+    plan: ScanPlan
     constants: Constants
     tiles: Floats
     #: The basis times the roots of the weights, by rows of `pitch`.
@@ -163,7 +163,7 @@ def cholesky(u: Floats, size: int, pitch: int) -> float:
 
 
 @routine
-def whiten(plan: Plan, state: State, lanes: Floats, size: int, x: Floats) -> None:
+def whiten(plan: ScanPlan, state: State, lanes: Floats, size: int, x: Floats) -> None:
     """Set x to U⁻ᵀ times the sums that are in `lanes`."""
     for k in range(size):
         x[k] = lane_total(lanes + k * WIDTH)
@@ -175,7 +175,7 @@ def whiten(plan: Plan, state: State, lanes: Floats, size: int, x: Floats) -> Non
 
 
 @routine
-def add_solution(plan: Plan, state: State, x: Floats, to: Floats) -> None:
+def add_solution(plan: ScanPlan, state: State, x: Floats, to: Floats) -> None:
     """Replace the first p entries of x by U⁻¹x, and add them to a vector."""
     for k in range(plan.p - 1, -1, -1):
         if state.column.dropped:

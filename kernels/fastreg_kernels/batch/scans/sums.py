@@ -59,9 +59,15 @@ _REGISTERS = 12
 
 
 def _add_products(
-    count: int, vectors: Floats, rows: int, basis: Floats, size: int, sums: Floats, stride: int,
+    count: int,
+    vectors: Floats,
+    rows: int,
+    basis: Floats,
+    size: int,
+    sums: Floats,
+    stride: int,
     coming: Callable[[Value, Value], Value] | None = None,
-) -> None:  # fmt: skip
+) -> None:
     """Add the products of `count` vectors with `size` columns to sums that are `stride` apart.
 
     `coming` gives an address to prefetch, from the number of the sweep and the row.
@@ -86,9 +92,15 @@ def _add_products(
 @routine
 @traced
 def project_three(
-    vectors: Floats, rows: int, basis: Floats, size: int, sums: Floats, stride: int, G: Strided,
+    vectors: Floats,
+    rows: int,
+    basis: Floats,
+    size: int,
+    sums: Floats,
+    stride: int,
+    G: Strided,
     ahead: int,
-) -> None:  # fmt: skip
+) -> None:
     """Add a tile's products of three weighted columns with the basis to the sums of each.
 
     Meanwhile, each sweep fetches one of three columns of G from the address `ahead` on.
@@ -156,9 +168,16 @@ RULES = {"gaussian": _gaussian, "binomial": _binomial, "poisson": _poisson}
 
 @indirect
 def newton_tile(
-    step: int, g: Floats, rows: int, tile: Floats, p: int, slope: float, coef: Floats,
-    projection: Floats, sums: Floats,
-) -> None:  # fmt: skip
+    step: int,
+    g: Floats,
+    rows: int,
+    tile: Floats,
+    p: int,
+    slope: float,
+    coef: Floats,
+    projection: Floats,
+    sums: Floats,
+) -> None:
     """Add a tile to the sums of a Newton pass, at η = the null fit's + `slope`·g + X·`coef`.
 
     g is NaN where it is missing, and has room for two more vectors after it. `projection` is a.
@@ -172,9 +191,15 @@ def newton_step(family: str) -> Compiled:
     linear, lanes = family == "gaussian", range(0, BLOCK, WIDTH)
 
     def step(
-        g: Floats, rows: int, tile: Floats, p: int, slope: float, coef: Floats,
-        projection: Floats, sums: Floats,
-    ) -> None:  # fmt: skip
+        g: Floats,
+        rows: int,
+        tile: Floats,
+        p: int,
+        slope: float,
+        coef: Floats,
+        projection: Floats,
+        sums: Floats,
+    ) -> None:
         first, second, basis = g + TILE, g + 2 * TILE, tile + BASIS
         # Three short loops overlap their rows better than one long one does.
         reach, furthest = Variables([sums.load(REACH)]), zeros(1)

@@ -92,9 +92,15 @@ def _find_patterns(
 @routine
 @traced
 def _add_lines(
-    G: Strided, block: int, part: int, basis: Floats, pitch: int, tables: Floats,
-    patterns: Floats, sums: Floats,
-) -> None:  # fmt: skip
+    G: Strided,
+    block: int,
+    part: int,
+    basis: Floats,
+    pitch: int,
+    tables: Floats,
+    patterns: Floats,
+    sums: Floats,
+) -> None:
     """Make the tables for a part of a block, and add the lines that each column's patterns pick."""
     start, done = intrinsic("smin", block * _BLOCK, G.rows - _BLOCK), Variables([lift(0)])
     for size in range(_LINE, 0, -4):
