@@ -8,7 +8,7 @@ from ..jit import Compiled, Floats, Ints, routine
 def _shell_sort(name: str, kind: Any) -> Compiled:
     """Return Shell's (1959) sort for keys in a span of this kind."""
 
-    def sort(count: int, keys: kind, order: Ints) -> None:  # type: ignore[valid-type]
+    def sort(count: int, keys: kind, order: Ints) -> None:
         """Put the keys in rising order, and move the entries of `order` with them."""
         gap = count
         while gap > 1:
