@@ -12,39 +12,41 @@ from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.engine.layout import Layout, plan
 
 from ..data.columns import Array
-from ..rows.factor import factor_of, weight_scale_at
+from ..rows.factor import factor_of
 from ..solvers.irls.multinomial import MultinomialSolution
 from ..solvers.irls.solution import ReweightedSolution, StackedSolution
 from ..solvers.predictor import LinearPredictor
 from ..solvers.solution import Solution
 from ..solvers.spectral.path import ShrinkageSolution
+from ..solvers.state import StateParts
 from ..solvers.wide import WideSolution, short_layout
 from ..support.saved import require, saved, shaped
 
 
 def _coefficient_parts(layout: Layout, state: Array) -> dict[str, Array]:
     """Return views of what gives a linear predictor, by its name in a file."""
-    p, k = layout.p, layout.k
+    own, count = StateParts(layout, state), layout.p + layout.k
     return {
-        "coef": state[layout.coef : layout.coef_dd].reshape(k, p),
-        "coef_pairs": state[layout.coef_dd : layout.rss].reshape(k, p, 2),
-        "scales": state[layout.scale :][: p + k],
-        "weight_scale": state[weight_scale_at(layout) :][:1],
-        "centres": state[layout.shift :][: p + k],
+        "coef": own.coef,
+        "coef_pairs": own.coef_dd,
+        "scales": own.scales[:count],
+        "weight_scale": own.data_scales[-1:],
+        "centres": own.shifts[:count],
     }
 
 
 def _factor_parts(layout: Layout, state: Array) -> dict[str, Array]:
     """Return views of the QR factorisation and the sizes of its columns, likewise."""
-    p, k, factor = layout.p, layout.k, factor_of(layout, state)
+    p, k = layout.p, layout.k
+    own, factor = StateParts(layout, state), factor_of(layout, state)
     return {
         "r": factor[:, :p],
         "effects": factor[:, p:],
-        "inverse_pivots": state[layout.inverse :][:p],
-        "rss": state[layout.rss :][:k],
-        "spreads": state[layout.norm :][:p],
-        "lengths": state[layout.length :][: p + k],
-        "roundings": state[layout.tolerance :][:p],
+        "inverse_pivots": own.inverse_pivots[:p],
+        "rss": own.rss,
+        "spreads": own.norms[:p],
+        "lengths": own.lengths[: p + k],
+        "roundings": own.tolerances[:p],
     }
 
 
@@ -66,7 +68,7 @@ def _predictor(solution: LinearPredictor) -> dict[str, Any]:
     own = solution.parts[0] if isinstance(solution, StackedSolution) else solution
     return _coefficient_parts(layout, state) | {
         "coef": own.coefficients().reshape(layout.k, layout.p),
-        "is_refined": state[layout.moved :][: layout.k] != parts.UNREFINED,
+        "is_refined": StateParts(layout, state).corrections != parts.UNREFINED,
         "has_intercept": bool(layout.intercept),
         "has_offset": bool(layout.offset),
     }
@@ -79,9 +81,10 @@ def _restore_predictor(solution: LinearPredictor, predictor: dict[str, Any]) -> 
     intercept, offset = bool(predictor["has_intercept"]), bool(predictor["has_offset"])
     solution.layout = layout = plan(1, p, k, intercept, False, offset, False, k, 0)
     solution.state = state = np.zeros(layout.factor)
-    state[layout.scale : layout.shift] = 1
+    own = StateParts(layout, state)
+    own.scales[:] = 1
     _fill(_coefficient_parts(layout, state), predictor)
-    state[layout.moved :][:k] = np.where(predictor["is_refined"], 0.0, parts.UNREFINED)
+    own.corrections[:] = np.where(predictor["is_refined"], 0.0, parts.UNREFINED)
 
 
 def _factorisation(solution: Solution) -> dict[str, Any]:

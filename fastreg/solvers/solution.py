@@ -31,9 +31,14 @@ from .repeated import count_missing, sum_counts
 #: - "whitened" rows are z = √w·x R⁻¹, so that a row's leverage is z·z;
 #: - "dfbeta_rows" are z R⁻ᵀ, which take the place of z in `RowValues.vectors`.
 Output: TypeAlias = Literal[
-    "fitted", "residuals", "weighted_residuals", "sqrt_weights", "leverage",
-    "whitened", "dfbeta_rows",
-]  # fmt: skip
+    "fitted",
+    "residuals",
+    "weighted_residuals",
+    "sqrt_weights",
+    "leverage",
+    "whitened",
+    "dfbeta_rows",
+]
 
 #: Σ weight·FᵀF over its (weight, F): the covariance of R·coef, in scaled units. A negative weight
 #: marks a part that multi-way clustering subtracts (Cameron, Gelbach and Miller, 2011).

@@ -100,9 +100,14 @@ def maximise_likelihood(
 
 
 def to_estimate(
-    family: FamilyLink, fit: IRLS, null: NullModel, response: ResponseSums, outcome: Outcome,
-    null_deviance: float, log_unit: float,
-) -> GlmEstimate:  # fmt: skip
+    family: FamilyLink,
+    fit: IRLS,
+    null: NullModel,
+    response: ResponseSums,
+    outcome: Outcome,
+    null_deviance: float,
+    log_unit: float,
+) -> GlmEstimate:
     """Return the estimate of a finished fit, in the caller's units."""
     rows, deviance, remainders, weights = fit.rows, fit.deviance, None, None
     repeated = likelihood_of_copies(family, fit, log_unit) if are_repeated(rows) else None

@@ -13,7 +13,6 @@ from fastreg_kernels.shrinkage import deviance, products
 from ...data.columns import Array
 from ...data.labels import factorise as code_labels
 from ...rows.base import Rows
-from ...rows.factor import weight_scale_at
 from ...rows.memory import MemoryRows
 from ...rows.sparse_design import SparseDesign
 from ...rows.step import Step
@@ -21,6 +20,7 @@ from ...support.errors import NoRowsError
 from ..folds import Folds, dealt, labels_of
 from ..qr import check_memory
 from ..spectral.factors import FoldFactors, fold_factors, read_rows, run_length
+from ..state import StateParts
 from .columns import ColumnDeviance, Evaluation
 
 #: With more columns, a sparse design costs less as its entries than as triangular factors.
@@ -218,10 +218,10 @@ def _from_rows(rows: Rows, family: str, intercept: bool, folds: int | None, run:
 def _whole_state(design: SparseDesign, dense: Array) -> Array:
     """Return the scales, shifts and tolerances of a sparse design, from those of its dense part."""
     layout, inner = design.layout, design.inner.layout
-    state, to = np.zeros(layout.factor), np.append(design.dense, layout.p)
-    state[layout.scale : layout.shift] = 1
-    for part in "scale", "shift", "tolerance":
-        own = np.append(np.arange(len(design.dense)), inner.p) + getattr(inner, part)
-        state[getattr(layout, part) + to] = dense[own]
-    state[weight_scale_at(layout)] = dense[weight_scale_at(inner)]
-    return state
+    own, known = StateParts(layout, np.zeros(layout.factor)), StateParts(inner, dense)
+    places, count = np.append(design.dense, layout.p), len(design.dense)
+    columns = np.append(np.arange(count), inner.p)
+    own.scales[:] = 1
+    own.scales[places], own.shifts[places] = known.scales[columns], known.shifts[columns]
+    own.tolerances[places], own.data_scales[-1] = known.tolerances[columns], known.data_scales[-1]
+    return own.state

@@ -19,6 +19,7 @@ from ..irls.driver import IRLS
 from ..irls.family import FamilyLink, check_response
 from ..spectral.path import ShrinkageSolution
 from ..spectral.standardised import Scaling
+from ..state import StateParts
 from .data import PathData, load
 from .path import SCREENED, PathFollower
 from .quadratic import L1, L2, LOWER, UNIT, UPPER
@@ -308,9 +309,9 @@ def _template(rows: Rows, data: PathData) -> ShrinkageSolution:
     """Return a solution with no slopes for the caller's own columns, in the data's scales."""
     layout, factors, extra = rows.layout, data.factors, 1 - rows.intercept
     state, width = np.zeros(layout.factor), layout.p + 1
-    state[layout.scale : layout.shift] = 1
-    state[layout.scale :][:width] = factors.scales[extra:]
-    state[layout.shift :][:width] = factors.shifts[extra:]
+    parts = StateParts(layout, state)
+    parts.scales[:] = 1
+    parts.scales[:width], parts.shifts[:width] = factors.scales[extra:], factors.shifts[extra:]
     found = Scaling(layout, np.zeros(lists.HEADER + lists.LISTS * width), None)
     own = factors._replace(layout=layout, state=state)
     solution = ShrinkageSolution(own, found, np.zeros((1, rows.x.count)))

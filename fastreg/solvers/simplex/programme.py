@@ -16,6 +16,7 @@ from ...rows.schedule import block_rows
 from ...rows.sparse_design import times
 from ..qr import run_stage
 from ..solution import Solution
+from ..state import StateParts
 
 #: Pivots between two chances to hear Ctrl-C take about this many products.
 _PRODUCTS_AT_ONCE = 50_000_000
@@ -79,8 +80,9 @@ class Coordinates:
         """Return the sum of all the rows, each times its weight and its factor. It takes a pass."""
         rows, state = self.rows.with_response(factors), self.plain.state.copy()
         layout, whitened = rows.layout, np.empty(len(self.kept))
-        state[layout.coef_dd : layout.rss] = 0
-        state[layout.scale + layout.p] = state[layout.moved] = 1
+        own = StateParts(layout, state)
+        own.coef_dd[:] = 0
+        own.scales[layout.p] = own.corrections[0] = 1
         run_stage(rows, state, GRADIENT)
         simplex.whiten_gradient(layout, state, whitened)
         return np.einsum("ij,i", self._axes, whitened) if self._gram else whitened[self.kept]

@@ -22,6 +22,7 @@ from ...support.errors import NoRowsError
 from .. import qr as solver
 from ..folds import Folds, dealt, labels_of
 from ..qr import check_memory, copy_of_factor, run_stage, solve
+from ..state import StateParts
 
 #: Rows are dealt to folds in runs, if each fold can have this many. Longer runs are no faster.
 _LEAST_RUNS, _LONGEST_RUN = 32, 768
@@ -141,15 +142,16 @@ def _from_totals(rows: Rows, totals_of: Callable[[Array], Array]) -> FoldFactors
     The pass is repeated if the values call for other ones.
     """
     layout, state = rows.layout, np.empty(rows.layout.state_size)
+    own = StateParts(layout, state)
     if begin(layout, rows.block_descriptors(), state, True) == CENTRE:
         run_stage(rows, state, CENTRE)
     factors = _to_factors(layout, state, totals_of(state))
     if not _is_sound(factors):
-        found = solve(rows, 0)[0]  # which raises for bad values
-        state[layout.scale : layout.norm] = found[layout.scale : layout.norm]
+        found = StateParts(layout, solve(rows, 0)[0])  # which raises for bad values
+        own.scales[:], own.shifts[:] = found.scales, found.shifts
         factors = _to_factors(layout, state, totals_of(state))
     if len(factors.parts) > 1 and layout.intercept and (moves := _moves_to_centre(factors)).any():
-        state[layout.shift :][: len(moves)] += moves
+        own.shifts[: len(moves)] += moves
         factors = _to_factors(layout, state, totals_of(state))
     return factors
 
@@ -157,11 +159,12 @@ def _from_totals(rows: Rows, totals_of: Callable[[Array], Array]) -> FoldFactors
 def _from_solver(rows: Rows) -> FoldFactors:
     """Return one part from least squares, which makes a small problem's passes in one call."""
     layout, state = rows.layout, solver.factorise(rows)
-    used, dropped = (state.item(layout.factor + layout.counts + at) for at in (USED, DROPPED))
+    own = StateParts(layout, state)
+    used, dropped = map(own.counts.item, (USED, DROPPED))
     if not used:
         raise NoRowsError
-    part = _to_part(layout, state[layout.factor :])
-    state[: layout.scale] = state[layout.inverse : layout.coef] = 0  # The rank is not ours.
+    part = _to_part(layout, own.total)
+    own.header[:] = own.inverse_pivots[:] = 0  # The rank is not ours.
     return FoldFactors(layout, state[: layout.factor], (), part, int(used), int(dropped))
 
 
