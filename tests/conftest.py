@@ -27,6 +27,8 @@ def pytest_configure(config):
         "markers", "kernels: also run at narrower vector widths, and with bounds checking"
     )
     config.addinivalue_line("markers", "long: run first, lest the other workers end up waiting")
+    # After `gc.freeze`, older versions of Hypothesis cannot see what holds their own generator.
+    config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random` was passed")
 
 
 def pytest_collection_modifyitems(items):

@@ -11,7 +11,7 @@ from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import estimator_checks
+from sklearn.utils import estimator_checks, get_tags
 
 import fastreg.sklearn as ours
 
@@ -21,7 +21,18 @@ ESTIMATORS += [ours.GLMRegressor("poisson"), ours.PCRegression(1), ours.PLSRegre
 
 @pytest.mark.filterwarnings("ignore")  # The checks' data are often separated or collinear.
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_estimator_checks(estimator):
+def test_estimator_checks(estimator, monkeypatch):
+    # scikit-learn 1.6 cuts y to two classes by its first row's, so the two orders of the rows in
+    # its check of weights get different labels. Later versions go by the least class, as here.
+    enforce = estimator_checks._enforce_estimator_tags_y
+
+    def by_least_class(model, y):
+        tags = get_tags(model).classifier_tags
+        if tags and not tags.multi_class and y.size:
+            return np.where(y == y.min(), y, y.min() + 1)
+        return enforce(model, y)
+
+    monkeypatch.setattr(estimator_checks, "_enforce_estimator_tags_y", by_least_class)
     estimator_checks.check_estimator(estimator)
     name = type(estimator).__name__
     estimator_checks.check_dataframe_column_names_consistency(name, estimator)

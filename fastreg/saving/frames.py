@@ -13,8 +13,19 @@ def _values(column: Any) -> Any:
     return column.to_numpy(None if isinstance(column.dtype, np.dtype) else object)
 
 
+def _by_name(zone: Any) -> Any:
+    """Return a zone's name, if any, so that pandas uses its own kind: pytz's before pandas 3."""
+    return getattr(zone, "key", zone)
+
+
 def _timestamp(utc: np.datetime64, zone: Any) -> Any:
-    return pd.Timestamp(utc) if zone is None else pd.Timestamp(utc, tz="UTC").tz_convert(zone)
+    if zone is None:
+        return pd.Timestamp(utc)
+    return pd.Timestamp(utc, tz="UTC").tz_convert(_by_name(zone))
+
+
+def _zoned_times(unit: str, tz: Any) -> Any:
+    return pd.DatetimeTZDtype(unit, _by_name(tz))
 
 
 def _index(values: Any, dtype: Any, name: Any) -> Any:
@@ -28,7 +39,7 @@ saved("interval", "left right closed", build=pd.Interval)(pd.Interval)
 saved("missing value", build=lambda: pd.NA)(type(pd.NA))
 saved("missing time", build=lambda: pd.NaT)(type(pd.NaT))
 saved("categories", "categories ordered", build=pd.CategoricalDtype)(pd.CategoricalDtype)
-saved("zoned times", "unit tz", build=pd.DatetimeTZDtype)(pd.DatetimeTZDtype)
+saved("zoned times", "unit tz", build=_zoned_times)(pd.DatetimeTZDtype)
 saved("column type", name=str, build=lambda name: pd.api.types.pandas_dtype(name))(
     pd.api.extensions.ExtensionDtype
 )

@@ -57,8 +57,11 @@ def dask_array(values, cuts=CUTS):
 
 def dataset(frame, folder, cuts=CUTS):
     folder.mkdir(exist_ok=True)
+    # Under pandas 2, the text columns of an empty part would have no type.
+    schema = pa.Schema.from_pandas(frame, preserve_index=False)
     for i, part in enumerate(pieces(frame, cuts)):
-        pq.write_table(pa.Table.from_pandas(part, preserve_index=False), folder / f"{i:03}.parquet")
+        table = pa.Table.from_pandas(part, schema, preserve_index=False)
+        pq.write_table(table, folder / f"{i:03}.parquet")
     return ds.dataset(folder)
 
 

@@ -30,7 +30,7 @@ def panel(rows=240, seed=0):
 
 def weighted(data, *dummies):
     """Return √w X, √w y and the rows that have weight. The columns x and z come first."""
-    data = data[data.w > 0]
+    data = data[data.w > 0].copy()
     X = np.column_stack(
         [data.x - 50, data.z, np.ones(len(data)), *(pd.get_dummies(data[d]) for d in dummies)]
     )

@@ -59,6 +59,14 @@ def test_the_users_schema_and_dictionary_columns(tmp_path):
     same_as_in_memory("y ~ x + C(shop)", ds.dataset(path, format=encoded))
 
 
+def test_a_first_file_with_no_values_in_a_column(tmp_path):
+    pq.write_table(TABLE.set_column(1, "shop", pa.nulls(300)), tmp_path / "0.parquet")
+    pq.write_table(TABLE, tmp_path / "1.parquet")
+    with pytest.raises(ValueError, match="'shop' is int64 .* not null.* given a schema"):
+        fr.ols("y ~ x + shop", ds.dataset(tmp_path))
+    same_as_in_memory("y ~ x + shop", ds.dataset(tmp_path, TABLE.schema))
+
+
 def test_csv_options(tmp_path):
     csv.write_csv(TABLE, path := tmp_path / "part.csv", csv.WriteOptions(delimiter=";"))
     options = csv.ParseOptions(delimiter=";"), None, csv.ConvertOptions(null_values=["10"])

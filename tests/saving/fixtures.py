@@ -46,7 +46,8 @@ def every_operation(x, a, b):
 
 
 def one_of_each_type():
-    paris, days = zoneinfo.ZoneInfo("Europe/Paris"), pd.date_range("2020", periods=2, tz="UTC")
+    paris = zoneinfo.ZoneInfo("Europe/Paris")
+    days = pd.date_range("2020", periods=2, tz="UTC", unit="us")  # the unit in the stored file
     return [
         *(b"x", 1j, fractions.Fraction(1, 3), decimal.Decimal("0.1"), uuid.UUID(int=1), {1}),
         *(datetime.date(2020, 1, 2), datetime.time(3), datetime.datetime(2020, 1, 2, tzinfo=paris)),

@@ -110,6 +110,7 @@ class _SchemaCheck:
             if found[name] != self.first.get(name) and not _converts(found[name], wanted):
                 raise ValueError(
                     f"the schema changes: column {name!r} is {found[name]} in {path}, not {wanted}"
+                    "; Arrow takes the first file's types unless the data set is given a schema"
                 )
 
 

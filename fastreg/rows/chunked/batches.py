@@ -76,9 +76,7 @@ def _from_polars(frame: Any, rows: int) -> Iterator[Any]:
     import polars as pl
 
     try:
-        yield from (reader := frame.collect_batches(chunk_size=rows, engine="streaming"))
-        if hasattr(reader, "_fut"):  # Before Polars 1.37, a query that fails just ends early.
-            reader._fut.result()
+        yield from frame.collect_batches(chunk_size=rows, engine="streaming")
     except pl.exceptions.PolarsError as error:
         # It reads ahead, so the fault need not be in the chunk that the message will name.
         raise ValueError(f"Polars could not read these rows or later ones: {error}") from error
