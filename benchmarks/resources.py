@@ -76,7 +76,7 @@ def print_start_up(rounds):
         run = partial(start_up_time, NUMBA_CACHE_DIR=cache)
         first = run("fastreg")
         ours, theirs = np.min([list(map(run, START_UP)) for _ in range(rounds)], axis=0)
-    print(f"start-up: empty cache, {first:.1f} s" + verdict(first <= 5, 5))
+    print(f"start-up: empty cache, {first:.1f} s" + verdict(first <= 3, 3))
     share = ours / theirs
     print(
         f"start-up: filled cache, {ours:.2f} s, {share:.2f} of statsmodels'"
