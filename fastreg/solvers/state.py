@@ -8,6 +8,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import (
     COUNTS,
     EQUILIBRATED,
+    EXTRA,
     HEADER,
     RECENTRED,
     WEIGHT,
@@ -131,11 +132,17 @@ class StateParts:
 
     def select(self, layout: Layout, columns: Array) -> "StateParts":
         """Return a state for these columns of the same rows, in which R is still to be filled."""
-        new, old, count = StateParts.blank(layout), self.layout, len(columns)
-        for to, part in (new.scales, self.scales), (new.tolerances, self.tolerances):
-            to[:count], to[layout.columns :] = part.take(columns), part[old.columns :]
-        new.shifts[:count], new.counts[:] = self.shifts.take(columns), self.counts
-        return new
+        old, whole, state = self.layout, self.state, np.zeros(layout.state_size)
+        count = len(columns)
+        state[layout.scale : layout.shift] = 1
+        # A search calls this for each model that it tries, so it makes no views of whole parts.
+        for to, start in (layout.scale, old.scale), (layout.tolerance, old.tolerance):
+            state[to : to + count] = whole[start:].take(columns)
+            to, start = to + layout.columns, start + old.columns
+            state[to : to + EXTRA] = whole[start : start + EXTRA]
+        state[layout.shift : layout.shift + count] = whole[old.shift :].take(columns)
+        state[-COUNTS:] = self.counts
+        return StateParts(layout, state)
 
     def solve(self, options: int = 0) -> int:
         """Find the rank and the coefficients from `total`, and return the solver's next stage.
