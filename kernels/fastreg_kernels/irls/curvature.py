@@ -61,9 +61,9 @@ def take_objective(layout: Layout, state: Floats) -> float:
             state[vector_at(layout, PRIOR_ROOT) + j],
         )
         unit = state[layout.scale + j] / state[layout.scale + layout.p]
-        gap = root * (mean - state[layout.coef_dd + 2 * j] * unit)
+        coef_dd = state + (layout.coef_dd + 2 * j)  # A prior may be tighter than one rounding.
+        gap = root * (mean - coef_dd[0] * unit - coef_dd[1] * unit)
         penalty += gap * gap
-        total[SIZE] += (root * mean) * (root * mean)
         # In double-double, the gradient is that of the columns without their shifts.
         _prior_row(layout, state, j, controls.double_double == 0, gap, total + SUMS, 2)
     objective = total[LOSS] + penalty

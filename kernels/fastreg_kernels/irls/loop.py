@@ -177,7 +177,8 @@ def _armijo_test(layout: Layout, state: Floats, work: Floats, team: Ints, finish
         controls.base_start_weight, controls.guessed = controls.start_weight, 0
         controls.objective = math.inf if controls.start_weight else objective
         if not controls.first_objective + controls.start_weight:
-            controls.first_objective = objective
+            # The first step's rounding alone can cost any amount under a tight prior.
+            controls.first_objective = sums[s.LOSS] if controls.has_prior else objective
     return DONE
 
 

@@ -174,6 +174,18 @@ def test_a_tight_prior_holds_the_intercept_of_columns_far_from_zero(family):
     assert fit.se[0] == pytest.approx(1e-12, abs=1e-18)
 
 
+@pytest.mark.parametrize("sd", [1e-16, 1e-30, 1e-139])
+@pytest.mark.parametrize("n", [60, 20_000])
+def test_a_prior_tighter_than_rounding_acts_as_an_offset(n, sd):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 4))
+    y = X.sum(axis=1) > rng.logistic(size=n)
+    fit = fr.bayes(X, y, "binomial", prior=(0.3, sd))
+    held = fr.glm("y ~ 1", {"y": y}, "binomial", offset=0.3 * X.sum(axis=1))
+    assert fit.converged
+    assert_allclose(fit.coef, [held.coef[0], 0.3, 0.3, 0.3, 0.3], rtol=0, atol=1e-11)
+
+
 def test_one_class_has_a_mode_if_the_intercept_has_a_prior():
     coef = fr.bayes("y ~ 1", {"y": np.zeros(9)}, "poisson", prior=(0, {"Intercept": 2})).coef
     assert coef == pytest.approx(-special.lambertw(36).real)
