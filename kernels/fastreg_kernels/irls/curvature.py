@@ -20,7 +20,6 @@ from .state import (
     PEARSON,
     PRIOR_MEAN,
     PRIOR_ROOT,
-    SIZE,
     SUMS,
     USED,
     controls_of,
