@@ -27,7 +27,8 @@ def rerun(condition, **variables):
     """Only files with marked tests are collected, since some others compile as they are read."""
     files = sorted(Path(__file__).parent.glob("**/test_*.py"))
     marked = [file for file in files if re.search(r"mark\.kernels", file.read_text("utf-8"))]
-    return finish(start("-c", RERUN, condition, *marked, PYTEST_ADDOPTS=None, **variables))
+    own = {"PYTEST_ADDOPTS": None, "PYTEST_CURRENT_TEST": None}
+    return finish(start("-c", RERUN, condition, *marked, **own, **variables))
 
 
 @x86

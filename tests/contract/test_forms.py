@@ -3,13 +3,13 @@
 import dask.array as da
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
 
 from ..helpers.comparisons import quietly
 from ..helpers.models import DROP_INS, MODELS
+from ..helpers.optional import pl
 from ..helpers.samples import columns
 from .answers import (
     CHIEF,

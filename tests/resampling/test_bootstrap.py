@@ -218,7 +218,8 @@ def test_bad_arguments(rng):
 
 def test_ctrl_c_stops_the_jobs():
     script = """
-        import _thread, threading, numpy as np, fastreg as fr
+        import _thread, signal, threading, numpy as np, fastreg as fr
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         x = np.random.default_rng(0).normal(size=100_000)
         fit = fr.ols(x, x**2)
         fr.bootstrap(fit, 2)
