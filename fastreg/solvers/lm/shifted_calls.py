@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
-from fastreg_kernels.nonlinear import shifts
+from fastreg_kernels.nonlinear import differences, shifts
 
 from ...data.columns import Array, Columns
 from ...intake.curves.predictors import like, vectors
@@ -40,6 +40,7 @@ class ShiftedCalls(PythonCalls):
     def __init__(self, model: Model, x: Predictors, rows: Rows, errors: Sequence[Array]) -> None:
         n, k = rows.x.rows, rows.x.count
         super().__init__(model, x.real(), n)
+        self._notes[differences.STARTS_IN_VALLEY] = 1
         self._form, self._observed, stride = x, rows.x, round_up(n, ROW_BLOCK)
         self._given = np.zeros((2 * k + 2, stride))
         self._given[:, :n] = *vectors(rows.x), *errors, response(rows), weights_of(rows)

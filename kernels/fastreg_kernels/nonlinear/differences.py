@@ -18,9 +18,10 @@ from ..jit.target import WIDTH
 from . import state as s
 from .review import SLOW
 
-# Notes: these four for the model, then the rest for each parameter. All start as zero but EPSILON.
-EPSILON, _SIZE, _SPREAD, _WIDEST = range(4)
-HEAD = 4
+# Notes: these five for the model, then the rest for each parameter. All start as zero but EPSILON,
+# and STARTS_IN_VALLEY for a fit that goes on from another's minimum.
+EPSILON, STARTS_IN_VALLEY, _SIZE, _SPREAD, _WIDEST = range(5)
+HEAD = 5
 _SLOPE, _STEP, _WAY, _TRIES = range(4)
 NOTES = 4
 _CENTRAL, _ABOVE, _BELOW = range(3)
@@ -110,7 +111,7 @@ def plan(
     ending = controls.expected_decrement <= controls.covariance_tolerance * controls.objective
     notes[_SIZE] = _norm(rows, columns, 0.0, columns)
     spread = _norm(rows, columns, columns[rows // 2], columns)
-    in_valley = ill_conditioned & (controls.steps > SLOW // 2)
+    in_valley = (notes[STARTS_IN_VALLEY] != 0) | (ill_conditioned & (controls.steps > SLOW // 2))
     is_residual = (controls.steps != 0) & (state[s.total_at(layout) + irls.SIZE] == 0)
     if in_valley | is_residual:  # The model's terms cancel, and it is they that are rounded.
         for j in range(layout.p):

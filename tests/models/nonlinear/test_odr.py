@@ -283,3 +283,12 @@ def test_a_model_that_picks_columns_from_a_table_is_compiled(form):
     np.testing.assert_allclose(fit.x_resid, usual.x_resid.T, 1e-9)
     np.testing.assert_allclose(fit.predict(new[:2]), usual.predict(x[:2].T), 1e-9)
     assert_survives(fit, new)
+
+
+def test_a_called_model_whose_terms_cancel_reaches_the_minimum(rng):
+    t = rng.uniform(0, 4, 60)
+    x, y = t + 0.2 * rng.normal(size=60), 1 + 2 * t + 0.3 * rng.normal(size=60)
+    fit = fr.odr(lambda x, a, b: a + b * np.asarray(x), x + 1e6, y, [1, 1])
+    least = np.linalg.svd(np.column_stack([x - x.mean(), y - y.mean()]), compute_uv=False)[-1]
+    assert fit.converged
+    assert_allclose(fit.rss, least**2, 1e-5)
