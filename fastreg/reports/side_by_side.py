@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from ..inference.hypotheses import positions_of, spellings
-from ..support.checks import check_choice
+from ..support.checks import check_choice, check_length
 from ..support.result import Result
 from . import summary as text
 from .reporting import InferenceReports, Reports, RowReports
@@ -93,6 +93,7 @@ def _with_headings(fits: object) -> list[tuple[str, Reports]]:
     if isinstance(fits, Mapping):
         headed = [(text.label(str(heading)), fit) for heading, fit in fits.items()]
     else:
+        check_length("fits", fits)
         several = (
             fits if isinstance(fits, Iterable) and not isinstance(fits, Result | str) else [fits]
         )

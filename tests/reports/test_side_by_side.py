@@ -281,3 +281,8 @@ def test_a_penalised_fit_has_no_stars_and_fixed_parameters_are_shown():
     for format in "text", "markdown", "html", "latex":
         assert "(fixed)" in fr.table([curve, fr.ols(x, x**2)], format=format)
     assert "1.75" in fr.table(curve, keep="b")
+
+
+def test_an_endless_range_of_fits_is_refused_at_once():
+    with pytest.raises(ValueError, match="fits is too long"):
+        fr.table(range(2**50))
