@@ -187,7 +187,9 @@ class AbsorbedFit(Fit):
         rows: Any = self._rows()
         rows.require_memory(f"{member} of a fit with absorbed effects")
         for name in set(filter(lambda name: isinstance(name, str), names)) & self._keys:
-            raise ValueError(f"{member} cannot vary {name!r}, which is in an absorbed term")
+            raise ValueError(
+                f"{member} cannot vary {name!r}, which is in an absorbed term; use other variables"
+            )
         if not self._flat:
             raise ValueError(f"{member} needs one response if effects are absorbed")
         mixture = np.append(-np.nan_to_num(self._solution.coefficients(True)), 1.0)[:, None]

@@ -96,7 +96,7 @@ DAMAGE = {
     "Booleans": lambda a: a.astype(float) > 1,
     "imaginary": lambda a: a.astype(float) + 1j,
     "words": lambda a: a.astype(str),
-    "dates": lambda a: a.astype(int).astype("M8[D]"),
+    "dates": lambda a: np.nan_to_num(a, posinf=0, neginf=0).astype(int).astype("M8[D]"),
     "records": lambda a: np.zeros(a.shape, "f8,f8"),
 }
 

@@ -74,7 +74,7 @@ class OrthogonalFit(NonlinearFit):
     @lazy
     def fitted(self) -> Array:
         """The curve at the fitted x."""
-        fitted: Array = response(self._rows()) - self._residuals[-1]
+        fitted: Array = response(self._unchanged_rows()) - self._residuals[-1]
         return fitted
 
     @lazy

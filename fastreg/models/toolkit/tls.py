@@ -58,7 +58,7 @@ class TotalFit(Fit):
     @lazy
     def fitted(self) -> Array:
         """The plane at the fitted X."""
-        y = self._rows().y
+        y = self._unchanged_rows().y
         assert y is not None
         return self._like_y(y.take(slice(None)).T) - self.resid
 

@@ -292,3 +292,11 @@ def test_a_called_model_whose_terms_cancel_reaches_the_minimum(rng):
     least = np.linalg.svd(np.column_stack([x - x.mean(), y - y.mean()]), compute_uv=False)[-1]
     assert fit.converged
     assert_allclose(fit.rss, least**2, 1e-5)
+
+
+def test_fitted_values_refuse_a_response_that_has_changed():
+    fit = fr.odr(decay, X, y := Y.copy(), START)
+    assert np.isfinite(fit.resid).all()
+    y += 1
+    with pytest.raises(ValueError, match="changed"):
+        fit.fitted  # noqa: B018
