@@ -41,6 +41,10 @@ _NEAR = 1e-7
 _MOST_DOUBT = 0.01
 #: The team of a search that is too short to need cancelling.
 UNSTOPPED = np.zeros(1, np.int64)
+TOO_DEPENDENT = (
+    "the fit may not be at the minimum within its bounds, as the columns are too nearly dependent "
+    "for their precision. Drop some columns, or use an orthogonal basis"
+)
 
 
 class Box(NamedTuple):
@@ -201,11 +205,19 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
     """
     if is_wide(rows) and (solution := _wide_within(rows, bounds)):
         return solution
+    solution, is_minimum = least_squares_within(rows, bounds)
+    if not is_minimum:
+        warn(TOO_DEPENDENT, ConvergenceWarning)
+    return solution
+
+
+def least_squares_within(rows: Rows, bounds: Box) -> tuple[Solution, bool]:
+    """Return the solution within bounds with a square R, and whether it is surely the minimum."""
     whole = least_squares(rows)
     layout, box = whole.layout, bounds.scaled(whole)
     point = _scaled_coef(whole) * whole.kept
     if not np.count_nonzero(box.sides(point)):
-        return whole
+        return whole, True
     effects = np.zeros(layout.p)
     if has_lost_rows(whole):
         whole = _with_every_row(rows, whole)
@@ -218,24 +230,18 @@ def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
     )
     solution = settle()
     if whole.condition <= _SOUND:
-        return solution
+        return solution, True
     # Only `best` is known to meet the optimality conditions, and aliasing may lead away from it.
     left = effects - r @ (best - point)
     least = math.sqrt(whole.state[layout.rss] + left @ left)
-    doubt = _rounding(whole, best) + _rounding(whole, point) + _NEAR * least
+    doubt = rounding_of(whole, best) + rounding_of(whole, point) + _NEAR * least
     if _misfit(solution) > least + doubt:
         whole.tolerances[:] = finer(whole.tolerances)
         solution = min(solution, settle(), key=_misfit)
     # However large the doubt, no fit is better than an exact one.
     excess, size = _misfit(solution) - max(least - doubt, 0.0), whole.response_lengths[0]
     is_short = excess > min(2 * doubt, _MOST_DOUBT * _misfit(solution) + _NEAR * size)
-    if is_short or is_imprecise(solution, size):
-        warn(
-            "the fit may not be at the minimum within its bounds, as the columns are too nearly "
-            "dependent for their precision. Drop some columns, or use an orthogonal basis",
-            ConvergenceWarning,
-        )
-    return solution
+    return solution, not (is_short or is_imprecise(solution, size))
 
 
 def _wide_within(rows: Rows, bounds: Box) -> Solution | None:
@@ -264,10 +270,10 @@ def _misfit(solution: Solution) -> float:
 
 def is_imprecise(solution: Solution, size: float) -> bool:
     """Return whether terms cancel so far that their rounding shows in a response of this length."""
-    return _rounding(solution, _scaled_coef(solution) * solution.kept) > _MOST_DOUBT * size
+    return rounding_of(solution, _scaled_coef(solution) * solution.kept) > _MOST_DOUBT * size
 
 
-def _rounding(solution: Solution, coef: Array) -> float:
+def rounding_of(solution: Solution, coef: Array) -> float:
     """Return the most by which rounding the terms of some coefficients moves the residuals."""
     return float(math.ulp(1.0) * solution.lengths @ np.abs(coef))
 
