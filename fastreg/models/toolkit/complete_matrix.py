@@ -18,7 +18,8 @@ def complete_matrix(M: DataLike, rank: int) -> Array:
 
     Entries that cannot determine such an array raise ValueError: every row and every column needs
     `rank` of them. The problem is not convex, but exact data are recovered from about three times
-    as many scattered entries as the array has degrees of freedom.
+    as many scattered entries as the array has degrees of freedom. If noisy entries cannot support
+    the rank, the result is a penalised fit, with a `ConvergenceWarning`.
 
     >>> import fastreg as fr
     >>> fr.complete_matrix([[1, 2], [2, 4], [3, None]], rank=1).round(6)
@@ -45,7 +46,7 @@ def complete_matrix(M: DataLike, rank: int) -> Array:
     if not converged:
         warn(
             f"the fit of rank {rank} did not converge, as happens if the entries are too few or "
-            "too noisy for that rank; try a lower one",
+            "too noisy for that rank, so the result is a penalised fit; try a lower one",
             ConvergenceWarning,
         )
     return np.multiply(found, unit, out=found)

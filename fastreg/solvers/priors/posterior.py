@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import USED
 from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.loop import EXHAUSTED
 from fastreg_kernels.linear.factor import move
 
 from ...data.columns import Array
@@ -27,6 +28,7 @@ from .mixture import Mixture, integrate_sigma
 
 #: The square of a larger entry in a prior's row could overflow.
 _LARGEST = 1e140
+_MAX_STEPS = 200
 
 
 class Prior(NamedTuple):
@@ -141,15 +143,44 @@ def posterior_mode(family: FamilyLink, rows: Rows, prior: Prior) -> Posterior:
     fit = IRLS(rows, family.rule())
     rows.draw_sample()
     is_anchored = prior.is_proper[0] or not rows.intercept
-    response = NullModel(family, fit).check_response(allows_one_class=is_anchored)
+    null, tol = NullModel(family, fit), tolerance_for(rows, 1e-18)
+    response = null.check_response(allows_one_class=is_anchored)
     unit = math.exp(set_controls(family, response, fit, 0.0))
     layout, fit.controls.has_prior = fit.layout, True
     vectors = fit.state[s.vector_at(layout, s.PRIOR_MEAN) :][: 2 * layout.p].reshape(2, -1)
     with np.errstate(over="ignore"):
         vectors[:] = prior.mean, math.sqrt(unit) / prior.sd
-    outcome = search(fit, 0.0, math.inf, None, tolerance_for(rows, 1e-18), 200)
+    outcome = search(fit, 0.0, math.inf, None, tol, _MAX_STEPS)
     prior.roots(Solution(layout, fit.state), math.sqrt(unit))  # Only now are the scales known.
+    if not outcome.converged and prior.mean.any():
+        # Separated data are fitted better than by a constant. Otherwise the prior is the cause.
+        if not fit.controls.objective < null.deviance(response, fit.controls, tol):
+            outcome = _from_prior_mean(fit, prior, tol).after(outcome)
     outcome = fit.finish(outcome)
     rows.release()
     solution = ReweightedSolution(layout, fit.finished_state(), unit, family.rule, True)
     return Posterior(solution, None, None, outcome)
+
+
+def _from_prior_mean(fit: IRLS, prior: Prior, tol: float) -> Outcome:
+    """Search again for a mode that the prior holds far from the data. Keep the better of the two.
+
+    The objective may then start so high that its later falls look like those of separation. So the
+    search is renewed for as long as it gains.
+    """
+    c, before, least = fit.controls, fit.state.copy(), fit.controls.objective
+    start, solution = np.where(prior.is_proper, prior.mean, 0), Solution(fit.layout, fit.state)
+    if solution.has_intercept and not prior.is_proper[0]:
+        start[0] = -(solution.shifts / solution.column_scales) @ start
+    fit.set_coefficients(start)
+    c.start_weight, outcome = 0, Outcome(EXHAUSTED, 0, False)
+    while True:
+        c.first_objective = c.best_rank = 0
+        outcome = fit.run(tol, _MAX_STEPS).after(outcome)
+        if outcome.converged:
+            return outcome
+        if not c.objective < c.first_objective / 2:
+            break
+    if not c.objective < least:
+        fit.state[:] = before
+    return outcome._replace(stop=EXHAUSTED)

@@ -31,6 +31,9 @@ _PATIENCE = 15
 #: Each step's smoothing is at most this share of the last. Where the next singular value alone set
 #: it, one problem in six ended at a false minimum in trials at rank 2 or 3.
 _COOLING = 0.8
+#: A fit to noisy entries has run off if its norm is this many times that of the end of IRLS. It is
+#: then further from that than zero is.
+_MOST_GROWTH = 1.5
 #: Subspace iteration carries this many more vectors than the rank.
 _SPARE = 5
 #: From this many entries, two products are worth a thread each.
@@ -198,16 +201,30 @@ def _alternate(entries: KnownEntries, v: Array, sweeps: int) -> tuple[Array, Arr
 
 
 def complete(entries: KnownEntries, rank: int) -> tuple[Array, bool]:
-    """Return the best matrix of a rank under its lesser side, and whether the search converged."""
+    """Return the best matrix of a rank under its lesser side, and whether the search converged.
+
+    If the entries cannot support that rank, least squares runs off at the unknown ones. The answer
+    is then that of IRLS, whose penalty holds them in.
+    """
     known, rng = entries.matrix(entries.values), np.random.default_rng(0)
     v = start = rng.normal(size=(known.shape[1], min(rank + _SPARE, *known.shape)))
     for _ in range(3):
         v = thin_qr(entries.matrix(entries.values, True) @ (known @ v))[0]
     left, right, converged = _alternate(entries, v[:, :rank], _FEW_SWEEPS)
-    if not converged:
-        u, sizes, right = _reweight(entries, start, rank)
-        misfit = entries.values - entries.of(left := u * sizes, right)
-        # An exact fit may have a lower rank, and then only IRLS keeps the surplus at zero.
-        if not (converged := bool(np.sum(misfit**2) <= 1e-24 * np.sum(entries.values**2))):
-            left, right, converged = _alternate(entries, right, _MOST_SWEEPS)
-    return multiply(left, right.T), converged
+    if converged:
+        return multiply(left, right.T), True
+
+    def is_exact(left: Array, right: Array, tolerance: float) -> bool:
+        misfit = entries.values - entries.of(left, right)
+        return bool(np.sum(misfit**2) <= tolerance**2 * np.sum(entries.values**2))
+
+    u, sizes, v = _reweight(entries, start, rank)
+    # An exact fit may have a lower rank, and then only IRLS keeps the surplus at zero.
+    if is_exact(u * sizes, v, 1e-12):
+        return multiply(u * sizes, v.T), True
+    left, right, converged = _alternate(entries, v, _MOST_SWEEPS)
+    found = multiply(left, right.T)
+    is_moderate = np.einsum("ij,ij", found, found) <= _MOST_GROWTH**2 * np.sum(sizes**2)
+    if converged and (is_moderate or is_exact(left, right, 1e-8)):
+        return found, True
+    return multiply(u * sizes, v.T), False

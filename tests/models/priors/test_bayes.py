@@ -195,3 +195,13 @@ def test_one_class_has_a_mode_if_the_intercept_has_a_prior():
 def test_a_table_says_that_the_errors_are_the_posterior_s(options):
     fit = fr.bayes([1, 2, 3, 4, 5, 6], [0, 2, 1, 4, 3, 7], prior=(0, 1), **options)
     assert "Standard errors: posterior, " in str(fr.table(fit))
+
+
+@pytest.mark.parametrize(("family", "mean"), [("binomial", 30), ("poisson", 3)])
+@pytest.mark.parametrize("sd", [1e-10, 1e-139])
+def test_a_tight_prior_far_from_the_data_is_not_taken_for_separation(family, mean, sd):
+    rng = np.random.default_rng(3)
+    X, y = 10 * rng.normal(2, size=(107, 3)), rng.random(107) < 0.5
+    fit = fr.bayes(X, y, family, prior=(mean, sd))
+    assert fit.converged
+    assert fit.fitted.sum() == pytest.approx(y.sum(), rel=1e-9)

@@ -70,5 +70,6 @@ def test_a_rank_too_high_for_noisy_data_is_given_up_soon(monkeypatch):
     matrix, known = sample((60, 60), 2, 1, 5)
     noisy = matrix + 0.002 * np.random.default_rng(1).normal(size=matrix.shape)
     with pytest.warns(fr.ConvergenceWarning, match="try a lower one"):
-        fr.complete_matrix(np.where(known, noisy, np.nan), 7)
+        found = fr.complete_matrix(np.where(known, noisy, np.nan), 7)
+    assert np.std((found - matrix)[~known]) < 0.002  # Least squares would run off there.
     assert len(steps) < 150
