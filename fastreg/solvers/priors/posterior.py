@@ -152,10 +152,10 @@ def posterior_mode(family: FamilyLink, rows: Rows, prior: Prior) -> Posterior:
         vectors[:] = prior.mean, math.sqrt(unit) / prior.sd
     outcome = search(fit, 0.0, math.inf, None, tol, _MAX_STEPS)
     prior.roots(Solution(layout, fit.state), math.sqrt(unit))  # Only now are the scales known.
-    if not outcome.converged and prior.mean.any():
-        # Separated data are fitted better than by a constant. Otherwise the prior is the cause.
-        if not fit.controls.objective < null.deviance(response, fit.controls, tol):
-            outcome = _from_prior_mean(fit, prior, tol).after(outcome)
+    # Separated data are fitted better than by a constant. Otherwise the prior is the cause.
+    is_doubtful = not outcome.converged and prior.mean.any()
+    if is_doubtful and not fit.controls.objective < null.deviance(response, fit.controls, tol):
+        outcome = _from_prior_mean(fit, prior, tol).after(outcome)
     outcome = fit.finish(outcome)
     rows.release()
     solution = ReweightedSolution(layout, fit.finished_state(), unit, family.rule, True)
