@@ -115,10 +115,10 @@ def substitutes(value):
 
 #: Other words by which a message may know an argument.
 _WORDS = {
-    "X": "formula|too few rows",
-    "y": "data|squared residuals",
+    "X": "formula|too few rows|no residual degrees of freedom",
+    "y": "data|squared residuals|responses",
     "x": "X|data|model",
-    "model": "formula",
+    "model": "formula|start is needed",
     "lam": "power",
     "power": "link",
     "new": "y is empty",
