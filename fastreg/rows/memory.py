@@ -2,27 +2,26 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from fastreg_kernels.engine.layout import MAX_HEIGHT, OFFSET, UNREFINED, WEIGHT, plan
-from fastreg_kernels.engine.readers import BLOCK, READABLE, READER, describe, reader
+from fastreg_kernels.engine.pair import DESCRIPTORS, MISSHAPEN, describe_pair, sweep_pair
+from fastreg_kernels.engine.readers import BLOCK, READER
 from fastreg_kernels.engine.sweep import pass_once
 from fastreg_kernels.engine.team import CHECKSUM
 from fastreg_kernels.irls.scale import order_statistic, room
 from fastreg_kernels.linear import streaming
-from fastreg_kernels.sparse.entries import expand
 
 from ..data.columns import Array, Columns
 from ..data.faults import raise_first_fault
 from ..data.labels import Roles
-from ..data.sparse import Sparse
 from ..support.errors import BadValueError
 from . import dense_gram, schedule
 from .base import Costs, DataChangedError, Rows, View, Workspace
+from .descriptors import describe_places
+from .descriptors import reader_of as reader_of
 from .schedule import FEW_ROWS, WORTH_A_THREAD
 from .sparse_gram import SPARSE_COSTS, SparseGram, find_gram
 from .step import RowValues, Step
@@ -35,22 +34,13 @@ _NO_ROLES: Roles = {}
 _CHECKSUM = 1 + CHECKSUM
 
 
-@cache
-def reader_of(dtype: np.dtype[Any]) -> tuple[int, int]:
-    """Return the address of a dtype's reader, and the bits after the point in its values."""
-    if dtype not in READABLE:
-        raise DataChangedError
-    digits = np.finfo(dtype if dtype.kind == "f" else np.float64).nmant
-    return reader(dtype).address, digits
-
-
 class MemoryRows(Rows):
     """Rows in memory, which are also what each chunk of larger data becomes.
 
     If the design has many sparse columns, `gram` makes the common passes without expanding them.
     """
 
-    __slots__ = ("checksum", "chunk_index", "first_row", "gram", "seems_complete")
+    __slots__ = ("_pair", "checksum", "chunk_index", "first_row", "gram", "seems_complete")
 
     def __init__(
         self,
@@ -75,6 +65,7 @@ class MemoryRows(Rows):
         self.intercept, self.drop, self.k = intercept, drop, k
         self.roles, self.first_row, self.seems_complete = roles, 0, seems_complete
         self.checksum: int | None = None
+        self._pair: tuple[Any, ...] | None = None
         #: A chunk's index, which its columns lack since chunks are matched by position.
         self.chunk_index: Any = None
         self.layout = plan(
@@ -318,20 +309,27 @@ class MemoryRows(Rows):
             places.append((self.offset, layout.columns + OFFSET))
         return places
 
+    def _find_pair(self) -> tuple[Any, ...] | None:
+        """Return the kernels' `Pair`, if the rows are one dense array of X and at most one of y."""
+        x, y = self.x, self.y or self.x
+        if self.weights or self.offset or x.sparse or type(self).places is not MemoryRows.places:
+            return None
+        if len(x.blocks) == 1 == len(y.blocks):
+            (X, p), (Y, k) = x.blocks[0], y.blocks[0]
+            self._pair = x.rows, X, p, reader_of(X.dtype), Y, k if self.y else 0, reader_of(Y.dtype)
+        return self._pair
+
+    def __getstate__(self) -> Any:
+        state: Any = super().__getstate__()
+        state[1]["_pair"] = None  # Its readers have other addresses in another process.
+        return state
+
     def block_descriptors(self) -> Array:
-        places, rows, size = self.places(), self.x.rows, 1
-        for columns, _ in places:  # A curve's tape may read any number of further arrays.
-            size += len(columns.blocks)
-        descriptors = np.zeros(BLOCK * size, np.int64)  # with room for the counters of a small pass
-        for columns, first in places:
-            for array, count in columns.blocks:
-                address, digits = reader_of(array.dtype)
-                if type(array) is Sparse:
-                    address = expand.address
-                    array = as_strided(array.description, (rows, count), (0, 0))
-                if not describe(descriptors, array, address, digits, first, rows, count):
-                    raise DataChangedError
-                first += count
+        if not (pair := self._pair or self._find_pair()):
+            return describe_places(self.places(), self.x.rows)
+        descriptors = np.zeros(BLOCK * (3 if self.y else 2), np.int64)
+        if not describe_pair(descriptors, self.layout, pair):
+            raise DataChangedError
         return descriptors
 
     def verify(self, checksum: int) -> None:
@@ -350,8 +348,14 @@ class MemoryRows(Rows):
         self, step: Step, state: Array, rows: int, out: Array, workspace: Workspace | None
     ) -> int:
         """Sweep the first rows in one call on this thread, and return their checksum."""
-        descriptors, work = workspace or (self.block_descriptors(), np.empty(self.layout.work_size))
-        pass_once(self.layout, descriptors, state, rows, step.job, out, work)
+        layout = self.layout
+        if not workspace and (pair := self._pair or self._find_pair()) and rows == pair[0]:
+            work = np.empty(DESCRIPTORS + layout.work_size)
+            if (checksum := sweep_pair(layout, pair, state, step.job, out, work)) == MISSHAPEN:
+                raise DataChangedError
+            return checksum
+        descriptors, work = workspace or (self.block_descriptors(), np.empty(layout.work_size))
+        pass_once(layout, descriptors, state, rows, step.job, out, work)
         return descriptors.item(_CHECKSUM + BLOCK * descriptors.item(0))
 
     def _sweep(

@@ -32,10 +32,13 @@ class RowValues(NamedTuple):
     def split(out: Array, widths: tuple[int, ...], rows: int) -> "RowValues":
         """Return views of what a step wrote, given each field's floats for one row."""
         k, roots, leverage, p = widths
-        if not (roots or leverage or p):
-            return RowValues(out.reshape(k, rows), _NOTHING, _NOTHING, _NOTHING)
-        a, b, c = k * rows, (k + roots) * rows, (k + roots + leverage) * rows
-        return RowValues(out[:a].reshape(k, rows), out[a:b], out[b:c], out[c:].reshape(rows, p))
+        views: tuple[Array, ...]
+        if roots or leverage or p:
+            a, b, c = k * rows, (k + roots) * rows, (k + roots + leverage) * rows
+            views = out[:a].reshape(k, rows), out[a:b], out[b:c], out[c:].reshape(rows, p)
+        else:
+            views = out.reshape(k, rows), _NOTHING, _NOTHING, _NOTHING
+        return tuple.__new__(RowValues, views)  # which takes half the constructor's time
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ def triangular_factor(matrix: Array | Columns) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _small_factor(shape: tuple[int, ...]) -> tuple[Layout, Array, Step, tuple[int, int]]:
+def _small_factor(shape: tuple[int, ...]) -> tuple[Layout, Array, Step, tuple[int, ...]]:
     """Return the layout, first state, step and reader for a float64 matrix of this shape."""
     blank = np.empty(shape)
     rows = MemoryRows(Columns("matrix", blank))
@@ -151,7 +151,7 @@ def copy_of_factor(matrix: Array) -> Array:
     rows, columns = matrix.shape
     if rows >= 4 * FEW_ROWS or columns > _FEW_COLUMNS or matrix.dtype != np.float64:
         return triangular_factor(matrix).copy()
-    layout, first_state, step, (reader, digits) = _small_factor((min(rows, FEW_ROWS), columns))
+    layout, first_state, step, (reader, digits, _) = _small_factor((min(rows, FEW_ROWS), columns))
     state, work = first_state.copy(), np.empty(layout.work_size)
     descriptors = np.zeros(2 * BLOCK, np.int64)
     describe(descriptors, matrix, reader, digits, 0, rows, columns)
