@@ -5,6 +5,9 @@ squares without its row. Those are the very rows that diagnostics are meant to f
 
 A chunk cannot refit by itself. So work on it notes the rows that it needs, they are refitted over
 all chunks, and the work is done again. Few fits have any such row.
+
+A reweighted fit's sandwich is that of its last weighted least-squares problem, so rows are left out
+of that problem, and its working weights are held.
 """
 
 import operator
@@ -20,9 +23,12 @@ from fastreg_kernels.linear.influence import CANCELLATION
 from ..data.columns import Array
 from ..rows.base import Rows
 from ..rows.repeated import per_copy
+from ..support.frozen import quiet
 from .absorbed import rows_fitted_by_effects
 from .bounded import least_squares_like
+from .irls.solution import ReweightedSolution
 from .solution import Solution
+from .subsets import ColumnSubsets
 
 T = TypeVar("T")
 
@@ -72,6 +78,33 @@ class Refits:
         return deletion
 
 
+def working_rows(rows: Rows, solution: Solution) -> Rows:
+    """Return the rows whose least-squares fit is this solution."""
+    if isinstance(solution, ReweightedSolution):
+        return rows.viewed(partial(_with_working_response, solution))
+    return rows
+
+
+@quiet()
+def _with_working_response(solution: Solution, chunk: Rows, _first_row: int) -> Rows:
+    values = solution.per_row(chunk, "weighted_residuals", "sqrt_weights")
+    roots, eta = values.sqrt_weights, solution.fitted(chunk)[0] - chunk.row_offsets()
+    response = np.where(roots > 0, eta + values.responses[0] / roots / solution.response_scales, 0)
+    return chunk.reweighted(roots * roots / solution.weight_scale).with_response(response)
+
+
+def refit(rows: Rows, model: Solution) -> Solution:
+    """Return `least_squares_like` a model, under its ridge penalty too."""
+    plain = least_squares_like(rows, model, same_response=True)
+    if not model.ridge_penalty:
+        return plain
+    layout, subsets = plain.layout, ColumnSubsets(plain)
+    root = (model.ridge_penalty / model.weight_scale * plain.weight_scale) ** 0.5
+    penalty = np.diag(np.append(root * plain.column_scales, 0))[layout.intercept :]
+    subsets.factor = np.vstack([subsets.factor, penalty])
+    return subsets.from_factor(range(layout.p), layout, plain.rss.item(0))[0]
+
+
 def refit_without(
     rows: Rows, solution: Solution, positions: list[int]
 ) -> Iterator[tuple[int, Deletion]]:
@@ -79,6 +112,12 @@ def refit_without(
 
     Rows that each have a column to themselves, as is usual, cost one refit between them.
     """
+    return _deletions(working_rows(rows, solution), solution, positions)
+
+
+def _deletions(
+    rows: Rows, solution: Solution, positions: list[int]
+) -> Iterator[tuple[int, Deletion]]:
     if rows.n_absorbed:
         bridges, undefined = (
             rows.map_reduce(rows_fitted_by_effects, operator.or_),
@@ -89,13 +128,13 @@ def refit_without(
         return
     count, reduced = len(positions), None
     if solution.df_resid and count < solution.n_obs:
-        reduced = least_squares_like(rows.without_rows(positions), solution, same_response=True)
+        reduced = refit(rows.without_rows(positions), solution)
     if not solution.df_resid or (reduced and reduced.rank <= solution.rank - count):
         undefined = Deletion.undefined(solution)
         yield from ((row, undefined) for row in positions)
     elif reduced is None or count > 1:
-        yield from refit_without(rows, solution, positions[: count // 2])
-        yield from refit_without(rows, solution, positions[count // 2 :])
+        yield from _deletions(rows, solution, positions[: count // 2])
+        yield from _deletions(rows, solution, positions[count // 2 :])
     else:
         yield positions[0], _from_refit(rows.row(positions[0]), solution, reduced)
 
@@ -126,7 +165,7 @@ def _among_effects(rows: Rows, full: Solution, row: int) -> Deletion:
     weight = rows.row(row).row_weights().item()
     dummy = least_squares_like(rows.viewed(partial(_dummy_response, row, weight**-0.5)), full)
     others = rows.without_rows([row])
-    if (reduced := least_squares_like(others, full, same_response=True)).df_resid >= full.df_resid:
+    if (reduced := refit(others, full)).df_resid >= full.df_resid:
         return Deletion.undefined(full)
     errors = (
         reduced.residuals(others.row(row).reweighted(np.ones(1)))[:, 0]
@@ -193,11 +232,11 @@ def leverage_rounding(rows: Rows, solution: Solution) -> float:
     return min(max(1e-13 * solution.condition, rows.costs.gram_rounding), CANCELLATION)
 
 
-def rows_of_leverage_one(rows: Rows, solution: Solution, within: float = 0.0) -> Array:
-    """Return (XᵀX)⁻¹x, in scaled units, for each row x whose leverage is 1, or `within` so much."""
+def rows_of_leverage_one(rows: Rows, solution: Solution) -> Array:
+    """Return (XᵀX)⁻¹x, in scaled units, for each row x whose leverage is 1."""
     found = rows.map_reduce(partial(nearly_one, solution), operator.or_)
     refits = refit_without(rows, solution, list(found)) if found else ()
-    alone = [found[row] for row, deletion in refits if not deletion.one_minus_leverage > within]
+    alone = [found[row] for row, deletion in refits if not deletion.is_defined]
     return np.reshape(alone, (-1, solution.layout.p))
 
 

@@ -1,7 +1,9 @@
-"""HC3 and CR3 beside a wild x are the jackknife that refits give."""
+"""HC3 and CR3 beside a wild x are the jackknife that refits give, or in a GLM the exact formula."""
 
 import io
 
+import dask.array as da
+import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -92,7 +94,68 @@ def test_a_square_that_overflows_costs_only_its_own_error(rng):
     assert_allclose(fr.ols(X, y, cov="HC3").se, np.insert(expected, 2, np.nan), 1e-9)
 
 
-def test_a_glm_says_that_the_estimate_rests_on_the_wild_row(rng):
-    fit = fr.glm(*data(rng, 1e20), "gaussian", cov="HC3")
-    assert np.isnan(fit.se).tolist() == [False, False, True, False]
-    assert "rests on one row: x2" in str(fit.summary())
+def one_step_errors(fit, X, y, power, l2):
+    """Return HC2 or HC3 by its formula, at the maximum of a Poisson likelihood, in mpmath."""
+    with mp.workdps(130):
+        A, y = np.c_[np.ones(N), X] * mp.mpf(1), y * mp.mpf(1)
+        coef, penalty = fit.coef * mp.mpf(1), np.diag([0] + [l2] * X.shape[1])
+        for _ in range(4):
+            mu = np.array([mp.exp(eta) for eta in A @ coef])
+            bread = np.array((mp.matrix(((A.T * mu) @ A + penalty).tolist()) ** -1).tolist())
+            coef = coef + bread @ ((y - mu) @ A - penalty @ coef)
+        slack = 1 - mu * (A @ bread * A).sum(axis=1)
+        return np.linalg.norm((bread @ A.T * ((y - mu) / slack**power)).astype(float), axis=1)
+
+
+@pytest.mark.parametrize(("cov", "power"), [("HC2", 0.5), ("HC3", 1)])
+@pytest.mark.parametrize(("wild", "l2"), [(1e5, 0), (-1e20, 0), (1e9, 2)])
+def test_a_glm_has_the_errors_of_the_formula(rng, cov, power, wild, l2):
+    X, y = data(rng, wild)[0], 1.0 + rng.poisson(3, N)
+    fit = fr.glm(X, y, "poisson", cov=cov, l2=l2)
+    assert_allclose(fit.se, one_step_errors(fit, X, y, power, l2), 1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.MissingDataWarning")
+def test_a_gaussian_glm_is_least_squares(rng):
+    (X, y), new = data(rng, 1e20), rng.normal(size=(3, 4))
+    X, y[9] = np.c_[X, np.arange(N) == 20], np.nan
+    options = {"weights": 1e100 * rng.uniform(1, 2, N), "missing": "drop", "cov": "HC3"}
+    new[:, 3], file = 0, io.BytesIO()
+    fit, expected = fr.glm(X, y, "gaussian", **options), fr.ols(X, y, **options)
+    fit.save(file)
+    file.seek(0)
+    for own in fit, fr.load(file):
+        assert_allclose(own.cov, expected.cov, 1e-9)
+        bands = (each.predict(new, interval="confidence").se for each in (own, expected))
+        assert_allclose(*bands, 1e-9)
+
+
+def test_a_glm_with_absorbed_effects(rng):
+    X, y = data(rng, 1e7)[0], 1.0 + rng.poisson(3, N)
+    dummies = fr.glm(np.c_[X, np.eye(8)[GROUPS]], y, "poisson", intercept=False, cov="HC3")
+    assert_allclose(fr.glm(X, y, "poisson", absorb=GROUPS, cov="HC3").se, dummies.se[:3], 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
+@pytest.mark.parametrize(
+    ("dummies", "second"), [([1], 0), ([1, 5], 0), ([1, 5], 1e20), ([0, 2, 3, 4, 5, 6, 7], 0)]
+)
+def test_a_wild_row_beside_a_dummy_for_its_cluster(rng, dummies, second):
+    X, y = data(rng, 1e20)
+    X[5, 1] = 2 * second
+    X = np.c_[X, np.eye(8)[GROUPS][:, dummies]]
+    expected = np.linalg.norm(changes(X, y, GROUPS), axis=0)
+    expected[4:] = np.nan
+    expected[0] = expected[0] if 1 in dummies else np.nan
+    assert_allclose(fr.ols(X, y, cov="CR3", clusters=GROUPS).se, expected, 1e-8)
+
+
+def test_data_in_chunks(rng):
+    (X, y), counts = data(rng, 1e20), 1.0 + rng.poisson(3, N)
+    X[5, 1] = 1e20  # The cluster of both wild rows is cut in two.
+    chunked = [da.from_array(X, (5, -1)), da.from_array(y, 5)]
+    fit = fr.ols(*chunked, cov="CR3", clusters=da.from_array(GROUPS, 5))
+    assert_allclose(fit.se, np.linalg.norm(changes(X, y, GROUPS), axis=0), 1e-8)
+    X[5, 1] = 0
+    fit = fr.glm(da.from_array(X, (12, -1)), da.from_array(counts, 12), "poisson", cov="HC3")
+    assert_allclose(fit.se, fr.glm(X, counts, "poisson", cov="HC3").se, 1e-7)

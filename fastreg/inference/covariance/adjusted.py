@@ -8,11 +8,10 @@ when the cluster is left out, and so the jackknife CR3 (MacKinnon, Nielsen and W
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ...data.labels import labels_at
 from ...rows.base import Rows
 from ...solvers.sandwich.cluster_blocks import AdjustedClusters, ClusterBlocks
 from ...solvers.sandwich.scores import Scores, stack_factors
@@ -72,7 +71,6 @@ class CR3(CR2):
 
     name, leverage_power, is_jackknife, models = "CR3", 1.0, True, ("ols", "batch.ols")
 
-    def without(self, total: ClusterBlocks, rows: Rows, positions: Sequence[int]) -> ClusterBlocks:
-        labels = labels_at(self.only_way(rows), np.array(positions))
+    def without(self, total: ClusterBlocks, labels: Sequence[Any]) -> ClusterBlocks:
         is_kept = ~np.isin(total.labels, labels)[total.codes]
         return total._replace(values=total.values * is_kept[:, None])

@@ -22,11 +22,10 @@ from ...solvers.sandwich.scores import (
 from ...solvers.solution import Solution
 from . import outlying, unreplicated
 from .factored import Sandwich
+from .outlying import WildUnits
 
 #: What an estimator makes of the scores of some rows.
 Total = TypeVar("Total")
-#: Under this, 1 − leverage is mostly rounding.
-_LOST = 1e-12
 
 
 class Counts(NamedTuple):
@@ -92,8 +91,8 @@ class CovEstimator(ABC, Generic[Total]):
         """Return the result for a sparse design in memory, if there is a quicker way to it."""
         return None
 
-    def without(self, total: Total, rows: Rows, positions: Sequence[int]) -> Total:
-        """Return a total with no scores for these rows' groups. A jackknife of groups needs it."""
+    def without(self, total: Total, labels: Sequence[Any]) -> Total:
+        """Return a total with no scores for some groups. A jackknife of groups needs it."""
         raise NotImplementedError
 
     def bootstrap(self, units: int) -> Draws:
@@ -141,10 +140,9 @@ class CovEstimator(ABC, Generic[Total]):
             self.sandwich(rows, solution, solution.df_resid, least_squares),
             self.grouped_by,
         )
-        is_exact = self.is_jackknife and type(solution) is Solution
-        if is_exact and (units := outlying.wild_units(rows, solution, found, role)):
+        if self.is_jackknife and (units := outlying.wild_units(rows, solution, found, role)):
             counts = self.counts(rows, solution.n_obs, solution.df_resid, least_squares)
-            light = self._precise(rows, solution, counts, np.concatenate(units).tolist())
+            light = self._precise(rows, solution, counts, units)
             if not role:
                 resting = unreplicated.find(rows, solution, light.meats[0], None, least_squares)
                 light = light._replace(unreplicated=resting)
@@ -159,10 +157,8 @@ class CovEstimator(ABC, Generic[Total]):
         found = self._precise(rows, solution, counts)
         if found.unreplicated:
             return found
-        # Only least squares refits without a wild row. Other models have lost its score.
-        within = _LOST if self.uses_leverage and not least_squares else 0.0
         meat, role = found.meats[0], self.grouped_by
-        resting = unreplicated.find(rows, solution, meat, role, least_squares, within)
+        resting = unreplicated.find(rows, solution, meat, role, least_squares)
         return found._replace(unreplicated=resting) if resting else found
 
     def counts(self, rows: Rows, n_obs: int, df_resid: float, least_squares: bool) -> Counts:
@@ -170,7 +166,7 @@ class CovEstimator(ABC, Generic[Total]):
         return Counts(n_obs, df_resid, (n_obs - 1 if least_squares else df_resid) / df_resid)
 
     def _precise(
-        self, rows: Rows, solution: Solution, counts: Counts, left_out: Sequence[int] = ()
+        self, rows: Rows, solution: Solution, counts: Counts, left_out: WildUnits | None = None
     ) -> Sandwich:
         """Return the sandwich of the scores that are not `left_out`, with the digits it needs."""
         found = self._from_scores(rows, solution, counts, left_out, None)
@@ -184,7 +180,7 @@ class CovEstimator(ABC, Generic[Total]):
         rows: Rows,
         solution: Solution,
         counts: Counts,
-        left_out: Sequence[int],
+        left_out: WildUnits | None,
         correction: Array | None,
     ) -> Sandwich:
         """Return the sandwich from a pass over the scores."""
@@ -194,10 +190,12 @@ class CovEstimator(ABC, Generic[Total]):
         accumulate = partial(self._accumulate, solution, correction)
         finish = partial(self.finish, counts=counts)
         if self.uses_leverage:
-            known = {row: Deletion.undefined(solution) for row in left_out}
+            known = {
+                row: Deletion.undefined(solution) for row in (left_out.rows if left_out else ())
+            }
             return reduce_with_refits(rows, solution, known, accumulate, self.merge, finish)
         if left_out:
-            return finish(self.without(rows.map_reduce(accumulate, self.merge), rows, left_out))
+            return finish(self.without(rows.map_reduce(accumulate, self.merge), left_out.labels))
         return rows.map_reduce(accumulate, self.merge, finish)
 
     def _accumulate(

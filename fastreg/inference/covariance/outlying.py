@@ -6,19 +6,20 @@ hides what it does to the other coefficients. It is therefore found by a refit, 
 whitened by the R of the ordinary rows instead.
 """
 
-import math
 import operator
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...data.columns import Array
-from ...rows.base import Rows
-from ...solvers.bounded import least_squares_like
-from ...solvers.deletion import nearly_one, refit_without
+from ...data.labels import labels_at
+from ...rows.base import Rows, numbers_inside
+from ...solvers.deletion import nearly_one, refit, refit_without, working_rows
 from ...solvers.sandwich.scores import squared_lengths
 from ...solvers.solution import Solution
 from .factored import Sandwich
+from .unreplicated import with_lost_rank
 
 #: A meat that is under this multiple of the classic variance magnifies rounding by only its root.
 _HARMLESS = 1e6
@@ -26,24 +27,68 @@ _HARMLESS = 1e6
 _MOST_SUSPECTS = 8
 
 
-def wild_units(rows: Rows, solution: Solution, found: Sandwich, role: str | None) -> list[Array]:
-    """Return the positions of each wild row or, with a `role`, of the rows in each wild group."""
+class WildUnits(NamedTuple):
+    """The rows or groups that hold a wild x."""
+
+    #: The positions of the wild rows themselves.
+    rows: list[int]
+    #: For each unit, the fit without it.
+    refits: list[Solution]
+    #: The groups' labels, if the units are groups.
+    labels: list[Any]
+
+
+def wild_units(
+    rows: Rows, solution: Solution, found: Sandwich, role: str | None
+) -> WildUnits | None:
+    """Return the wild rows or, with a `role`, the groups that have any. It is usually None."""
     # A wild cluster may have passed for a dummy's, and so may a row whose square overflows.
     resting = found.unreplicated if role or solution.equilibrated else None
-    if not (resting or _is_long(found, solution)) or (role and rows.costs.fetch):
-        return []
+    if not (resting or _is_long(found, solution)):
+        return None
     near = list(rows.map_reduce(partial(nearly_one, solution), operator.or_))
-    refits = refit_without(rows, solution, near) if near else ()
-    wild = [row for row, deletion in refits if not math.isnan(deletion.one_minus_leverage)]
+    deletions = refit_without(rows, solution, near) if near else ()
+    wild = [row for row, deletion in deletions if not np.isnan(deletion.one_minus_leverage)]
     if not role:
-        return [np.array([row]) for row in wild]
-    codes = rows.roles[role][0].codes
-    groups = set(codes[wild].tolist())
-    if resting and np.count_nonzero(resting.coefficients) <= _MOST_SUSPECTS:
-        shares = np.nan_to_num(squared_lengths(rows, solution, [resting.basis])[0])
-        groups.update(np.flatnonzero(np.bincount(codes.clip(0), shares) > 0.5).tolist())
-    units = (np.flatnonzero(codes == group) for group in sorted(groups))
-    return [unit for unit in units if _without(rows, solution, unit).rank == solution.rank]
+        working = working_rows(rows, solution)
+        refits = [refit(working.without_rows([row]), solution) for row in wild]
+        return WildUnits(wild, refits, []) if wild else None
+    is_few = resting and np.count_nonzero(resting.coefficients) <= _MOST_SUSPECTS
+    suspects = partial(
+        _suspects, role, solution, wild, resting.basis if resting and is_few else None
+    )
+    units = WildUnits([], [], [])
+    for label in rows.map_reduce(suspects, operator.or_):
+        members = rows.map_reduce(partial(_members, role, label), operator.add)
+        without = refit(rows.without_rows(members), solution)
+        far = rows.map_reduce(partial(_far_from, without), operator.or_).union(wild)
+        if own := far.intersection(members):
+            units = WildUnits(*map(operator.add, units, (sorted(own), [without], [label])))
+    return units if units.rows else None
+
+
+def _suspects(
+    role: str, solution: Solution, wild: list[int], resting: Array | None, chunk: Rows
+) -> dict[Any, None]:
+    """Return as keys the labels of the groups that have a wild row, or a part in what is resting."""
+    way, places = chunk.roles[role][0], numbers_inside(np.array(wild, int), chunk.first_row, chunk)
+    if resting is not None:  # Several wild rows in one group share a leverage of 1.
+        shares = squared_lengths(chunk, solution, [resting])[0]
+        places = np.append(places, np.flatnonzero(shares > 0.5 / solution.n_obs))
+    return dict.fromkeys(labels_at(way, places)) if len(places) else {}
+
+
+def _members(role: str, label: Any, chunk: Rows) -> list[int]:
+    """Return the positions of the rows that have this label."""
+    way = chunk.roles[role][0]
+    places = np.flatnonzero(way.codes >= 0)
+    return (chunk.first_row + places[labels_at(way, places) == label]).tolist()
+
+
+def _far_from(fit: Solution, chunk: Rows) -> set[int]:
+    """Return the positions of the rows that would have a huge leverage as new rows for a fit."""
+    leverage = fit.leverage(chunk.reweighted(chunk.row_weights()))
+    return set((chunk.first_row + np.flatnonzero(leverage > _HARMLESS)).tolist())
 
 
 def _is_long(found: Sandwich, solution: Solution) -> bool:
@@ -54,26 +99,21 @@ def _is_long(found: Sandwich, solution: Solution) -> bool:
     return False
 
 
-def _without(rows: Rows, solution: Solution, positions: Array) -> Solution:
-    return least_squares_like(rows.without_rows(positions), solution, same_response=True)
-
-
 def with_refits(
-    found: Sandwich, light: Sandwich, rows: Rows, solution: Solution, units: list[Array]
+    found: Sandwich, light: Sandwich, rows: Rows, solution: Solution, units: WildUnits
 ) -> Sandwich:
     """Return what was `found`, made anew from a `light` sandwich that left out the wild `units`."""
     from scipy.linalg import solve_triangular
 
-    without = partial(_without, rows, solution)
-    basis, coef = without(np.concatenate(units)), solution.coefficients()
+    basis = refit(working_rows(rows, solution).without_rows(units.rows), solution)
     if (basis.kept != solution.kept).any():
         return found
-    refits = [without(unit) for unit in units] if len(units) > 1 else [basis]
-    changes = np.nan_to_num([coef - refit.coefficients() for refit in refits])
+    coef = np.nan_to_num(solution.coefficients())
+    changes = (coef - np.nan_to_num([own.coefficients() for own in units.refits])) * basis.kept
     changes *= solution.response_scales[:, None] / basis.column_scales
     ratios, layout = solution.column_scales / basis.column_scales, basis.layout
     basis.response_scales[:] = solution.response_scales
-    scaled = np.nan_to_num(coef) * solution.response_scales[:, None] / basis.column_scales
+    scaled = coef * solution.response_scales[:, None] / basis.column_scales
     basis.state[layout.coef_dd : layout.rss : 2] = scaled.ravel()
 
     root, inverse = ratios[:, None] * solution.inverse(), basis.inverse() + np.diag(~basis.kept)
@@ -81,5 +121,5 @@ def with_refits(
     for k, [(_, factor)] in enumerate(light.meats):
         moves = np.hstack([root @ factor.T, changes[:, k].T])
         meats.append([(weight, solve_triangular(inverse, moves, check_finite=False).T.copy())])
-    resting = light.unreplicated and light.unreplicated.whitened_by(basis)
+    resting = with_lost_rank(light.unreplicated, basis, units.refits)
     return found._replace(meats=meats, unreplicated=resting, basis=basis)

@@ -108,12 +108,11 @@ def find(
     meat: Meat,
     role: str | None,
     is_linear: bool,
-    within: float = 0.0,
 ) -> Unreplicated | None:
     """Return what rests on one group of a role or, without one, on one row. It is usually None.
 
     `meat` is the first response's, and begins with a part for each way of grouping the rows. The
-    fit `is_linear` if it is by least squares. A leverage `within` so much of 1 counts as 1.
+    fit `is_linear` if it is by least squares.
     """
     spans, penalised = [], solution.ridge_penalty > 0  # Then the scores do not sum to zero.
     for way, (weight, factor) in enumerate(meat[: len(rows.roles[role]) if role else 1]):
@@ -121,7 +120,7 @@ def find(
             if role:
                 span = _within_one_group(rows, solution, factor, role, way)
             else:
-                span = _within_one_row(rows, solution, is_linear, within)
+                span = _within_one_row(rows, solution, is_linear)
             if span[:, solution.kept].any():
                 spans.append(span)
     for confined in confined_columns(rows, role) if role else ():
@@ -143,12 +142,28 @@ def from_whitened(solution: Solution, whitened: Array) -> Unreplicated | None:
     )
 
 
-def _within_one_row(rows: Rows, solution: Solution, is_linear: bool, within: float) -> Array:
+def with_lost_rank(
+    resting: Unreplicated | None, basis: Solution, refits: list[Solution]
+) -> Unreplicated | None:
+    """Return a space in terms of `basis`, with every b that some refits can no longer estimate."""
+    resting = resting and resting.whitened_by(basis)
+    spans, factor = [], basis.design_factor() * basis.kept[:, None]
+    for refit in refits:
+        if (lost := basis.kept & ~refit.kept).any():
+            mixtures = refit.inverse() @ refit.design_factor()[:, lost]
+            vectors = np.eye(len(lost))[:, lost] - refit.column_scales[:, None] * mixtures
+            spans.append(np.linalg.qr(factor @ vectors)[0].T)
+    if not spans:
+        return resting
+    return from_whitened(basis, np.vstack([*spans, resting.basis] if resting else spans))
+
+
+def _within_one_row(rows: Rows, solution: Solution, is_linear: bool) -> Array:
     """Return a b for each row of leverage 1, in the caller's units."""
     if rows.weights or not is_linear:
         rows = rows.viewed(partial(_with_noise, 0, 1))
         solution = least_squares_like(rows, solution)
-    span = rows_of_leverage_one(rows, solution, within)
+    span = rows_of_leverage_one(rows, solution)
     return _cleaned(span, solution.inverse(), solution) if len(span) else span
 
 

@@ -28,8 +28,7 @@ from ...rows.memory import MemoryRows
 from ...rows.repeated import are_repeated, per_copy
 from ...rows.step import RowValues, Step
 from ...support.frozen import quiet
-from ..deletion import Refits, leverage_rounding
-from ..irls.solution import ReweightedSolution
+from ..deletion import Refits
 from ..qr import copy_of_factor, run_stage, triangular_factor
 from ..solution import Meat as Meat
 from ..solution import Solution
@@ -176,12 +175,10 @@ class Scores:
             return residuals
         run = slice(start, start + len(values.leverage))
         divisors = 1 - per_copy(values.leverage, self.rows, 1, run)
-        if self._refits is None or isinstance(solution, ReweightedSolution):
-            divisors[divisors < leverage_rounding(self.rows, solution)] = np.nan
-        else:
-            for row in np.flatnonzero(divisors < CANCELLATION).tolist():
-                deletion = self._refits.look_up(start + row)
-                divisors[row], residuals[:, row] = deletion.one_minus_leverage, deletion.residuals
+        assert self._refits  # The estimator `uses_leverage`.
+        for row in np.flatnonzero(divisors < CANCELLATION).tolist():
+            deletion = self._refits.look_up(start + row)
+            divisors[row], residuals[:, row] = deletion.one_minus_leverage, deletion.residuals
         with quiet():
             return np.where(np.isnan(divisors), 0.0, residuals / divisors**power)
 
