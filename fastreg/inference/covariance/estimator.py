@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
 from ...data.columns import Array
 from ...data.labels import Grouping
 from ...data.order import check_order

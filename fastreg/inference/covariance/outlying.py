@@ -70,7 +70,7 @@ def wild_units(
 def _suspects(
     role: str, solution: Solution, wild: list[int], resting: Array | None, chunk: Rows
 ) -> dict[Any, None]:
-    """Return as keys the labels of the groups that have a wild row, or a part in what is resting."""
+    """Return as keys the labels of the groups with a wild row, or a part in what is resting."""
     way, places = chunk.roles[role][0], numbers_inside(np.array(wild, int), chunk.first_row, chunk)
     if resting is not None:  # Several wild rows in one group share a leverage of 1.
         shares = squared_lengths(chunk, solution, [resting])[0]
