@@ -263,7 +263,7 @@ class ElasticNet(_Regressor):
 
 
 class Lasso(ElasticNet):
-    """The same by `fastreg.lasso`.
+    """The lasso by `fastreg.lasso`: an `ElasticNet` with an `l1_ratio` of 1.
 
     >>> Lasso(1.25).fit([[1], [2], [3], [4]], [3, 5, 7, 9]).coef_.round(9)
     array([1.])

@@ -53,7 +53,10 @@ class BayesFit(LinkedFit):
     _mixture: Mixture | None
 
     if not TYPE_CHECKING:  # Tables leave out the members that a fit lacks.
-        statistic = p_values = property(lambda self: self._refuse_tests(AttributeError))
+        statistic = p_values = property(
+            lambda self: self._refuse_tests(AttributeError),
+            doc="It raises AttributeError, since a posterior has no tests.",
+        )
 
     def _refuse_tests(self, error: type[Exception]) -> NoReturn:
         raise error("a posterior has no tests or p-values; use conf_int, or derive for a contrast")
