@@ -74,7 +74,7 @@ def _polynomial(n, degree):
 
 
 def _chained(n, p, sums):
-    """Return running sums across the columns. After two, no Gram matrix is certified."""
+    """Return running sums across the columns. After four, no Gram matrix is certified."""
     X = np.random.default_rng(0).normal(size=(n, p))
     for _ in range(sums):
         X = X.cumsum(axis=1)
@@ -281,7 +281,7 @@ def headlines():
         tags=BOTH,
     )
     # On smooth columns, the normal equations keep only three digits.
-    for name, sums, kernel in ("chained", 1, None), ("smooth", 2, "reflections"):
+    for name, sums in ("chained", 1), ("smooth", 2):
         make, ours = partial(_chained, 100_003, 100, sums), {"fr.ols": inference}
         yield Workload(
             f"{name} 100003x100",
@@ -289,10 +289,11 @@ def headlines():
             make,
             ours,
             NORMAL,
-            kernel=kernel,
-            tolerance=1e-2 if kernel else 1e-6,
+            tolerance=1e-2 if sums > 1 else 1e-6,
             tags=BOTH,
         )
+    make = partial(_chained, 100_003, 100, 4)  # Here they keep none, so there is no peer.
+    yield Workload("smoother 100003x100", 100_003, make, ours, {}, kernel="reflections")
     yield Workload(
         "refined 2000003x8",
         2_000_003,

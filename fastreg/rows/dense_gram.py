@@ -6,7 +6,7 @@ replaced in each tile by their residuals from the sample's regressions on earlie
 changes the data by no more than reflections would, and is undone in the factor. The method is
 preconditioned CholeskyQR (Fan, Guo and Lin, 2021), for only the columns that need it. If that
 would be dear because each column is much like the one before, as lags and spectra are, the columns
-are first differenced, as in Cochrane and Orcutt (1949).
+are first differenced once or twice, as in Cochrane and Orcutt (1949).
 
 The sample affects the speed alone: the factor of all the rows is accepted only if it passes
 `keeps_digits` and leaves enough of each response. If the sample shows that it would not, or that
@@ -44,6 +44,8 @@ _MOST_DEPTH = 0.2
 _MARGIN = 0.6
 #: A column is differenced if the one before explains this share of its variance.
 _LEAST_SHARED = 0.5
+#: The rounding of a third round of differences could grow as the first two are undone.
+_MOST_DIFFERENCES = 2
 
 
 def pays(layout: Layout, step: Step, rows: int) -> bool:
@@ -95,8 +97,7 @@ class DenseGram:
         self.layout, self.rows, self.sweep, self.verify = layout, rows, sweep, verify
         width = layout.p + layout.k
         #: The solver's scales and shifts, and then the preconditioner, at first the identity.
-        self.state = np.empty(layout.factor + 1 + width * (layout.p + gram.ENTRY))
-        self.state[: layout.factor], self.state[layout.factor] = state[: layout.factor], 0
+        self.state = np.append(state[: layout.factor], 0.0)
         self.squares, self.least = np.empty(width), np.empty(width)
 
     def factor(self, total: Array) -> bool:
@@ -114,10 +115,14 @@ class DenseGram:
         for _ in range(2):
             if verdict is None:
                 break
-            cost = self._precondition(total, False)
-            if cost is None and (cost := self._precondition(total, True)) is None:
-                return False
-            sums = self._sum_all(0 if cost else known, sums)
+            differences = 0
+            while (cost := self._precondition(total, differences)) is None:
+                if differences == _MOST_DIFFERENCES or not self._difference(total, differences):
+                    return False
+                differences += 1
+            if cost or not known:  # The sums so far are of no more use, and may be large.
+                known, sums = 0, np.empty(0)
+            sums = self._sum_all(known, sums)
             if (verdict := self._judge(sums, total, final=True)) == CERTIFIED:
                 return True
             known = self.rows if verdict == POOR_RESPONSES and not cost else 0
@@ -126,27 +131,34 @@ class DenseGram:
         total[:] = np.nan  # The solver finds the bad value or sets the scales.
         return True
 
-    def _precondition(self, total: Array, differenced: bool) -> int | None:
+    def _precondition(self, total: Array, differences: int) -> int | None:
         """Choose a preconditioner by which the rows behind `total` pass, and return its cost."""
         layout, p, rows = self.layout, self.layout.p, total[self.layout.counts + USED]
         allowed = _MARGIN * MOST_LOSS * rows / max(rows - p, rows / 2, 1)
         depth, budget, probes = 0, int(_MOST_DEPTH * p * (p + 20)), np.empty(LANES * p)
-        if differenced and not self._difference(total := total.copy()):
-            return None
+        u = np.empty_like(total)
+        self._make_room(budget + p)  # for the column that breaks the budget
         while depth <= p < rows:
-            u, self.state[layout.factor] = total.copy(), differenced
+            u[:], self.state[layout.factor] = total, differences
             cost: int = gram.precondition(layout, u, depth, budget, probes, self.state)
             if cost < 0:
                 break
             factor = u[: p * layout.columns].reshape(p, -1)
             if estimate_loss(factor, self._judged(column_squares(factor))) <= allowed:
-                return cost + differenced * p
+                self._make_room(cost)
+                return cost + differences * p
             # No one column is weak, but the later ones between them nearly give an early one.
             depth = 4 * depth or 2
         return None
 
+    def _make_room(self, depths: int) -> None:
+        """Resize the state for differences, responses, and design columns of these total depths."""
+        layout, whole = self.layout, self.layout.k + _MOST_DIFFERENCES
+        size = layout.factor + 1 + whole * (gram.ENTRY + layout.p) + layout.p * gram.ENTRY + depths
+        self.state.resize(size, refcheck=False)
+
     @quiet()
-    def _difference(self, total: Array) -> bool:
+    def _difference(self, total: Array, number: int) -> bool:
         """Difference the columns of R that are much like the one before, if any, and note how."""
         layout, p = self.layout, self.layout.p
         r = total[: p * layout.columns].reshape(p, -1)[:, :p]
@@ -156,7 +168,7 @@ class DenseGram:
         slopes = products / squares[:-1]
         slopes = np.where(slopes * products > _LEAST_SHARED * squares[1:], slopes, 0.0)
         r[:, 1:] -= slopes * r[:, :-1]
-        entry = self.state[layout.factor + 1 :][: gram.ENTRY + p]
+        entry = self.state[layout.factor + 1 + number * (gram.ENTRY + p) :][: gram.ENTRY + p]
         entry[: gram.ENTRY + 1], entry[gram.ENTRY + 1 :] = 0, slopes
         return bool(slopes.any())
 
@@ -173,7 +185,8 @@ class DenseGram:
         size = (step.size - PRODUCTS) // copies
         for first in range(PRODUCTS + size, step.size, size):
             sums[PRODUCTS : PRODUCTS + size] += sums[first : first + size]
-        return sums[: PRODUCTS + size], checksum
+        sums.resize(PRODUCTS + size, refcheck=False)  # which frees the other copies
+        return sums, checksum
 
     def _sum_all(self, known: int, sums: Array) -> Array:
         """Return the sums of all the rows, given the design's `sums` over the first `known`."""
@@ -201,5 +214,6 @@ class DenseGram:
         eliminate_all(layout.p + layout.k, layout.columns, u, self.least)
         verdict: int = gram.assemble(layout, self.state, u, self.squares, self.least, total)
         total[layout.counts :] = sums[1:PRODUCTS]
+        u = total[: layout.tails].reshape(-1, layout.columns)  # R has the same pivots as U.
         is_sound = final and keeps_digits(products, u, self._judged(self.squares))
         return verdict if is_sound else POOR_DESIGN

@@ -33,8 +33,8 @@ _LENGTHY = 2e7
 _TOTAL_FLOATS, _BLOCK_FLOATS = 1 << 20, 1 << 19
 #: A pass has a task for each of this many cores, if each reads this many times its total's size.
 _CORES, _LEAST_RATIO = 64, 24
-#: Rows for each column that repay clearing and adding up another copy of a Gram matrix.
-_ROWS_FOR_COPY = 5
+#: Rows for each column that repay another copy of a Gram matrix, and the floats in all its copies.
+_ROWS_FOR_COPY, _COPIED_FLOATS = 5, 1 << 21
 #: The fewest rows in a task whose total must be merged, and the most tasks that have no total.
 _LEAST_TASK_ROWS, _MOST_MAP_TASKS = 1024, 256
 #: The fewest values that a task with its own table should read. Past `_FEW_TASKS`, four times that.
@@ -126,7 +126,8 @@ def job_size(cost: float, multiple: int) -> int:
 def pipeline_copies(layout: Layout, rows: int) -> int:
     """Return the copies of a Gram matrix for a pass to keep, so that its threads seldom wait."""
     affordable = rows // (_ROWS_FOR_COPY * layout.columns)
-    return max(2, min(affordable, MOST_COPIES)) if layout.pivots > PIPELINE_COLUMNS else 1
+    copies = min(affordable, MOST_COPIES, _COPIED_FLOATS // layout.columns**2)
+    return max(copies, 2) if layout.pivots > PIPELINE_COLUMNS else 1
 
 
 def split_map(step: Step, rows: int) -> int:

@@ -146,6 +146,15 @@ def test_long_chain_is_differenced(passes, step):
     assert passes[:2] == ["all", "certified"]
 
 
+@pytest.mark.parametrize("sums", [2, 3])
+def test_smooth_columns_are_differenced_twice(passes, sums):
+    Z = normal(rng := np.random.default_rng(0), 6007, 40)
+    for _ in range(sums):
+        Z = np.cumsum(Z, axis=1)
+    assert_as_accurate(*as_data(Z, rng))
+    assert passes == ["all", "certified"]
+
+
 def with_factor(X, y):
     data = {f"x{j}": x for j, x in enumerate(X.T)}
     formula = f"y ~ {' + '.join(data)} + C(level)"

@@ -2,11 +2,11 @@
 
 A *preconditioner* is a unit upper triangle S that is mostly the identity. With [X y] = Z S, the
 Gram matrix is that of Z, and R is its Cholesky factor times S. In the state, it takes R's place:
-the number of columns that it changes, and for each of them p + 2 floats, which are its number, its
-*depth*, and its first entries in S. The rest of its entries above the diagonal are zero.
+the number of columns that it changes, and for each of them its number, its *depth*, and that many
+of its first entries in S. The rest of its entries above the diagonal are zero.
 
-Those may follow floats of the same form for column 0, which S never changes. They *difference* the
-design first: each column loses its own multiple of the one before.
+Those may follow entries for column 0, which S never changes, with a depth of 0 and p floats. Each
+*differences* the design first: every column loses its own multiple of the one before.
 """
 
 import math
@@ -40,6 +40,12 @@ _LEAST_RESIDUAL, _PERFECT = 1 / 8, 1e-24
 
 #: What `assemble` finds: that R will do, or which of its parts has too few digits.
 CERTIFIED, POOR_RESPONSES, POOR_DESIGN = range(3)
+
+
+@routine
+def _after(layout: Layout, entry: Floats) -> int:
+    """Return the floats from one entry of the preconditioner to the next."""
+    return ENTRY + (int(entry[_DEPTH]) if entry[_COLUMN] else layout.p)
 
 
 @traced
@@ -89,13 +95,14 @@ def gram_step(layout: Layout, state: Floats, tile: Tile, sums: Floats, job: Pass
         sums[1 + USED] += tile.filled
         pass_on(tile.team, 0, tile.turn)
     sums[0] = job.size - 1
-    for number in range(int(state[layout.factor])):
-        entry = state + (layout.factor + 1 + number * (layout.p + ENTRY))
+    entry = state + (layout.factor + 1)
+    for _ in range(int(state[layout.factor])):
         j, shares = int(entry[_COLUMN]), entry + ENTRY
         if j:
             _subtract_earlier(layout, tile, j, int(entry[_DEPTH]), shares)
         else:
             _difference(layout, tile, shares)
+        entry = entry + _after(layout, entry)
     if job.option:
         add_gram_in_turn(layout, tile, sums + PRODUCTS, layout.p + layout.k, job.option)
         return
@@ -120,12 +127,14 @@ def least_pivots(
         squares[j] = square = gram[j * (layout.columns + 1)]
         least[j] = _ROUNDING * square if j < layout.p else math.inf
         in_range &= (square == 0) | (1e-200 < square < math.inf)
-    for number in range(int(state[layout.factor])):
-        entry, terms = state + (layout.factor + 1 + number * (layout.p + ENTRY)), 0.0
+    entry = state + (layout.factor + 1)
+    for _ in range(int(state[layout.factor])):
+        terms = 0.0
         for i in range(int(entry[_DEPTH])):
             terms += entry[ENTRY + i] ** 2 * squares[i]
         j = int(entry[_COLUMN])
         least[j] = max(least[j], _NEGLIGIBLE / 8 * terms)
+        entry = entry + _after(layout, entry)
     return in_range
 
 
@@ -141,11 +150,13 @@ def assemble(
     clear(out, layout.counts)
     for i in range(p):
         copy(p + layout.k - i, out + i * (side + 1), u + i * (side + 1))
-    for number in range(int(state[layout.factor])):
-        entry = state + (layout.factor + 1 + number * (p + ENTRY))
+    entry, differences = state + (layout.factor + 1), 0
+    for _ in range(int(state[layout.factor])):
         j, depth = int(entry[_COLUMN]), int(entry[_DEPTH])
         for i in range(depth):
             out[i * side + j] += inner(depth - i, u + i * (side + 1), entry + (ENTRY + i))
+        differences += j == 0
+        entry = entry + _after(layout, entry)
     for j in range(p + layout.k):
         if j < p and u[j * (side + 1)]:
             continue
@@ -159,9 +170,8 @@ def assemble(
                 verdict = max(verdict, POOR_RESPONSES)
         elif least[j] > _NEGLIGIBLE * whole:
             verdict = POOR_DESIGN
-    first = state + (layout.factor + 1)
-    if state[layout.factor] and not first[_COLUMN]:
-        _undo_differences(layout, out, first + ENTRY)
+    for number in range(differences - 1, -1, -1):
+        _undo_differences(layout, out, state + (layout.factor + 1 + number * (p + ENTRY) + ENTRY))
     return verdict
 
 
@@ -196,7 +206,7 @@ def precondition(
     whether a column is dependent.
     """
     p, side, rows, cost = layout.p, layout.columns, r[layout.counts + USED], 0
-    number = int(state[layout.factor])
+    entry = state + (layout.factor + 1 + int(state[layout.factor]) * (p + ENTRY))
     for j in range(p + layout.k):
         depth, pivot = min(j, p), r[j * (side + 1)] if j < p else 0.0
         if pivot:
@@ -212,16 +222,15 @@ def precondition(
                 depth = min(2 * depth, j)
         elif j < p:
             clear(z + j * LANES, LANES)
-        entry = state + (layout.factor + 1 + number * (p + ENTRY))
         entry[_COLUMN], entry[_DEPTH], shares, is_needed = j, depth, entry + ENTRY, False
         for i in range(depth - 1, -1, -1):
             row = r + i * side
             rest = row[j] - inner(depth - 1 - i, row + (i + 1), shares + (i + 1))
             shares[i], row[j] = rest / row[i] if row[i] else 0.0, 0.0
             is_needed |= shares[i] != 0
-        number += is_needed
-        cost += depth * (is_needed & (j < p))
+        if is_needed:
+            state[layout.factor] += 1
+            entry, cost = entry + (ENTRY + depth), cost + depth * (j < p)
         if cost > budget:
             return -1
-    state[layout.factor] = number
     return cost
