@@ -69,11 +69,11 @@ def solve(rows: Rows, options: int) -> tuple[Array, bool]:
     if (size := layout.state_size) >= _LARGE_STATE:
         check_memory(rows, size)
     free, small, centre, update, gradient = _small_fits(layout)
-    state, work = np.empty(size), np.empty(layout.work_size)
-    descriptors = rows.block_descriptors()
+    state, descriptors = np.empty(size), rows.block_descriptors()
     if rows.has_at_most(free):
         options |= machine.ALWAYS_REFINE
     if rows.has_at_most(small):
+        work = np.empty(layout.work_size)
         stage = rows.drive(
             machine.run, descriptors, state, options, centre.job, update.job, gradient.job, work
         )
@@ -89,7 +89,7 @@ def solve(rows: Rows, options: int) -> tuple[Array, bool]:
             stage = begin(layout, descriptors, state, options & machine.ALIAS)
             state[layout.scale : layout.scale + len(scales)], state[EQUILIBRATED] = scales, 1
             continue
-        stage = machine.advance(layout, state, work, stage, options)
+        stage = machine.advance(layout, state, np.empty(layout.work_size), stage, options)
     if (
         state.item(EQUILIBRATED)
         and not np.isfinite(state[layout.length :][: layout.p + layout.k]).all()
