@@ -39,6 +39,8 @@ class Table:
         #: Whether any column that has been taken in is a pint array.
         self.has_units = False
         self._variables: dict[str, Variable] = {}
+        #: What `own_column` has found.
+        self._own: dict[str, Any] = {}
         # narwhals takes longer to wrap a table or a column than a small fit does to run.
         library, _ = known = class_name(native)
         if library == "pandas" and isinstance(native, pd.DataFrame):
@@ -70,33 +72,41 @@ class Table:
         """Return a column by its name. `user` is the term or argument that wants it."""
         if name not in self._variables:
             place = f"column {name!r} of {self.argument}"
-            if name in self.keys and (own := self._own_column(self.keys[name])) is not None:
+            if (own := self.own_column(name)) is not None:
                 self._variables[name] = Variable(place, own)
             else:
                 self.add(name, place, self.column(name, user))
         return self._variables[name]
 
-    def _own_column(self, key: Any) -> Any:
+    def own_column(self, name: str) -> Any:
         """Return a column that needs neither wrapping nor aligning, or None.
 
         It is any column of a pandas frame, or the array of a Polars or Arrow column of numbers.
         Whole numbers with a null would become floats, and so give a factor's levels other names.
         """
-        if self.library == "pandas":
-            column = self.native[key]
+        library = self.library
+        if name in self._own or name not in self.keys:
+            return self._own.get(name)
+        if library == "pandas":
+            column = self.native[self.keys[name]]
             if isinstance(dtype := column.dtype, np.dtype):
-                return column.values
-            is_nullable = dtype.kind in "iuf" and hasattr(dtype, "numpy_dtype")
-            is_complete = is_nullable and not column.array.isna().any()
-            return column.array.to_numpy(dtype.numpy_dtype) if is_complete else column
-        if self.library == "polars":
-            nulls = (column := self.native.get_column(key)).null_count()
-        elif self.library == "pyarrow":
-            nulls = (column := self.native.column(key)).null_count
+                column = column.values
+            elif dtype.kind in "iuf" and hasattr(dtype, "numpy_dtype"):
+                if not np.count_nonzero((nullable := column.array).isna()):
+                    column = nullable.to_numpy(dtype.numpy_dtype)
+        elif library in ("polars", "pyarrow"):
+            is_arrow = library == "pyarrow"
+            column = self.native.column(name) if is_arrow else self.native.get_column(name)
+            if (kind := column_type(column, library)) not in NATIVE_FLOATS and (
+                kind not in NATIVE_NUMBERS
+                or (column.null_count if is_arrow else column.null_count())
+            ):
+                return None
+            column = column.to_numpy()
         else:
             return None
-        native = NATIVE_FLOATS if nulls else NATIVE_NUMBERS
-        return column.to_numpy() if column_type(column, self.library) in native else None
+        self._own[name] = column
+        return column
 
     def column(self, name: str, user: str) -> Any:
         """Return a column or a level of the index, as its own library holds it."""
@@ -124,7 +134,7 @@ class Table:
 
     def columns_read(self) -> dict[str, Any]:
         """Return the columns taken in so far, with any variables that served as columns."""
-        return {name: variable.held for name, variable in self._variables.items()}
+        return self._own | {name: variable.held for name, variable in self._variables.items()}
 
     def unknown(self, name: str, user: str) -> ValueError:
         """Return the error for a name that is not a column, with the nearest that is."""

@@ -10,6 +10,8 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from fastreg_kernels.engine.readers import READABLE
+
 from ..data.columns import Array, as_table
 from ..data.faults import union
 from ..data.frames import unlabelled
@@ -36,6 +38,7 @@ from .ordering import RowOrder
 from .runs import TermRun, TermState
 from .values import (
     Categories,
+    Numbers,
     Value,
     bare_values,
     carry_missing,
@@ -88,12 +91,20 @@ class Evaluator:
 
     def value(self, expression: Expression, labelled: bool | None = None) -> Value:
         """Return an expression's labels or numbers. If `labelled` is None, text gives labels."""
-        label, user = expression.label, f"the term {expression.label!r}"
-        inputs = [self._input(*pair, user, expression.code is None) for pair in expression.inputs]
+        label, user = expression.label, expression.mention
+        if expression.code is None:
+            own = None if labelled else self.table.own_column(label)
+            if type(own) is np.ndarray and own.dtype in READABLE:  # It needs no `Variable`.
+                if self.learning:
+                    self.state.origins[label, "value"] = "rows"
+                return Numbers({label: own}, False, own.dtype.kind == "b")
+            column = self._input(label, "value", user, True)
+            if self.table.has_units:
+                (column,) = self._in_units(expression, [column])
+            return from_variable(label, column, labelled)
+        inputs = [self._input(*pair, user, False) for pair in expression.inputs]
         if self.table.has_units:
             inputs = self._in_units(expression, inputs)
-        if expression.code is None:
-            return from_variable(label, inputs[0], labelled)
         variables = [item for item in inputs if isinstance(item, Variable)]
         if not variables and not self.learning and not expression.is_offset:
             raise ValueError(f"{user} uses no column, so it has no value for new rows")

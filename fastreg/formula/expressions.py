@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..support.frozen import once
+
 #: How an expression uses a name. Only "labels" keeps whole numbers from becoming floats.
 Role = Literal["value", "labels", "function"]
 
@@ -53,6 +55,11 @@ class Expression:
     has_membership: bool = False
     #: For each call in turn, and each of its arguments, the numbers of the calls inside that.
     nested: tuple[tuple[frozenset[int], ...], ...] = field(default=(), compare=False)
+
+    @once
+    def mention(self) -> str:
+        """What messages call it."""
+        return f"the term {self.label!r}"
 
     @property
     def names(self) -> list[str]:

@@ -42,9 +42,12 @@ class ParsedFormula(NamedTuple):
 
 def parse(text: str, columns: Sequence[str]) -> ParsedFormula:
     """Return a formula's expressions. A dot stands for the `columns` not in the response."""
+    return _parse_with_dots(text, tuple(columns)) if "." in text else _parse(text, None)
+
+
+@lru_cache(maxsize=64)
+def _parse_with_dots(text: str, columns: tuple[str, ...]) -> ParsedFormula:
     parsed = _parse(text, None)
-    if "." not in text:
-        return parsed
     if _DOT.search(text):
         used = {name for response in parsed.responses for name in response.names}
         parsed = _parse(text, tuple(name for name in columns if name not in used))

@@ -135,7 +135,7 @@ def evaluate(
     named: dict[str, Value] = {}
     expressions = (*parsed.responses, *parsed.factors, *parsed.offsets)
     for part, value in zip(expressions, (*responses, *values, *offsets), strict=True):
-        named[f"the term {part.label!r}"] = value
+        named[part.mention] = value
     for given in filter(None, (weights, offset)):
         named[given.argument] = Numbers({given.argument: given.blocks[0][0]})
     for role, ways in roles.items():

@@ -28,10 +28,12 @@ def numeric_response(label: str, values: Sequence[Value], rows: int) -> Columns:
         columns |= value.columns
     if not columns:
         raise ValueError(f"the response {label!r} is empty: it has no columns")
-    blocks = [(column, 1) for column in columns.values()]
-    return Columns.from_blocks(
-        f"the response {label!r}", rows, blocks, names=tuple(columns), flat=len(columns) == 1
-    )
+    argument, (first, *others) = f"the response {label!r}", columns.values()
+    y = Columns(argument, first)
+    if others:
+        y = Columns.from_blocks(argument, rows, [(column, 1) for column in columns.values()])
+    y.names = tuple(columns)
+    return y
 
 
 def proportions(counts: Columns, weights: Columns | None) -> tuple[Columns, Columns]:

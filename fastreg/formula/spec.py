@@ -1,7 +1,8 @@
 """The right side of a formula: learnt from one table, and then applied to it or to any other."""
 
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,10 +10,20 @@ from ..data.columns import Array
 from ..data.terms import Term
 from .absorbed import AbsorbedTerm
 from .coding import Coding
-from .design import Axis, Part, multiply
+from .design import Axis, Numeric, Part, multiply
 from .evaluation import FormulaState
 from .grammar import ParsedFormula, products
-from .values import Categories, Numbers, Value
+from .values import Categories, Value
+
+
+@lru_cache(maxsize=512)
+def _terms(
+    labels: tuple[str, ...], terms: tuple[tuple[int, ...], ...], ends: tuple[int, ...]
+) -> tuple[Term, ...]:
+    """Return the terms, given their factors' positions in `labels` and where their columns end."""
+    named = [tuple(labels[i] for i in term) for term in terms]
+    spans = zip(named, pairwise(ends), strict=True)
+    return tuple(Term(":".join(factors), factors, range(*span)) for factors, span in spans)
 
 
 class ModelSpec:
@@ -23,6 +34,10 @@ class ModelSpec:
 
     #: Set by the first design.
     terms: tuple[Term, ...]
+    #: The labels of the factors that are Booleans, and so stand for two levels.
+    booleans: frozenset[str] = frozenset()
+    #: The labels of the factors whose columns sum to one.
+    spanning: frozenset[str] = frozenset()
     #: The column that the fit's `weights` named, if any.
     weights: str | None = None
     #: The physical units of the fit's `weights` and `offset`, if they were pint arrays.
@@ -47,25 +62,25 @@ class ModelSpec:
         is for values that only stand for that many.
         """
         self.formula, self.parsed, self.state, self.offset = str(formula), parsed, state, offset
-        self.codings = {
-            i: Coding(parsed.factors[i].label, value, missing, rows)
-            for i, value in enumerate(values)
-            if isinstance(value, Categories)
-        }
-        labels = [part.label for part in parsed.factors]
-        numbers = {k: v for k, v in zip(labels, values, strict=True) if isinstance(v, Numbers)}
-        #: The labels of the factors that are Booleans, and so stand for two levels.
-        self.booleans = frozenset(label for label, value in numbers.items() if value.boolean)
+        self.codings: dict[int, Coding] = {}
         #: The number of columns in each numeric factor, by its label.
-        self.widths = {label: len(value.columns) for label, value in numbers.items()}
-        spanning = tuple(isinstance(value, Categories) or value.spanning for value in values)
-        #: The labels of the factors whose columns sum to one.
-        self.spanning = frozenset(compress(labels, spanning))
+        self.widths: dict[str, int] = {}
+        spanning = [True] * len(values)
+        for i, value in enumerate(values):
+            label = parsed.factors[i].label
+            if isinstance(value, Categories):
+                self.codings[i] = Coding(label, value, missing, rows)
+            else:
+                self.widths[label], spanning[i] = len(value.columns), value.spanning
+                if value.boolean:
+                    self.booleans |= {label}
+            if spanning[i]:
+                self.spanning |= {label}
         excluded, endogenous = parsed.stages or (0, len(parsed.terms))
-        self.products = products(parsed.terms[:endogenous], spanning, parsed.intercept)
+        self.products = products(parsed.terms[:endogenous], tuple(spanning), parsed.intercept)
         if parsed.stages:  # The second stage is coded as if the instruments were not there.
             second = parsed.terms[:excluded] + parsed.terms[endogenous:]
-            self.products += products(second, spanning, parsed.intercept)[excluded:]
+            self.products += products(second, tuple(spanning), parsed.intercept)[excluded:]
 
     @property
     def variables(self) -> list[str]:
@@ -87,20 +102,27 @@ class ModelSpec:
         """
         axes: dict[tuple[int, bool], Axis] = {}
         parts: list[Part] = []
-        terms, count = [], int(self.parsed.intercept)
+        labels = tuple([factor.label for factor in self.parsed.factors])
+        ends = [count := int(self.parsed.intercept)]
         for term, term_products in zip(self.parsed.terms, self.products, strict=True):
-            factors = tuple(self.parsed.factors[i].label for i in term)
-            name, first = ":".join(factors), count
             for product in term_products:
-                for key in product:
-                    if key not in axes:
-                        axes[key] = self._axis(values, missing, *key)
-                for part in multiply(name, [axes[key] for key in product], rows, missing):
+                own: Iterable[Part]
+                if len(term) == 1 and not product[0][1] and term[0] not in self.codings:
+                    columns = values[term[0]].columns  # type: ignore[union-attr]
+                    own = [Numeric(tuple(columns), tuple(columns.values()))]
+                else:
+                    for key in product:
+                        if key not in axes:
+                            axes[key] = self._axis(values, missing, *key)
+                    name = ":".join([labels[i] for i in term])
+                    own = multiply(name, [axes[key] for key in product], rows, missing)
+                for part in own:
                     parts.append(part)
                     count += len(part.names)
-            terms.append(Term(name, factors, range(first, count)))
+            ends.append(count)
+        terms = _terms(labels, self.parsed.terms, tuple(ends))
         if not hasattr(self, "terms"):
-            self.terms = tuple(terms)
+            self.terms = terms
             return parts
         for old, new in zip(self.terms, terms, strict=True):
             if old != new:

@@ -48,7 +48,7 @@ def from_variable(
         return Categories(variable.labels)
     values = variable.numbers
     if values.ndim == 1:
-        return Numbers({label: values}, boolean=variable.kind == "boolean")
+        return Numbers({label: values}, False, variable.kind == "boolean")
     if values.ndim > 2:
         raise ValueError(f"{variable.place} must be a vector or a matrix, not shape {values.shape}")
     names = (f"{label}[{name}]" for name in fields or range(values.shape[1]))

@@ -1,12 +1,12 @@
 """Rows from a formula and a table in memory."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..data.columns import Array
-from ..data.faults import is_finite
 from ..data.labels import to_classes, to_roles
 from ..data.outcomes import check_two_levels
 from ..data.table import Table
@@ -23,8 +23,9 @@ from ..support.types import KeysLike
 from .arrays import with_roles
 from .inputs import Inputs
 
-#: If about this many rows, spread over the table, are all complete, the rest are likely to be.
-_SAMPLE = 256
+#: If up to this many rows, spread over the table, are all complete, the rest are likely to be.
+#: They are at least so far apart, since a wrong guess costs a small table little.
+_SAMPLE, _SPACING = 256, 1024
 
 
 def formula_rows(
@@ -53,8 +54,8 @@ def formula_rows(
     evaluator = Evaluator(table, order=RowOrder(table, by, rolling, times))
     roles = to_roles(inputs.given_roles(), table)
     found = evaluate(parsed, evaluator, weights, offset, roles, classes=labelled)
-    assume_complete &= table.rows > 16 * _SAMPLE
-    step = 1 + table.rows // _SAMPLE
+    assume_complete &= table.rows > 4 * _SPACING
+    step = max(table.rows // _SAMPLE, _SPACING) | 1
     searched = not (assume_complete and _seem_complete(found.named.values(), step))
     missing = found.find_missing(drop) if searched else None
 
@@ -95,9 +96,10 @@ def _to_array(label: str, levels: list[Any]) -> Array:
 
 def _seem_complete(values: Iterable[Value], step: int) -> bool:
     """Return whether all the values are numbers, with none missing in one row out of `step`."""
-    samples: list[Array] = []
+    total = 0.0
     for value in values:
         if isinstance(value, Categories):
             return False
-        samples += [column[::step] for column in value.columns.values()]
-    return is_finite(np.concatenate(samples))
+        for column in value.columns.values():
+            total += sum(column[::step].tolist())
+    return math.isfinite(total)
