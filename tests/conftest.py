@@ -46,3 +46,9 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture(autouse=True)
+def small_sources_in_chunks(monkeypatch):
+    """Let a small lazy table stand for a large one. tests/rows/test_small_sources.py undoes it."""
+    monkeypatch.setattr("fastreg.rows.chunked.stream.SMALL", 0)

@@ -91,9 +91,8 @@ class Table:
             column = self.native[self.keys[name]]
             if isinstance(dtype := column.dtype, np.dtype):
                 column = column.values
-            elif dtype.kind in "iuf" and hasattr(dtype, "numpy_dtype"):
-                if not np.count_nonzero((nullable := column.array).isna()):
-                    column = nullable.to_numpy(dtype.numpy_dtype)
+            elif _is_nullable(dtype) and not np.count_nonzero(column.array.isna()):
+                column = column.array.to_numpy(dtype.numpy_dtype)
         elif library in ("polars", "pyarrow"):
             is_arrow = library == "pyarrow"
             column = self.native.column(name) if is_arrow else self.native.get_column(name)
@@ -190,6 +189,11 @@ def repeated(value: Any, rows: int) -> Any:
         return repeat_quantity(value, rows)
     array = np.asarray(unlabelled(value))
     return np.full(rows, array) if array.dtype.kind in "Mm" else [array.item()] * rows
+
+
+def _is_nullable(dtype: Any) -> bool:
+    """Return whether a pandas dtype is one of NumPy's numbers with a mask of missing values."""
+    return dtype.kind in "iuf" and hasattr(dtype, "numpy_dtype")
 
 
 def _is_single(value: Any) -> bool:

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import fastreg as fr
 from fastreg.data import lazy
-from fastreg.rows.chunked import batches
+from fastreg.rows.chunked import batches, graph
 from fastreg.rows.chunked import order_statistics as selection
 from fastreg.rows.chunked.reader import Together, follow
 
@@ -36,6 +36,7 @@ X, Y = FRAME[["x", "z", "k"]].to_numpy(), FRAME["y"].to_numpy()
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(batches, "CELLS", 1)
+    monkeypatch.setattr(graph, "SMALL", 0)
     monkeypatch.setattr(lazy, "LARGE_MAP", 1000)
     with dask.config.set(scheduler="sync"):
         yield

@@ -13,11 +13,12 @@ from ..arrays import with_roles
 
 
 def to_feed(
-    arguments: Parts, columns: list[Any] | None, progress: Any
+    arguments: Parts, columns: list[Any] | None, progress: Any, whole: bool = False
 ) -> tuple[ChunkReader, Parts]:
     """Return a reader of the arguments that are not None, and their first rows.
 
-    `columns` are those to read of the first argument, if it is a table.
+    `columns` are those to read of the first argument, if it is a table. For `whole`, see
+    `ChunkReader.head`.
     """
     arguments = {
         name: unwrapped(value) if lazy_library(value) else sliceable(name, value)
@@ -34,7 +35,7 @@ def to_feed(
         feed = DaskReader(arguments, columns, progress)
     else:
         raise TypeError("Dask collections cannot be mixed with a LazyFrame or an Arrow data set")
-    head = feed.head()
+    head = feed.head(whole)
     if not head:
         raise ValueError(f"{next(iter(arguments))} is empty: it has 0 rows")
     return feed, {name: without_index(part) for name, part in head.items()}

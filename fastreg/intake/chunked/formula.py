@@ -46,9 +46,7 @@ class _Reader(NamedTuple):
     #: The names of the further columns of labels: see `Inputs.roles`.
     roles: tuple[str, ...]
 
-    def read(
-        self, parts: Parts, search: bool, head: Table | None = None
-    ) -> tuple[Table, Evaluated, Array | None]:
+    def read(self, parts: Parts, head: Table | None = None) -> tuple[Table, Evaluated]:
         """Evaluate the formula on one chunk. `head` is its table, if it is the first rows."""
         table = head or Table("data", parts["data"])
         for name, text in () if head else self.text.items():
@@ -69,7 +67,7 @@ class _Reader(NamedTuple):
             roles_of(labels, self.roles),
             labelled=self.labelled,
         )
-        return table, found, found.find_missing(self.drop, False) if search else None
+        return table, found
 
 
 def _holds_text(table: Table, name: str) -> bool | None:
@@ -90,7 +88,8 @@ _RESPONSE = -1
 
 def _find_levels(reader: _Reader, chunk: Chunk) -> _Found:
     """Return the number of a chunk's rows, and the levels that its complete rows have."""
-    _, found, missing = reader.read(chunk.parts, True)
+    _, found = reader.read(chunk.parts)
+    missing = found.find_missing(reader.drop, False)
     values = (*enumerate(found.values), (_RESPONSE, found.y))
     labels = {i: value.labels for i, value in values if isinstance(value, Categories)}
     return chunk.rows, {i: SeenLevels.of(own, found.absent(missing)) for i, own in labels.items()}
@@ -119,9 +118,12 @@ def _with_levels(value: Any, found: SeenLevels) -> Categories:
     return Categories(found.labels(), *value[1:])
 
 
-def _build(reader: _Reader, spec: ModelSpec, parts: Parts, head: Table | None = None) -> Rows:
+def _build(
+    reader: _Reader, spec: ModelSpec, parts: Parts, known: tuple[Table, Evaluated] | None = None
+) -> Rows:
     """Return a chunk's rows. Missing numbers need no search, since a pass sees them."""
-    table, found, missing = reader.read(parts, bool(spec.codings) or not reader.drop, head)
+    table, found = known or reader.read(parts)
+    missing = found.find_missing(reader.drop, False) if spec.codings or not reader.drop else None
     x = to_design(spec, found.values, table, found.blank(spec, missing))
     y, outcomes = found.y, reader.state.outcomes
     if isinstance(y, Categories):
@@ -132,7 +134,7 @@ def _build(reader: _Reader, spec: ModelSpec, parts: Parts, head: Table | None = 
 
 
 def feed_for(
-    argument: str, data: Any, names: set[str], others: Parts, progress: Any
+    argument: str, data: Any, names: set[str], others: Parts, progress: Any, whole: bool = False
 ) -> tuple[ChunkReader, Parts, Table]:
     """Return a reader of the columns that have those names, and its head as parts and a table."""
     if lazy_library(data) == "dask" and names.difference(column_names(data)) & {data.index.name}:
@@ -141,14 +143,17 @@ def feed_for(
     columns = [key for name, key in keys.items() if name in names] or list(keys.values())[:1]
     if not columns:
         raise ValueError(f"{argument} is empty: it has no columns")
-    feed, head = to_feed({argument: data, **others}, columns, progress)
+    feed, head = to_feed({argument: data, **others}, columns, progress, whole)
     table = Table(argument, without_index(head[argument]))
     table.keys = keys  # so that a misspelt name is matched against all
     return feed, head, table
 
 
-def read_formula(inputs: Inputs, arguments: Parts) -> PassRunner:
-    """Learn a formula from all its chunks. `arguments` are the weights, offset and roles."""
+def read_formula(inputs: Inputs, arguments: Parts, whole: bool) -> PassRunner:
+    """Learn a formula from all its chunks. `arguments` are the weights, offset and roles.
+
+    For `whole`, see `ChunkReader.head`.
+    """
     formula, data, intercept, progress = inputs.X, inputs.y, inputs.intercept, inputs.progress
     assert isinstance(formula, str)
     if not lazy_library(data):
@@ -157,28 +162,34 @@ def read_formula(inputs: Inputs, arguments: Parts) -> PassRunner:
     parsed = parse_for(formula, keys, intercept)
     named = {argument: name for argument, name in arguments.items() if isinstance(name, str)}
     others = {argument: value for argument, value in arguments.items() if argument not in named}
-    expressions = dict.fromkeys((*parsed.responses, *parsed.factors, *parsed.offsets))
+    expressions = *parsed.responses, *parsed.factors, *parsed.offsets
     names = {name for expression in expressions for name in expression.names}
     # A Dask frame's index is read only if it is named.
     constants = {n for e in expressions if e.code for n, role in e.inputs if role == "value"}
     names -= {name for name in constants.difference(keys) if hides_index_level(name)}
-    feed, head, table = feed_for("data", data, names | set(named.values()), others, progress)
+    read = names | set(named.values())
+    feed, head, table = feed_for("data", data, read, others, progress, whole)
     for argument, name in named.items():
         table.column(name, argument)
 
     state, start = FormulaState(), Place(0, 0, None, HEAD)
-    plain = {part for part in expressions if not part.code and part.label in table}
-    state.origins.update((part.inputs[0], "rows") for part in plain)  # all there is to learn
-    plans = [learn(part, table, state) for part in expressions if part not in plain]
-    follow(plans, partial(feed.run, prepare=table_of))
+    plans = {}
+    for part in expressions:
+        if part.code or part.label not in table:
+            plans[part] = learn(part, table, state)
+        else:  # This is all that there is to learn.
+            state.origins[part.inputs[0]] = "rows"
+    follow(list(plans.values()), partial(feed.run, prepare=table_of))
     if FREQUENCIES in arguments and any(t.transforms or t.summaries for t in state.terms.values()):
         raise NeedsMemoryError.of("a term that learns from rows with frequencies")
-    kinds = {name: _holds_text(table, name) for name in names if name in table}
+    kinds = {
+        name: _holds_text(table, name) for name in names if name in table and not feed.is_whole
+    }
     text = {name: kind for name, kind in kinds.items() if kind is not None}
     roles = tuple(inputs.given_roles())
     reader = _Reader(parsed, state, named, inputs.drops_missing, text, None, roles)
     with naming(start):
-        found = reader.read(head, False, table)[1]
+        _, found = known = reader.read(head, table)
     values, rows = found.values, 0
     reader = reader._replace(labelled=[isinstance(value, Categories) for value in values])
     if any(reader.labelled or ()) or isinstance(found.y, Categories):
@@ -193,4 +204,4 @@ def read_formula(inputs: Inputs, arguments: Parts) -> PassRunner:
     spec = ModelSpec(formula, parsed, state, values, None, offset, rows)
     spec.weights = named.get("weights")
     build = partial(_build, reader, spec)
-    return PassRunner(feed, build, head, partial(build, head=table))
+    return PassRunner(feed, build, head, partial(build, known=known))

@@ -7,7 +7,7 @@ from ...data.columns import Columns, to_columns
 from ...data.lazy import lazy_library
 from ...rows.base import Rows
 from ...rows.chunked.reader import Parts
-from ...rows.chunked.rows import ChunkedRows
+from ...rows.chunked.rows import rows_of
 from ...rows.chunked.runner import Build, PassRunner
 from ...rows.memory import MemoryRows
 from ..arrays import array_rows
@@ -15,18 +15,19 @@ from ..inputs import Inputs
 from .feeds import role_arguments, roles_of, to_feed, with_chunk_roles
 
 
-def to_chunked_rows(inputs: Inputs, binomial: bool) -> ChunkedRows:
+def to_chunked_rows(inputs: Inputs, binomial: bool) -> Rows:
     """Return the rows of arrays or of a formula. A `binomial` response may hold labels."""
     X, y, roles, drop = inputs.X, inputs.y, inputs.given_roles(), inputs.drops_missing
     others = {"weights": inputs.weights, "offset": inputs.offset, **role_arguments(roles)}
+    whole = "absorb" not in roles  # A chunked panel builds on the passes over chunks.
     if isinstance(X, str):
         from .formula import read_formula
 
-        return ChunkedRows(read_formula(inputs, others))
+        return rows_of(read_formula(inputs, others, whole))
     for name, value in {"y": y, **others}.items():
         if isinstance(value, str) or (name == "y" and value is None):
             to_columns(name, value)  # It raises.
-    feed, head = to_feed({"X": X, "y": y, **others}, None, inputs.progress)
+    feed, head = to_feed({"X": X, "y": y, **others}, None, inputs.progress, whole)
     # These have no series, so a table of one column stands for one.
     flat = lazy_library(y) in ("polars", "pyarrow")
     build: Build = partial(_from_arrays, inputs.intercept, drop, flat, tuple(roles))
@@ -34,11 +35,11 @@ def to_chunked_rows(inputs: Inputs, binomial: bool) -> ChunkedRows:
         from .levels import for_binomial
 
         build = for_binomial(feed, head, build)
-    rows = ChunkedRows(PassRunner(feed, build, head))
+    rows = rows_of(PassRunner(feed, build, head))
     if not roles and not any(map(lazy_library, (X, y, inputs.weights, inputs.offset))):
         # Mapped files can also be read in place, as reports and plots do.
-        whole = array_rows(X, y, inputs.intercept, inputs.weights, inputs.offset, drop)
-        rows.x, rows.y, rows.weights, rows.offset = whole.parts
+        mapped = array_rows(X, y, inputs.intercept, inputs.weights, inputs.offset, drop)
+        rows.x, rows.y, rows.weights, rows.offset = mapped.parts
     return rows
 
 
@@ -57,7 +58,7 @@ def _from_design(drop: bool, parts: Parts) -> Rows:
     return MemoryRows(to_columns("X", parts["X"]), intercept=True, drop=drop)
 
 
-def to_chunked_design(X: Any, drop: bool, progress: Any) -> ChunkedRows:
+def to_chunked_design(X: Any, drop: bool, progress: Any) -> Rows:
     """Return the rows of some columns, with an intercept and no response."""
-    feed, head = to_feed({"X": X}, None, progress)
-    return ChunkedRows(PassRunner(feed, partial(_from_design, drop), head))
+    feed, head = to_feed({"X": X}, None, progress, True)
+    return rows_of(PassRunner(feed, partial(_from_design, drop), head))

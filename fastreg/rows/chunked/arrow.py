@@ -9,6 +9,9 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow import types
 
+#: A file with fewer values than this is decoded sooner than Arrow's threads can be woken.
+_WORTH_THREADS = 1 << 17
+
 
 def read_dataset(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
     """Yield tables of those columns, with at most that many rows each."""
@@ -53,13 +56,15 @@ def _read_pages(fragment: Any, schema: Any, columns: list[str], rows: int) -> It
     groups = [group.id for group in fragment.row_groups if group.num_rows]
     if not groups:
         return
-    wanted = pa.schema([schema.field(name) for name in columns], schema.metadata)
-    keys = [
-        name for name in columns if name in ds.get_partition_keys(fragment.partition_expression)
-    ]
+    wanted = schema
+    if columns != schema.names:
+        wanted = pa.schema([schema.field(name) for name in columns], schema.metadata)
+    partition = ds.get_partition_keys(fragment.partition_expression)
+    keys = [name for name in columns if name in partition]
     stored = [name for name in columns if name not in keys]
     # One row of the partition's keys, with the types and dictionaries that Arrow gives them.
     key_row = fragment.scanner(schema, columns=keys).head(1) if keys else None
+    threaded = fragment.metadata.num_rows * len(stored) > _WORTH_THREADS
     scan, reading = fragment.format.default_fragment_scan_options, fragment.format.read_options
     local = getattr(fragment.filesystem, "type_name", "local") == "local"
     with (
@@ -77,7 +82,7 @@ def _read_pages(fragment: Any, schema: Any, columns: list[str], rows: int) -> It
             thrift_container_size_limit=scan.thrift_container_size_limit,
         ) as own,
     ):
-        for batch in own.iter_batches(rows, groups, stored):
+        for batch in own.iter_batches(rows, groups, stored, use_threads=threaded):
             if batch.schema.equals(wanted, check_metadata=True):
                 yield batch
                 continue
@@ -93,13 +98,15 @@ class _SchemaCheck:
 
     def __init__(self, schema: Any, columns: list[str]) -> None:
         self.schema, self.columns = schema, columns
-        #: The first file's types. The user has asked for any cast that they need.
-        self.first: dict[str, Any] = {}
+        #: The first file's schema. The user has asked for any cast that it needs.
+        self.first: Any = None
 
     def __call__(self, fragment: Any) -> None:
         own, path = fragment.physical_schema, getattr(fragment, "path", "a fragment")
-        found = dict(zip(own.names, own.types, strict=True))
-        self.first = self.first or found
+        self.first = own if self.first is None else self.first
+        if own.equals(self.schema):
+            return
+        found, first = (dict(zip(s.names, s.types, strict=True)) for s in (own, self.first))
         keys = ds.get_partition_keys(fragment.partition_expression)
         for name in self.columns:
             if name in keys:
@@ -107,7 +114,7 @@ class _SchemaCheck:
             if name not in found:
                 raise ValueError(f"the schema changes: column {name!r} is absent from {path}")
             wanted = self.schema.field(name).type
-            if found[name] != self.first.get(name) and not _converts(found[name], wanted):
+            if found[name] != first.get(name) and not _converts(found[name], wanted):
                 raise ValueError(
                     f"the schema changes: column {name!r} is {found[name]} in {path}, not {wanted}"
                     "; Arrow takes the first file's types unless the data set is given a schema"

@@ -42,7 +42,8 @@ def batches(value: Any, columns: list[Any] | None, rows: int) -> Iterator[Any]:
     """Yield batches of about that many rows or fewer, with only those columns if any are named."""
     match lazy_library(value):
         case "polars":
-            yield from _from_polars(value if columns is None else value.select(columns), rows)
+            is_all = columns is None or columns == column_names(value)
+            yield from _from_polars(value if is_all else value.select(columns), rows)
         case "pyarrow":
             from .arrow import read_dataset
 

@@ -42,6 +42,8 @@ from .shuffles import find_shuffles, share_reordering, with_shuffles_reversed
 
 #: Results that one task merges.
 _BRANCHES = 8
+#: Arrays with no more values than this in all are computed once and kept, unless on a cluster.
+SMALL = 1 << 17
 
 
 class _UnevenError(Exception):
@@ -114,6 +116,10 @@ class DaskReader(ChunkReader):
         #: For each argument, the keys of its partitions, and their lengths if known.
         self.keys: dict[str, list[Any]] = {}
         self._lengths: dict[str, list[int] | None] = {}
+        #: The values in the lazy arguments, or NaN if that is unknown.
+        self._size = 0.0
+        #: The partitions by their keys, if they are small. Passes then need no scheduler.
+        self._held: dict[Any, Any] = {}
         self._lead = next(name for name, value in arguments.items() if lazy_library(value))
         if columns:
             arguments = arguments | {self._lead: arguments[self._lead][columns]}
@@ -135,6 +141,7 @@ class DaskReader(ChunkReader):
             self.keys[name], self._lengths[name] = [], [length(value)]
             return set()
         lengths = None
+        self._size += value.size if isinstance(value, da.Array) else math.nan
         if isinstance(value, da.Array):
             if not 0 < value.ndim < 3:
                 raise ValueError(
@@ -234,6 +241,12 @@ class DaskReader(ChunkReader):
         return Delayed(key, self.graph | nodes | {key: Node(key, _listed, *map(TaskRef, keys))})
 
     def _compute(self, nodes: dict[Any, Any], keys: list[Any]) -> list[Any]:
+        """Return the results of some new nodes, each of which comes after any that it needs."""
+        if self._held:
+            values = dict(self._held)
+            for key, node in nodes.items():
+                values[key] = node(values)
+            return [values[key] for key in keys]
         with self._placing_absent_columns():
             return self._delay(nodes, keys).compute(**_workers())
 
@@ -256,7 +269,10 @@ class DaskReader(ChunkReader):
                     ) from error
             raise
 
-    def head(self) -> Parts:
+    def head(self, whole: bool = False) -> Parts:
+        if self._size <= SMALL and not _is_distributed():
+            keys = [key for own in self.keys.values() for key in own]
+            self._held = dict(zip(keys, self._compute({}, keys), strict=True))
         name, runs, rows, number = _new_name("head"), [], 0, 0
         while rows < HEAD and number < self._count:
             needed = bisect_right([*accumulate(self.lengths or ())], HEAD - 1) + 1
@@ -301,6 +317,8 @@ class DaskReader(ChunkReader):
         ends = [(name, which) for which in range(len(jobs))]
         for key in ends:
             nodes[key] = Node(key, partial(_alone, together.finish, key[1]), TaskRef(level[0]))
+        if self._held:
+            return self._compute(nodes, ends)
         sent = self._delay(nodes, [key for key in ends if not jobs[key[1]].stays])
         kept = [Delayed(key, sent.dask) for key in ends if jobs[key[1]].stays]
         with self._placing_absent_columns(), Progress(self.progress, len(visits), "chunk") as bar:
@@ -316,7 +334,8 @@ class DaskReader(ChunkReader):
         nodes = self._visits(task)
         keys = list(nodes)
         for start in range(0, len(keys), 2):
-            results = self._compute(nodes, keys[start : start + 2])
+            pair = keys[start : start + 2]
+            results = self._compute({key: nodes[key] for key in pair}, pair)
             yield from (result for result in results if result is not None)
 
     def gather(self, task: Task, shape: tuple[int, ...]) -> Any:
@@ -328,6 +347,8 @@ class DaskReader(ChunkReader):
         return da.Array(self.graph | nodes, name, chunks, meta=np.empty((0,) * len(chunks)))
 
     def call(self, task: Task, kept: Any) -> Any:
+        if self._held:
+            return _alone(task, kept)
         key = _new_name("sample")
         node = Node(key, partial(_alone, task), TaskRef(kept.key))
         return Delayed(key, {**kept.dask, key: node}).compute(**_workers())

@@ -75,6 +75,18 @@ def _check_repeatable(argument: str, query: Any) -> None:
         raise RowOrderError.of(argument)
 
 
+def may_vary(value: Any) -> bool:
+    """Return whether an argument is a query whose plan lets its rows differ from run to run."""
+    if lazy_library(value) != "polars":
+        return False
+    plan = value.explain(optimized=False)
+    return bool(_DOUBTFUL.search(plan)) or _is_unordered(plan)
+
+
+def _is_unordered(plan: str) -> bool:
+    return any(_UNORDERED.match(line.lstrip()) for line in plan.splitlines())
+
+
 def _side_by_side(queries: list[Any]) -> Any:
     """Return one query with the columns of all, padded with nulls to the longest."""
     import polars as pl
@@ -99,7 +111,7 @@ def joint_query(arguments: Parts, columns: list[Any] | None) -> Any:
     for name, plan in plans.items():
         if _DOUBTFUL.search(plan):
             _check_repeatable(name, queries[name])
-    if not any(_UNORDERED.match(line.lstrip()) for line in "\n".join(plans.values()).splitlines()):
+    if not any(map(_is_unordered, plans.values())):
         return None
     # Side by side, Polars runs the steps that they share only once. The constant, which depends on
     # no step, stands for the arguments that are not queries.

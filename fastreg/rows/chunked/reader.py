@@ -106,9 +106,14 @@ class ChunkReader:
     checksums: Mapping[tuple[int, bool], int] = {}
     #: The pandas index of what `head` returned, or None.
     head_index: Any = None
+    #: Whether that was all the rows.
+    is_whole = False
 
-    def head(self) -> Parts:
-        """Return the first `HEAD` rows of each argument, or nothing if there are no rows."""
+    def head(self, whole: bool = False) -> Parts:
+        """Return the first `HEAD` rows of each argument, or nothing if there are no rows.
+
+        With `whole`, it may return all the rows, if they are one small chunk.
+        """
         raise NotImplementedError
 
     def run(self, jobs: Sequence[ChunkJob], prepare: Task | None = None) -> list[Any]:

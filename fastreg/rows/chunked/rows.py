@@ -10,6 +10,7 @@ import numpy as np
 from fastreg_kernels.linear.steps import weighted_qr_step
 
 from ...data.columns import Array, Columns
+from ...data.faults import incomplete_rows
 from ...data.lazy import NeedsMemoryError
 from ...data.sparse import Sparse
 from ...support.errors import BadValueError
@@ -351,3 +352,15 @@ class ChunkedRows(Rows):
         self.runner.fused = fused = FusedPass(work)
         fused.resume(None)
         return partial(self.runner.finish_fused, fused)
+
+
+def rows_of(runner: PassRunner) -> Rows:
+    """Return the rows that a runner reads, which are in memory if its head holds them all."""
+    if not runner.reader.is_whole:
+        return ChunkedRows(runner)
+    head = runner.head.rows
+    if not head.drop or incomplete_rows(head.parts) is not None:
+        return head
+    rows = MemoryRows(*head.parts, head.intercept, roles=head.roles)  # Its passes are quicker.
+    rows.chunk_index = head.chunk_index
+    return rows

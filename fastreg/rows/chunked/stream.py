@@ -13,13 +13,15 @@ from ...support.pool import await_exit
 from ...support.progress import Progress
 from .batches import batch_rows, batches
 from .parts import cut, index_among, join, length
-from .queries import joint_batches, joint_query
+from .queries import joint_batches, joint_query, may_vary
 from .reader import HEAD, ChunkReader, Parts, Place, RowsChangedError, Task, naming, visit
 
 #: Chunks that may be read before their turn.
 _AHEAD = 2
 #: Batches that have less than this share of the wanted rows are joined.
 _SHORT = 1 / 16
+#: A source that has no more than this share of one batch's rows is kept in memory.
+SMALL = 1 / 4
 
 
 class _Cursor:
@@ -54,31 +56,50 @@ class Stream(ChunkReader):
         """Prepare to read the arguments, and only those `columns` of the first."""
         self.arguments, self.columns, self.progress = arguments, columns, progress
         self._joint = joint_query(arguments, columns)
-        #: A pass that `head` has begun, with its first chunk.
-        self._begun: tuple[Generator[Parts, None, None], Parts | None] | None = None
-        #: Whether the first chunk was the last, so that a thread would have nothing to read ahead.
-        self._single = False
+        self._batch_rows = batch_rows(next(iter(arguments.values())), columns)
+        #: The chunks that `head` has read, and the rest of that pass, or None if there is no more.
+        self._first: list[Parts] = []
+        self._rest: Generator[Parts, None, None] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_begun": None}
+        return self.__dict__ | ({"_first": [], "_rest": None} if self._rest else {})
 
-    def head(self) -> Parts:
-        chunks = self._read()
-        self._begun = chunks, next(chunks, None)
-        first = self._begun[1] or {}
-        head = {name: cut(part, 0, min(HEAD, length(part))) for name, part in first.items()}
+    def head(self, whole: bool = False) -> Parts:
+        """Begin a pass, and finish it if the source proves small, which is then not read again.
+
+        A query that may vary is always read again, so that the checksums show if it does.
+        """
+        most = 0 if any(map(may_vary, self.arguments.values())) else self._batch_rows * SMALL
+        chunks, rows = self._read(), 0
+        for parts in chunks:
+            self._first.append(parts)
+            if (rows := rows + length(next(iter(parts.values())))) > most:
+                self._rest = chunks
+                break
+        head = self._first[0] if self._first else {}
+        self.is_whole = whole and len(self._first) == 1 and not self._rest
+        if not self.is_whole:
+            head = {name: cut(part, 0, min(HEAD, length(part))) for name, part in head.items()}
         self.head_index = index_among(head.values())
         return head
 
+    def _chunks(self) -> Generator[Parts, None, None]:
+        """Yield the chunks of one pass, beginning with any that have been read."""
+        if self._first and not self._rest:
+            yield from self._first
+            return
+        first, rest, self._first, self._rest = self._first, self._rest, [], None
+        with closing(_ahead(rest or self._read())) as chunks:
+            while first:
+                yield first.pop(0)
+            yield from chunks
+
     def each(self, task: Task) -> Iterator[Any]:
-        begun, self._begun = self._begun, None
-        chunks, parts = begun or (self._read(), None)
-        if not self._single:
-            chunks = _ahead(chunks)
+        chunks = self._chunks()
         known, lengths, start = self.lengths, list[int](), 0
         total = sum(known) if known else self._stated_rows()
         with closing(chunks), Progress(self.progress, total, "row") as bar:
-            while parts := parts or next(chunks, None):
+            while parts := next(chunks, None):
                 number, rows = len(lengths), length(next(iter(parts.values())))
                 expected = None if known is None else known[number] if number < len(known) else 0
                 yield visit(task, self.place(number, start, expected, total or start + rows), parts)
@@ -104,8 +125,7 @@ class Stream(ChunkReader):
 
     def _read(self) -> Generator[Parts, None, None]:
         """Yield the arguments' next rows together, and raise if one ends before another."""
-        lead, value = next(iter(self.arguments.items()))
-        size, number, start = batch_rows(value, self.columns), 0, 0
+        lead, size, number, start = next(iter(self.arguments)), self._batch_rows, 0, 0
         readers = {
             name: batches(argument, self.columns if name == lead else None, size)
             for name, argument in self.arguments.items()
@@ -118,7 +138,6 @@ class Stream(ChunkReader):
             with naming(Place(number, start, None, 0)):
                 parts = {lead: first.take(least)}
                 rows = 0 if parts[lead] is None else length(parts[lead])
-                self._single |= not number and rows < least
                 parts |= {name: c.take(rows or 1, rows or 1) for name, c in cursors.items()}
             for name, part in parts.items():
                 found = 0 if part is None else length(part)
