@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...data.columns import Array
 from ...data.frequencies import FREQUENCIES
 from ...data.lazy import NeedsMemoryError, lazy_library
 from ...data.outcomes import check_two_levels
