@@ -10,7 +10,7 @@ from ..data import (
     LAYOUTS,
     responses,
 )
-from ..peers import normal_equations, sm
+from ..peers import sm
 from ..workload import BOTH, FEWER, LARGE, SIZES, SMALL, Workload, cases, unread
 
 
@@ -56,6 +56,18 @@ def glm(family, **options):
     return lambda X, _, y: fr.glm(X, y, family, **options).coef
 
 
+def gaussian(X, _, y):
+    fit = fr.glm(X, y, "gaussian")
+    return np.append(fit.coef, fit.se)
+
+
+def least_squares(_, A, y):
+    inverse = np.linalg.inv(A.T @ A)
+    coef = inverse @ (y @ A)
+    resid = y - A @ coef
+    return np.append(coef, np.sqrt(inverse.diagonal() * (resid @ resid) / (len(y) - len(coef))))
+
+
 def discrete(name, _, A, y):
     params = getattr(sm(), name)(y, A).fit(method="newton", disp=0).params
     return params.T if params.ndim == 2 else params[: A.shape[1]]
@@ -82,7 +94,7 @@ MNLOGIT = {"statsmodels": partial(discrete, "MNLogit")}
 MODELS = {
     "logistic": ("binomial", glm("binomial"), {"NumPy": logistic}),
     "poisson": ("poisson", glm("poisson"), {"NumPy": poisson}),
-    "gaussian": ("heavy", glm("gaussian"), {"NumPy": lambda _, A, y: normal_equations(A, y)}),
+    "gaussian": ("heavy", gaussian, {"NumPy": least_squares}),
     "logistic with l2": ("binomial", glm("binomial", l2=2), sklearn("LogisticRegression", C=0.5)),
     "probit": (
         "binomial",

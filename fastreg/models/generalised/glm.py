@@ -12,7 +12,8 @@ from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs, Singletons
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
-from ...solvers.bounded import Box
+from ...solvers.bounded import TOO_DEPENDENT, Box
+from ...solvers.irls.driver import IMPRECISE, Outcome
 from ...solvers.irls.family import FamilyLink, to_family
 from ...solvers.irls.glm import (
     GlmOptions,
@@ -84,6 +85,7 @@ def glm(
     max_iter, tol
         The fit has converged when a step would lower the deviance by less than `tol` times itself.
 
+    Without `l2`, the Gaussian identity model is solved as `ols` solves it, in one step.
     If the likelihood has no finite maximum, there is a `SeparationWarning`.
 
     >>> import fastreg as fr
@@ -159,13 +161,16 @@ def fit_family(
     if not silent:
         warn_of_omissions(fit, rows)
         if not fit.converged:
-            _warn_of_no_maximum(fit, maximum.outcome.at_boundary)
+            _warn_of_no_maximum(fit, maximum.outcome)
     return fit
 
 
-def _warn_of_no_maximum(fit: GeneralisedFit, at_boundary: bool) -> None:
+def _warn_of_no_maximum(fit: GeneralisedFit, outcome: Outcome) -> None:
     """Say why a fit has not converged to an ordinary maximum."""
-    if fit._free_theta and fit.theta == MAX_THETA:
+    at_boundary = outcome.at_boundary
+    if outcome.stop == IMPRECISE:
+        warn(TOO_DEPENDENT, ConvergenceWarning)
+    elif fit._free_theta and fit.theta == MAX_THETA:
         message = 'theta has no finite estimate, as y is not overdispersed; use family="poisson"'
         warn(message, ConvergenceWarning)
     elif fit._free_power and fit.power in POWER_LIMITS and not at_boundary:

@@ -170,8 +170,7 @@ class GeneralisedFit(Collinearity, LinkedFit, LikelihoodFit):
     @lazy
     def _normal(self) -> bool:
         """Whether this is least squares, and so has prediction intervals."""
-        family = self._family
-        return (family.kernel, family.link, self._residual_unit) == ("gaussian", "identity", 1)
+        return self._family.is_linear
 
     def influence(self) -> Influence:
         """Return one-step deletion diagnostics, from the last weighted fit.

@@ -12,7 +12,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import EQUILIBRATED
 from fastreg_kernels.irls import loop
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.linear.factor import QR_PASS
+from fastreg_kernels.linear.factor import QR_PASS, TOLERANCE
 
 from ...data.columns import Array
 from ..bounded import (
@@ -22,12 +22,13 @@ from ..bounded import (
     hold,
     is_imprecise,
     minimise_model,
+    rounding_of,
     significant_rows,
     unshifted,
     whole_factor,
 )
 from ..solution import Solution
-from .driver import IRLS, Outcome
+from .driver import IMPRECISE, IRLS, Outcome, no_valid_point
 
 #: The usual loop is tried once a step would gain less than this share of the first objective.
 _NEAR = 1e-4
@@ -37,6 +38,8 @@ _SHORT = 1e-8
 _PATIENCE, _HALVINGS = 25, 30
 #: A coefficient diverges if its last step moved η by this share of the most that any did.
 _DIVERGING = 1e-3
+#: A step is damped if its terms' rounding is this share of the working residuals that it fits.
+_NOISY = 0.01
 
 
 class BoundedIRLS(IRLS):
@@ -78,10 +81,7 @@ class BoundedIRLS(IRLS):
             self._move(point)
             deviances.append(np.nan_to_num(self.sums().loss, nan=math.inf, posinf=math.inf))
         if min(deviances) == math.inf:
-            raise ValueError(
-                "found no coefficients within bounds that give a valid mean in every row; give a "
-                "start that does, or use another link"
-            )
+            raise no_valid_point(self.rows, is_bounded=True)
         self._move(points[np.argmin(deviances)])
         self.valid_point = self.coef_dd.copy()
         outcome = self.run(tol, max_steps)
@@ -104,7 +104,7 @@ class BoundedIRLS(IRLS):
         size = math.sqrt(self.last_sums.size + objective)
         is_doubtful = self.controls.objective > least or is_imprecise(self._solution, size)
         if outcome.converged and is_doubtful:
-            return Outcome(loop.EXHAUSTED, outcome.steps, False)
+            return Outcome(IMPRECISE, outcome.steps, False)
         return outcome
 
     def _descend(
@@ -190,7 +190,15 @@ class BoundedIRLS(IRLS):
             effects = solve_triangular(r[:, pivots], gradient[pivots], "T")
         else:
             r, effects = whole_factor(solution), gradient @ solution.inverse(shifted=True)
-        return minimise_model(unshifted(solution, r), effects, point, box, solution.has_intercept)
+        r, first = unshifted(solution, r), self.layout.intercept
+        target, gain = minimise_model(r, effects, point, box, bool(first))
+        if rounding_of(solution, target - point) <= _NOISY * np.linalg.norm(effects):
+            return target, gain
+        # That step fits the columns' rounding, so even the sign of its gain means nothing. Damping
+        # (Levenberg, 1944) gives up only the directions that aliasing would.
+        r = np.vstack([r, np.diag(TOLERANCE * solution.lengths)[first:]])
+        effects = np.pad(effects, (0, len(r) - len(effects)))
+        return minimise_model(r, effects, point, box, bool(first))
 
     def _search_line(
         self, point: Array, target: Array, objective: float, gain: float, box: Box

@@ -33,6 +33,8 @@ _SMALL = 4 * WORTH_A_THREAD
 _LEAST_GRAM_COLUMNS = 5
 #: Its Cholesky factor may magnify rounding by this much, which leaves R twelve digits.
 _MOST_GRAM_LOSS = 1e4
+#: A further way to stop: the columns are too nearly dependent to be sure of a bounded minimum.
+IMPRECISE = loop.FAULTY + 1
 _NO_RESIDUALS = np.empty(1)
 _DATA_PROBLEMS = loop.FAULTY, EQUILIBRATE
 _N_SUMS = len(Sums._fields)
@@ -41,7 +43,7 @@ _N_SUMS = len(Sums._fields)
 class Outcome(NamedTuple):
     """How a run ended."""
 
-    #: DONE, or one of the ways to stop in `fastreg_kernels.irls.loop`.
+    #: DONE, IMPRECISE, or one of the ways to stop in `fastreg_kernels.irls.loop`.
     stop: int
     steps: int
     converged: bool
@@ -224,10 +226,7 @@ class IRLS:
         c = self.controls
         flat, c.best_rank = c.decrement <= 1e-10 * c.first_objective, 0
         if c.start_weight or not self.refactorise():
-            raise ValueError(
-                "found no coefficients that give a valid mean in every row; give a start that "
-                "does, or use another link"
-            )
+            raise no_valid_point(self.rows)
         return outcome._replace(converged=bool(outcome.stop == loop.STALLED and flat))
 
     def refactorise(self) -> bool:
@@ -328,6 +327,23 @@ class IRLS:
         loop.prepare(self.layout, self.state, GRADIENT)
         passes = reweighted_steps(self.layout, self.rule, self.rescale, self.multinomial, 1)
         return passes[loop.ABS_RESIDUALS]
+
+
+def no_valid_point(rows: Rows, is_bounded: bool = False) -> ValueError:
+    """Return the error for a search that met no valid means, naming what can have caused that.
+
+    With a free intercept and no offset, the mean of y is valid unless its deviance overflows.
+    """
+    given = {"bounds": is_bounded, "offset": rows.offset, "intercept=False": not rows.intercept}
+    if causes := " and ".join(name for name, is_given in given.items() if is_given):
+        return ValueError(
+            f"with {causes}, no coefficients were found that give a valid mean in every row; "
+            "give a start that does, or use another link"
+        )
+    return ValueError(
+        "y is too extreme for this model: no coefficients were found that give a finite deviance "
+        "and a valid mean in every row; transform y, or use another family, link or power"
+    )
 
 
 def set_median_scale(controls: s.Controls, median: float) -> None:

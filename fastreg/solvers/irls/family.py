@@ -71,6 +71,11 @@ class FamilyLink(NamedTuple):
         return FAMILIES[self.kernel]
 
     @property
+    def is_linear(self) -> bool:
+        """Whether the deviance is a linear model's residual sum of squares."""
+        return self.kernel == "gaussian" and self.link == "identity"
+
+    @property
     def estimates_theta(self) -> bool:
         """Whether the negative binomial's θ is still to be estimated."""
         return self.name == "negative_binomial" and self.theta is None

@@ -6,23 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import STEPS
+from fastreg_kernels.engine.layout import UNREFINED
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
 from fastreg_kernels.irls.loop import AT_BOUNDARY, prepare
 from fastreg_kernels.irls.response import ResponseSums
 from fastreg_kernels.linear.factor import DONE, GRADIENT
-from fastreg_kernels.linear.solver import ALIAS
 
 from ...data.columns import Array, Columns
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.repeated import are_repeated
-from ..bounded import Box
-from ..qr import solve
-from ..solution import Solution
+from ..bounded import Box, least_squares_within
+from ..refits import converged
+from ..solution import Solution, least_squares
+from ..state import StateParts
 from .bounded import BoundedIRLS
-from .driver import IRLS, Outcome
+from .driver import IMPRECISE, IRLS, Outcome
 from .family import FamilyLink, sum_responses
 from .likelihood import LikelihoodSums, likelihood_of_copies
 from .null_model import NullModel
@@ -61,7 +61,8 @@ class GlmEstimate(NamedTuple):
     null_deviance: float
     dispersion: float
     likelihood_sums: LikelihoodSums
-    mean_response: float
+    #: It is kept for estimating θ again.
+    mean_response: float = math.nan
     #: The rows that the solution is for, if they are not those that were given.
     rows: Rows | None = None
 
@@ -75,14 +76,14 @@ def maximise_likelihood(
 ) -> GlmEstimate:
     """Check the response, and fit the model and its null model. Estimate θ if it is not given."""
     l2, tol, max_iter = options
+    if family.is_linear and not l2:
+        return _by_least_squares(family, rows, bounds)
     fit = (BoundedIRLS if bounds else IRLS)(rows, family.rule())
     fit.controls.shape, null = family.shape, NullModel(family, fit)
     rows.draw_sample()
     response = null.check_response()
     log_unit = set_controls(family, response, fit, l2)
-    is_linear = fit.controls.skip_final_qr and not (l2 or bounds or log_unit)
-    found = _by_least_squares(fit) if is_linear else None
-    outcome, null_deviance = found or _search(response, null, fit, guess, tol, max_iter)
+    outcome, null_deviance = _search(response, null, fit, guess, tol, max_iter)
     if bounds and isinstance(fit, BoundedIRLS):
         outcome = fit.restrict(bounds, outcome, null.intercept[0], guess, tol, max_iter)
     outcome = _finish(family, response, fit, outcome, tol, max_iter)
@@ -153,19 +154,36 @@ def tolerance_for(rows: Rows, tol: float) -> float:
     return tol * (max(1e6 * float(least / most), 1e-10) if 1e6 * least < most else 1.0)
 
 
-def _by_least_squares(fit: IRLS) -> tuple[Outcome, float] | None:
-    """Do `_search` for a linear model in one pass, unless it is small or its units are extreme."""
-    c, layout = fit.controls, fit.layout
-    if c.double_double or fit.is_fetching:
-        return None
-    plain = Solution(layout, solve(fit.rows, ALIAS)[0])
-    if plain.equilibrated:
-        return None
-    fit.state[: layout.state_size], rss = plain.state, plain.rss.item()
-    c.objective = c.first_objective = fit.total[s.LOSS] = fit.total[s.PEARSON] = rss
-    c.double_double = plain.state.item(STEPS) > 0 or plain.response_lengths[0] ** 2 > _FAR * rss
-    prepare(layout, fit.state, GRADIENT)  # Outputs for each row take η as a pass would.
-    return Outcome(DONE, 1, True), rss + plain.explained.item()
+def _least_squares(rows: Rows, bounds: Box | None) -> tuple[Solution, bool]:
+    """Return the solution that `ols` finds, and whether it is surely the minimum."""
+    return least_squares_within(rows, bounds) if bounds else (least_squares(rows, True), True)
+
+
+def _by_least_squares(family: FamilyLink, rows: Rows, bounds: Box | None) -> GlmEstimate:
+    """Return a linear model's estimate, in a state that the family's rule can read."""
+    plain, is_minimum = _least_squares(rows, bounds)
+    layout, rss, n = rows.layout, plain.rss.item(), plain.n_obs
+    state = np.zeros(s.total_at(layout))
+    state[: layout.state_size], c = plain.state, s.controls_in(layout, state)
+    c.values[: s.SHARED_OPTIONS], c.objective = _family_controls(family)[0], rss
+    is_refined = StateParts(layout, state).corrections.item() != UNREFINED
+    c.double_double = is_refined or plain.response_lengths.item() ** 2 > _FAR * rss
+    prepare(layout, state, GRADIENT)  # Outputs for each row take η as a pass would.
+    solution = ReweightedSolution(layout, state, plain.first_variance, family.rule)
+    if not rss:  # Beside a standard error of 0, the rounding of a 0 would seem significant.
+        solution.coef_dd[::2] *= plain.coefficients(True) != 0
+
+    unit = plain.residual_scales.item() if plain.equilibrated else 1.0
+    saturated = (plain.log_weights - n * (math.log(math.tau) + math.log(plain.weight_scale))) / 2
+    return GlmEstimate(
+        family,
+        solution,
+        Outcome(DONE if is_minimum else IMPRECISE, 1, is_minimum),
+        rss / unit / unit,
+        (rss + plain.explained.item()) / unit / unit,
+        solution.first_variance / unit / unit,
+        LikelihoodSums(saturated, rss, n, 2 * math.log(unit)),
+    )
 
 
 def _search(
@@ -204,7 +222,7 @@ def _finish(
     max_iter: int,
 ) -> Outcome:
     """Finish a run. If an end of η's range may have held it up, try the barrier method first."""
-    if outcome.stop == DONE:
+    if outcome.stop in (DONE, IMPRECISE):
         return outcome
     c = fit.controls
     if family.is_bounded and max_iter > FEW_STEPS:
@@ -234,11 +252,10 @@ def _family_controls(family: FamilyLink) -> tuple[Array, bool]:
     A small fit would notice the time that it takes to set them one by one.
     """
     c, is_canonical = s.Controls(np.zeros(s.SHARED_OPTIONS)), family.link == family.family.canonical
-    is_linear = is_canonical and family.kernel == "gaussian"
     c.shape, c.response_factor, c.exact_hessian = family.shape, 1.0, is_canonical
     c.absolute_eta = not (LINKS[family.link].is_power or family.is_bounded)
     c.eta_ceiling = family.is_proportion and family.link == "identity"
-    c.skip_final_qr, c.check_weight_lag = is_linear, not is_linear
+    c.skip_final_qr, c.check_weight_lag = family.is_linear, not family.is_linear
     return c.values, is_canonical
 
 
@@ -303,6 +320,8 @@ def at_final_weights(solution: ReweightedSolution, rows: Rows) -> ReweightedSolu
     The fit's own weights lag by a step, which shows in one minus a leverage.
     """
     assert solution.rule
+    if s.controls_in(solution.layout, solution.state).skip_final_qr:  # The weights never change.
+        return solution
     fit = IRLS(rows, solution.rule(), solution.state)
     c, checks_lag = fit.controls, fit.controls.check_weight_lag
     c.best_rank = c.guessed = c.check_weight_lag = 0  # These weights have no lag to bound.
@@ -326,7 +345,10 @@ def refit_glm(
     bounds: Box | None,
 ) -> Array:
     """Return the coefficients for the same rows under other weights, from the `whole` fit's."""
-    _, tol, max_iter = options
+    l2, tol, max_iter = options
+    if family.is_linear and not l2:
+        plain, is_minimum = _least_squares(rows, bounds)
+        return converged(plain.coefficients(), is_minimum)
     fit = BoundedIRLS(rows, family.rule(), whole.state)
     fit.bounds = bounds
     if family.estimates_theta and fit.controls.shape == MAX_THETA:  # The likelihood is flat there.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.irls.losses import robust_rule
-from fastreg_kernels.irls.scale import bisquare_scale
+from fastreg_kernels.irls.scale import bisquare_scale, order_statistic
 
 from ...data.columns import Array
 from ...data.sparse import Sparse
@@ -20,7 +20,7 @@ from ...rows.base import Rows
 from ..solution import Solution, least_squares
 from .driver import IRLS
 from .groups import GroupSearch, find_groups
-from .residual_fit import residual_quantile, start_robust
+from .residual_fit import start_robust
 from .starts import FAINT, copy_rows, fit_to_rows, likely_clean_rows, subset_fits
 
 #: The bisquare's corner for which Σρ = (n − p) / 2 gives the standard deviation of normal errors.
@@ -186,5 +186,5 @@ def _promising_subsets(fit: IRLS, data: Sparse, rank: int) -> Array:
     sizes = []
     for coef_dd in fit.to_coef_dd(starts):
         fit.coef_dd[:] = coef_dd
-        sizes.append(residual_quantile(fit, 0.5))
+        sizes.append(order_statistic(data.rows, fit.abs_residuals(), (data.rows - 1) / 2))
     return starts[np.argsort(sizes, kind="stable")[:most]]

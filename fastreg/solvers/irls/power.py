@@ -41,6 +41,9 @@ _UNMOVED = 1e-9
 _MOST_FREE, _MOST_VALUES = 200, 50_000_000
 #: More rows than this for each coefficient are many.
 _ROWS_EACH = 100
+#: A higher power is solved as this one. Its minimiser differs by a share of about 1 / p, and one
+#: rounding of a residual would change that row's weight many times over.
+_MOST_POWER = 1e13
 
 
 def minimise_power(rows: Rows, p: float) -> NormEstimate:
@@ -82,6 +85,7 @@ def _descend(fit: IRLS, plain: Solution, p: float) -> Outcome:
     c, outcome, settled = fit.controls, Outcome(DONE, 0, True), None
     if not plain.rss[0]:
         return outcome
+    p = min(p, _MOST_POWER)
     stages = _stages(p, plain.n_obs > _ROWS_EACH * plain.rank)
     roots, moved = _sqrt_weights(fit, plain), True
     root = 1.0 if roots is None else float(np.median(roots[roots > 0]))
@@ -193,7 +197,8 @@ def _summarise(fit: IRLS, plain: Solution, p: float) -> tuple[float, float, Norm
     if not (largest := sizes.item(sizes.argmax())):
         return 0.0, 0.0 if plain.df_resid else math.nan, None
     is_classic = p == 2 or not (plain.df_resid and plain.rank)
-    total, variance = power_summary(sizes, largest, weights, p, 0 if is_classic else plain.rank)
+    rank = 0 if is_classic else plain.rank
+    total, variance = power_summary(sizes, largest, weights, min(p, _MOST_POWER), rank)
     # The factors may be out of range although their product is not.
     fraction, binary = math.frexp(largest)
     size = math.log2(fraction) + (binary - math.log2(plain.response_scales.item(0)))

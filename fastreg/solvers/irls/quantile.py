@@ -28,6 +28,9 @@ _MOST_SAVING, _TAIL_ROWS_EACH = 32, 100
 _LEAST_SAVING = 4
 #: Smoothed fits crawl where a few rows of vast leverage act as constraints. They stop after this.
 _MOST_STEPS = 12
+#: A lower quantile is solved as this one, lest its powers underflow. The minimiser is the same at
+#: all quantiles that leave no row under the plane.
+_LEAST_QUANTILE = 1e-100
 
 
 class NormEstimate(NamedTuple):
@@ -56,11 +59,11 @@ class _QuantileSearch:
     """Solves one design for a quantile and its two neighbours."""
 
     def __init__(self, rows: Rows, plain: Solution, q: float) -> None:
-        self.plain, self.q = plain, q
+        self.plain, self.q = plain, max(q, _LEAST_QUANTILE)
         self.smoothed = start_from(rows, self.plain, check_rule)
         self.vertices = Vertices(rows, self.plain, self.smoothed.controls.least_scale)
         # Both are as large as their bias and their noise allow, if the band is to hold the optimum.
-        n, p, tail = plain.n_obs, plain.layout.p, min(q, 1 - q)
+        n, p, tail = plain.n_obs, plain.layout.p, min(self.q, 1 - self.q)
         band = 0.5 * self.vertices.band_rows / n
         allowed = min(0.6 * math.sqrt(band * tail), band**2 * n / (6 * p))
         last_step = min(max(0.8 * allowed, 0.15 * band), 0.06 * tail)
@@ -80,7 +83,7 @@ class _QuantileSearch:
         vertices = self.vertices
 
         def solve(change: float) -> Array:
-            q = self.q + change
+            q = min(self.q + change, math.nextafter(1, 0))
             if not vertices.has_far_rows:
                 return vertices.solve(q, optimum.coef_dd, optimum.residuals).residuals
             return vertices.solve(q, self._neighbour(optimum.coef_dd, change)).residuals
@@ -168,14 +171,14 @@ def minimise_check_loss(
     the corner that is found does not depend on the other quantiles.
     """
     plain = least_squares(rows)
-    return [_estimate(_QuantileSearch(rows, plain, q), multiple) for q in quantiles]
+    return [_estimate(_QuantileSearch(rows, plain, q), q, multiple) for q in quantiles]
 
 
-def _estimate(search: _QuantileSearch, multiple: int) -> NormEstimate:
-    plain, vertices, q = search.plain, search.vertices, search.q
+def _estimate(search: _QuantileSearch, q: float, multiple: int) -> NormEstimate:
+    plain, vertices = search.plain, search.vertices
     coef_dd, r, n_iter, confirmed = optimum = search.solve()
     solution = on_design(plain, coef_dd, 1.0)
-    spread = search.spread(optimum, bandwidth(q, plain.n_obs))
+    spread = search.spread(optimum, bandwidth(search.q, plain.n_obs))
 
     def sum_losses(run: slice) -> float:
         return float(np.einsum("i,i,i", vertices.weights[run], r[run], q - (r[run] < 0)))
@@ -184,7 +187,7 @@ def _estimate(search: _QuantileSearch, multiple: int) -> NormEstimate:
     units = plain.residual_scales[0], plain.response_scales[0]
     objective = float(multiple * total / units[0] * (units[1] / units[0]))
     return NormEstimate(
-        solution, quantile_sandwich(vertices, q, spread), objective, confirmed, n_iter
+        solution, quantile_sandwich(vertices, search.q, spread), objective, confirmed, n_iter
     )
 
 

@@ -208,8 +208,12 @@ def s_estimate(job: Job, b: int, plain: Machine, rows: int, search: FastS) -> bo
         search.chosen[count], count = start, count + 1
     _try_starts(plain, search, count, 2, own.target_loss, own.least_scale)
     best, least, other = -1, math.inf, search.subsets + 1 + STARTS
-    for i in range(_keep_best(search, count, search.finalists)):
-        start = search.chosen[i]
+    chosen, count = search.chosen, _keep_best(search, count, search.finalists)
+    for i in range(count):
+        for later in range(i + 1, count):  # The best goes first, as in the single fit.
+            if scores[chosen[later]] < scores[chosen[i]]:
+                chosen[i], chosen[later] = chosen[later], chosen[i]
+        start = chosen[i]
         _descend(job, search, rows, start, 1e-7)
         # A fit that a cluster of outliers has captured rejects only good rows, so fit those.
         is_new = not abs(scores[start] - least) < 1e-6 * least < math.inf

@@ -287,9 +287,11 @@ def _steepest_edge(lp: _Problem, basis: Ints, fall: Floats) -> int:
     for back in range(lp.p):
         j = lp.p - 1 - back
         weight = 0.0 if basis[j] == FREE else _column(lp, WEIGHTS)[basis[j]]
-        gain = abs(prices[j]) - weight * (1 - lp.q if prices[j] > 0 else lp.q)
+        slope = 1 - lp.q if prices[j] > 0 else lp.q
+        # At an extreme quantile, every gain is about as small as the slope.
+        gain, least = abs(prices[j]) - weight * slope, weight * min(1e-10, 1e-6 * slope)
         # Free edges go first, whatever they gain, and the sparse ones among them before the rest.
-        merit = gain / lengths[j] if gain > 1e-10 * weight else 0.0
+        merit = gain / lengths[j] if gain > least else 0.0
         if basis[j] == FREE:
             merit = (merit + 1) * (1e100 if j < lp.dense else 1e200)
         if (merit > best) & (endless[j] == 0):
