@@ -24,7 +24,7 @@ from .family import FamilyLink
 from .glm import GlmEstimate, GlmOptions, set_controls, to_estimate
 from .null_model import NullModel
 from .scoring import MemoryScoring, Scoring, without_rows
-from .theta import MAX_THETA, estimate_theta
+from .theta import estimate_theta
 
 
 def _match_totals(given: AbsorbedRows, eta: Array) -> bool:
@@ -104,12 +104,9 @@ def maximise_with_effects(family: FamilyLink, rows: Rows, options: GlmOptions) -
         if not (outcome.at_boundary and drops):
             break
         rows, eta = fit.without_separated(), fit.eta
-    if family.estimates_theta:
-        if outcome.converged:
-            outcome = estimate_theta(fit, family.link, response.mean, tol, max_iter).after(outcome)
-        family = family._replace(theta=float(fit.controls.shape))
-        outcome = outcome._replace(converged=outcome.converged and family.theta != MAX_THETA)
-        null.family, null.main.controls.shape = family, family.shape
+    if family.estimates_theta and outcome.converged:
+        outcome = estimate_theta(fit, family.link, response.mean, tol, max_iter).after(outcome)
+        null.main.controls.shape = fit.controls.shape
         response = null.check_response()
         null_deviance = null.deviance(response, null.main.controls, tol)
     if not fit.last:
@@ -119,6 +116,7 @@ def maximise_with_effects(family: FamilyLink, rows: Rows, options: GlmOptions) -
     rows = fit.final_rows()
     final = IRLS(rows, family.rule())
     set_controls(family, response, final, 0.0)
+    final.controls.shape = fit.controls.shape
     final.set_coefficients(np.nan_to_num(fit.last[1].coefficients(True)))
     if not (outcome.converged and rows.layout.p and final.run(tol, max_iter).converged):
         final.finish(Outcome(loop.EXHAUSTED, 0, False))

@@ -11,7 +11,6 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import EQUILIBRATED
 from fastreg_kernels.irls import loop
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.linear.factor import QR_PASS, TOLERANCE
 
 from ...data.columns import Array
@@ -178,15 +177,13 @@ class BoundedIRLS(IRLS):
     def _propose(self, point: Array, box: Box) -> tuple[Array, float]:
         """Return the minimiser of the model that `_evaluate` has left, and what it should gain."""
         solution = self._solution
-        gradient = self.total[s.SUMS :][: 2 * len(point)].reshape(-1, 2).sum(axis=1)
+        gradient = self.gradient.sum(axis=1)
         if self.controls.double_double:  # It is then that of the columns as they were given.
             gradient -= solution.shifts * gradient[0]
         if has_lost_rows(solution):  # The bounds may identify those columns.
             from scipy.linalg import solve_triangular
 
-            p, curvature = len(point), self.total[s.gradient_end(self.layout) :]
-            whole = np.triu(curvature[: p * self.layout.columns].reshape(p, -1)[:, :p])
-            r, pivots = significant_rows(solution, whole)
+            r, pivots = significant_rows(solution, np.triu(self.curvature[:, : len(point)]))
             effects = solve_triangular(r[:, pivots], gradient[pivots], "T")
         else:
             r, effects = whole_factor(solution), gradient @ solution.inverse(shifted=True)
@@ -242,7 +239,7 @@ class BoundedIRLS(IRLS):
                 return end, outcome, True
             state, c = self.state.copy(), self.controls
             allowed = c.objective + 1e-12 * c.first_objective
-            step = state[s.vector_at(self.layout, s.STEP) :][: len(end)].copy()
+            step = self.last_step.copy()
             step[0] -= self._solution.shifts[1:] @ step[1:]
             step *= np.abs(step) * spreads > _DIVERGING * np.max(np.abs(step) * spreads)
             if (point := box.follow(end, step)) is end:

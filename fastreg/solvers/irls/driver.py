@@ -21,10 +21,11 @@ from fastreg_kernels.linear.factor import CENTRE, DONE, EQUILIBRATE, GRADIENT, Q
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.factor import eliminate_all, find_peaks, keeps_digits, weight_scale_at
+from ...rows.factor import eliminate_all, find_peaks, keeps_digits
 from ...rows.schedule import WORTH_A_THREAD
 from ...rows.step import Step
 from ..qr import FREE_REFINEMENT, check_memory, linear_passes
+from ..state import StateParts
 from .passes import GRAM_PASS, SUMS_PASS, loop_jobs, reweighted_steps
 
 #: Waking threads for each pass pays only if a QR pass takes this many times what repays one.
@@ -55,7 +56,7 @@ class Outcome(NamedTuple):
 
     def after(self, earlier: "Outcome") -> "Outcome":
         """Return this outcome with an earlier run's steps counted too."""
-        return self._replace(steps=earlier.steps + self.steps)
+        return Outcome(self.stop, earlier.steps + self.steps, self.converged)
 
 
 @lru_cache(maxsize=256)
@@ -68,12 +69,26 @@ def _small_fits(
     return -1 if qr.pipelined else stride * _SMALL / qr.cost, loop_jobs(*key)
 
 
+class _Places(NamedTuple):
+    """Where a state has what `StateParts` does not name, and the flat coefficients."""
+
+    coef_dd: slice
+    base: slice
+    step: slice
+    total: slice
+
+
 @lru_cache(maxsize=256)
-def _state_places(layout: Layout, multinomial: bool) -> tuple[slice, int, int]:
-    """Return where a state has the last accepted point and a pass's total, and its length."""
-    base, total = s.vector_at(layout, s.BASE), s.total_at(layout)
-    size = total + s.gradient_end(layout) + 2 * s.curvature_size(layout, multinomial)
-    return slice(base, base + 2 * layout.k * layout.p), total, size
+def _places(layout: Layout, multinomial: bool) -> _Places:
+    """Return those places. The total ends the state."""
+    base, step, total = s.vector_at(layout, s.BASE), s.vector_at(layout, s.STEP), s.total_at(layout)
+    count = layout.k * layout.p
+    return _Places(
+        slice(layout.coef_dd, layout.rss),
+        slice(base, base + 2 * count),
+        slice(step, step + count),
+        slice(total, total + s.gradient_end(layout) + 2 * s.curvature_size(layout, multinomial)),
+    )
 
 
 class IRLS:
@@ -93,12 +108,14 @@ class IRLS:
         #: Coefficients, like `coef_dd`, that are known to give every row a valid mean.
         self.valid_point: Array | float | None = None
         self._buffer: Array | None = None
-        self._base, at, size = _state_places(layout, multinomial)
-        check_memory(rows, size // 2)
-        state = self.state = np.zeros(size)
-        self.controls, self.total = s.controls_in(layout, state), state[at:]
-        #: A view of the present coefficients, in double-double.
-        self.coef_dd = state[layout.coef_dd : layout.rss]
+        places = self._places = _places(layout, multinomial)
+        check_memory(rows, places.total.stop // 2)
+        state = self.state = np.zeros(places.total.stop)
+        self.parts, self.controls = StateParts(layout, state), s.controls_in(layout, state)
+        #: The last pass's sums, gradient and curvature.
+        self.total = state[places.total]
+        #: A view of the present coefficients, flat and in double-double.
+        self.coef_dd = state[places.coef_dd]
         self._workspace, costs, c = rows.workspace(), rows.costs, self.controls
         #: Whether a pass spends more on fetching its rows than on their arithmetic.
         self.is_fetching = costs.fetch > 0
@@ -140,13 +157,30 @@ class IRLS:
     @property
     def scales(self) -> tuple[float, float]:
         """The powers of two that the (first) response and the weights are multiplied by."""
-        layout, item = self.layout, self.state.item
-        return item(layout.scale + layout.p), item(weight_scale_at(layout))
+        scales = self.parts.data_scales
+        return scales.item(self.layout.p), scales.item(-1)
 
     @scales.setter
     def scales(self, scales: tuple[float, float]) -> None:
-        layout, state = self.layout, self.state
-        state[layout.scale + layout.p], state[weight_scale_at(layout)] = scales
+        self.parts.data_scales[[self.layout.p, -1]] = scales
+
+    @property
+    def gradient(self) -> Array:
+        """A view of the last pass's gradient for the first predictor, with a row for each pair."""
+        return self.total[s.SUMS :][: 2 * self.layout.p].reshape(-1, 2)
+
+    @property
+    def curvature(self) -> Array:
+        """A view of the rows of the last pass's R, which no search for its rank has changed."""
+        layout = self.layout
+        return self.total[s.gradient_end(layout) :][: layout.p * layout.columns].reshape(
+            layout.p, -1
+        )
+
+    @property
+    def last_step(self) -> Array:
+        """A view of the last step, for the shifted columns."""
+        return self.state[self._places.step]
 
     def coefficients(self) -> Array:
         """Return the coefficients, flat and in the caller's units. An aliased one is 0."""
@@ -163,27 +197,23 @@ class IRLS:
         return coef_dd
 
     def _units(self) -> Array:
-        layout = self.layout
-        scales = self.state[layout.scale : layout.scale + layout.p + layout.k]
-        return (scales[: layout.p] / scales[layout.p :, None]).ravel()
+        scales, p = self.parts.scales, self.layout.p
+        return (scales[:p] / scales[p : p + self.layout.k, None]).ravel()
 
     def accepted(self) -> Array:
         """Return a copy of the last accepted point, whose objective is `controls.objective`."""
-        return self.state[self._base].copy()
+        return self.state[self._places.base].copy()
 
     def set_fallback(self, coef_dd: Array | float, objective: float) -> None:
         """Treat the present coefficients as a guess, and fall back on these if it is worse."""
-        self.state[self._base], c = coef_dd, self.controls
+        self.state[self._places.base], c = coef_dd, self.controls
         c.objective, c.guessed, c.base_start_weight = objective, 1.0, 0.0
 
     def finished_state(self) -> Array:
         """Return a copy of the state without the last pass's total, for a `Solution` to keep."""
-        state = self.state[: -len(self.total)].copy()
         # Fitted values are then summed as the fit's own η was.
-        state[self.layout.moved : self.layout.gradient] = (
-            0 if self.controls.double_double else UNREFINED
-        )
-        return state
+        self.parts.corrections.fill(0.0 if self.controls.double_double else UNREFINED)
+        return self.state[: self._places.total.start].copy()
 
     # Iterating.
 
@@ -263,7 +293,7 @@ class IRLS:
         self.rows.reduce(step, self.state, total[: step.size])
         if not total[s.LOSS] + total[s.FAULT] < math.inf:
             return bool(total[s.FAULT] == 0)  # Such a point is rejected, whatever its R.
-        u = total[s.gradient_end(layout) :][: p * layout.columns].reshape(p, -1)
+        u = self.curvature
         gram = u.copy()
         squares = gram.diagonal()
         self._may_square = bool(((squares > 1e-200) & (squares < 1e200)).all())
@@ -284,10 +314,10 @@ class IRLS:
             exponents = np.frexp(find_peaks(self.rows, state)[: layout.p])[1]
             factors = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
             factors[: layout.intercept] = state[EQUILIBRATED] = 1
-            for at in (layout.scale, layout.shift):
-                state[at : at + layout.p] *= factors
-            for at in (layout.coef_dd, self._base.start):
-                state[at : at + 2 * layout.p] /= np.repeat(factors, 2)
+            for by_column in self.parts.scales, self.parts.shifts:
+                by_column[: layout.p] *= factors
+            for coef_dd in self.coef_dd, state[self._places.base]:
+                coef_dd[: 2 * layout.p] /= np.repeat(factors, 2)
         return loop.prepare(layout, state, int(self.controls.waiting_pass))
 
     # Single passes at the present point.

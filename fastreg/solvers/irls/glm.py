@@ -87,14 +87,11 @@ def maximise_likelihood(
     if bounds and isinstance(fit, BoundedIRLS):
         outcome = fit.restrict(bounds, outcome, null.intercept[0], guess, tol, max_iter)
     outcome = _finish(family, response, fit, outcome, tol, max_iter)
-    if family.estimates_theta:
-        if outcome.converged:
-            outcome = estimate_theta(fit, family.link, response.mean, tol, max_iter).after(outcome)
-            outcome = _finish(family, response, fit, outcome, tol, max_iter)
-            response = null.check_response()
-            null_deviance = null.deviance(response, fit.controls, tol)
-        family = family._replace(theta=float(fit.controls.shape))
-        outcome = outcome._replace(converged=outcome.converged and family.theta != MAX_THETA)
+    if family.estimates_theta and outcome.converged:
+        outcome = estimate_theta(fit, family.link, response.mean, tol, max_iter).after(outcome)
+        outcome = _finish(family, response, fit, outcome, tol, max_iter)
+        response = null.check_response()
+        null_deviance = null.deviance(response, fit.controls, tol)
     if isinstance(fit, BoundedIRLS):
         null_deviance = fit.null_deviance(null_deviance, tol)
     return to_estimate(family, fit, null, response, outcome, null_deviance, log_unit)
@@ -110,6 +107,9 @@ def to_estimate(
     log_unit: float,
 ) -> GlmEstimate:
     """Return the estimate of a finished fit, in the caller's units."""
+    if family.estimates_theta:
+        family = family._replace(theta=float(fit.controls.shape))
+        outcome = outcome._replace(converged=outcome.converged and family.theta != MAX_THETA)
     rows, deviance, remainders, weights = fit.rows, fit.deviance, None, None
     repeated = likelihood_of_copies(family, fit, log_unit) if are_repeated(rows) else None
     if rows.weights and family.has_remainder and not repeated:
@@ -162,14 +162,15 @@ def _least_squares(rows: Rows, bounds: Box | None) -> tuple[Solution, bool]:
 def _by_least_squares(family: FamilyLink, rows: Rows, bounds: Box | None) -> GlmEstimate:
     """Return a linear model's estimate, in a state that the family's rule can read."""
     plain, is_minimum = _least_squares(rows, bounds)
-    layout, rss, n = rows.layout, plain.rss.item(), plain.n_obs
+    layout, variance, df, n = rows.layout, plain.first_variance, plain.df_resid, plain.n_obs
+    rss = variance * df if df else 0.0
     state = np.zeros(s.total_at(layout))
     state[: layout.state_size], c = plain.state, s.controls_in(layout, state)
     c.values[: s.SHARED_OPTIONS], c.objective = _family_controls(family)[0], rss
     is_refined = StateParts(layout, state).corrections.item() != UNREFINED
-    c.double_double = is_refined or plain.response_lengths.item() ** 2 > _FAR * rss
+    c.double_double = float(is_refined or plain.response_lengths.item() ** 2 > _FAR * rss)
     prepare(layout, state, GRADIENT)  # Outputs for each row take η as a pass would.
-    solution = ReweightedSolution(layout, state, plain.first_variance, family.rule)
+    solution = ReweightedSolution(layout, state, variance, family.rule)
     if not rss:  # Beside a standard error of 0, the rounding of a 0 would seem significant.
         solution.coef_dd[::2] *= plain.coefficients(True) != 0
 
@@ -181,7 +182,7 @@ def _by_least_squares(family: FamilyLink, rows: Rows, bounds: Box | None) -> Glm
         Outcome(DONE if is_minimum else IMPRECISE, 1, is_minimum),
         rss / unit / unit,
         (rss + plain.explained.item()) / unit / unit,
-        solution.first_variance / unit / unit,
+        variance / unit / unit,
         LikelihoodSums(saturated, rss, n, 2 * math.log(unit)),
     )
 

@@ -21,6 +21,7 @@ from ...rows.factor import invert_triangle
 from ...support.errors import BadValueError
 from ..qr import check_memory
 from ..solution import Solution, least_squares
+from ..state import StateParts
 from .driver import IRLS, Outcome
 from .refits import refit_coefficients, resume
 from .search import FEW_STEPS, passes_per_qr, search
@@ -146,7 +147,7 @@ def maximise_likelihood(
     fit = IRLS(rows, multinomial_rule, plain.state, multinomial=True)
     fit.controls.absolute_eta = fit.controls.exact_hessian = 1
     fit.controls.data_checked = fit.controls.check_weight_lag = 1
-    fit.state[layout.scale + layout.p : layout.scale + layout.p + k] = 1
+    fit.parts.scales[layout.p : layout.p + k] = 1
     unit = plain.weight_scale
 
     shares = totals / totals.sum() if rows.intercept else np.full(k + 1, 1 / (k + 1))
@@ -179,7 +180,6 @@ def _whiten_again(
     A far row that is fitted perfectly rules the first R, and whitens the others down to rounding.
     """
     layout, rows, c = fit.layout, fit.rows, fit.controls
-    scales = slice(layout.scale, layout.scale + layout.p)
     for _ in range(_WHITENINGS if max_iter > FEW_STEPS else 0):
         if outcome.converged and fit.state[CONDITION] <= max(_WEAK, plain.condition):
             break
@@ -187,10 +187,11 @@ def _whiten_again(
         doubt = 1 - MultinomialSolution(fit, 1.0).probabilities(rows).max(axis=1)
         weights = np.nan_to_num(rows.row_weights() * np.maximum(doubt, 1e-100))
         design = least_squares(rows.reweighted(weights))
-        if (design.kept != plain.kept).any() or (design.column_scales != before[scales]).any():
+        if (design.kept != plain.kept).any() or (design.column_scales != plain.column_scales).any():
             break
-        for part in (slice(layout.shift, layout.coef), slice(layout.factor, layout.state_size)):
-            fit.state[part] = design.state[part]
+        new = StateParts(layout, design.state)
+        for part in "shifts", "norms", "lengths", "tolerances", "inverse_pivots", "total":
+            getattr(fit.parts, part)[:] = getattr(new, part)
         fit.state[CONDITION], c.best_rank, plain = design.condition, 0, design
         again = fit.finish(fit.run(tol, max_iter))
         if again.converged and fit.rank < layout.k * plain.rank:

@@ -5,6 +5,7 @@ smoothed, less at each stage.
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -64,6 +65,7 @@ def refit_power(rows: Rows, p: float) -> Array:
     return converged(on_design(plain, fit.coef_dd).coefficients(), done)
 
 
+@lru_cache(maxsize=16)
 def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
     """Return the powers, smoothing widths and tolerances that lead from least squares to p.
 
@@ -87,7 +89,7 @@ def _descend(fit: IRLS, plain: Solution, p: float) -> Outcome:
         return outcome
     p = min(p, _MOST_POWER)
     stages = _stages(p, plain.n_obs > _ROWS_EACH * plain.rank)
-    roots, moved = _sqrt_weights(fit, plain), True
+    roots, moved, mean = _sqrt_weights(fit, plain), True, 0.0
     root = 1.0 if roots is None else float(np.median(roots[roots > 0]))
     rounding, middle = float(c.least_scale) / root, (plain.n_obs + plain.rank - 1) // 2
     if 2 <= p <= _STEEP:
@@ -96,9 +98,10 @@ def _descend(fit: IRLS, plain: Solution, p: float) -> Outcome:
         power, width, tol = stage
         if moved:  # A low power all but zeroes `rank` residuals. A high one must stay in range.
             sizes = _abs_residuals(fit, roots)
-            own = _in_fit(sizes, fit)
-            mean = float(np.add.reduce(own)) / len(own) if p < 2 else 0.0
+            if p < 2 and not mean:  # It changes little from one stage to the next.
+                mean = float(np.add.reduce(_in_fit(sizes, fit))) / plain.n_obs
             if p > 2:
+                own = _in_fit(sizes, fit)
                 size = own.item(own.argmax())
             else:
                 size = order_statistic(fit.rows.x.rows, sizes, middle)

@@ -35,6 +35,7 @@ from ...rows.memory import MemoryRows
 from ...rows.step import Step
 from ...support.jobs import map_runs
 from ..solution import Solution, least_squares
+from ..state import StateParts
 from .driver import IRLS, Outcome
 from .family import FamilyLink
 
@@ -82,7 +83,7 @@ class WorkingValues:
         levels, parts = how.with_sums * structure.columns, structure.given_parts()
         described = np.append([len(parts), *[0] * (HEADER - 1)], describe(parts))
         plan = planes.ctypes.data, planes.strides[0], how.with_sums * described.ctypes.data
-        state.view(np.int64)[layout.length :][:4] = *plan, how.is_secant
+        StateParts(layout, state).lengths.view(np.int64)[:4] = *plan, how.is_secant
         size = SUMS + layout.pivots * (how.with_sums * layout.columns + levels)
         step = Step(scoring_step, 8 + 2 * layout.p, None, size, rule=self.family.rule())
         self.rows.checksum = None  # These rows change as they are read.
@@ -163,7 +164,7 @@ class Scoring(IRLS):
     def state_at(self, coef: Array) -> Array:
         """Return a copy of the state that is ready for a pass at some coefficients."""
         state = self.state.copy()
-        state[self.layout.coef_dd : self.layout.rss] = self.to_coef_dd(coef)
+        Solution(self.layout, state).coef_dd[:] = self.to_coef_dd(coef)
         loop.prepare(self.layout, state, GRADIENT)
         return state
 
@@ -254,6 +255,10 @@ class Scoring(IRLS):
         """Take steps from the present η. The last is exact, and has Fisher's weights."""
         c, how, expected, decrement = self.controls, Move(), math.inf, math.inf
         is_newton, is_suspect = bool(c.exact_hessian), False
+        if self.family.is_linear:  # One exact step is least squares.
+            self.move(0.0, how=Move(False))
+            self.regress(1.0)
+            return Outcome(DONE, 1, True)
         sums, lag = self.move(0.0), _NEWTON_LAG if is_newton else _SCORING_LAG
         for count in range(1, max_steps + 1):
             tick()

@@ -76,11 +76,11 @@ class ReweightedSolution(Solution):
 
         A column that lost its rank only as its rows lost their weight keeps its value.
         """
-        layout = self.layout
-        values = self.state[layout.coef_dd : layout.rss : 2]
+        layout, values = self.layout, self.coef_dd[::2]
         if layout.k == 1:  # The quicker way matters to small fits.
             coef = values * self.column_scales
-            coef /= self.state.item(layout.scale + layout.p)
+            if (unit := self.response_scales.item()) != 1:
+                coef /= unit
         else:
             coef = values * (self.column_scales / self.response_scales[:, None]).ravel()
         if self.rank < coef.size:
@@ -124,9 +124,9 @@ class StackedSolution(ReweightedSolution):
 
 def on_design(plain: Solution, coef_dd: Array, variance: float = math.nan) -> ReweightedSolution:
     """Return a solution with other coefficients, in double-double, and least squares' R."""
-    layout, state = plain.layout, plain.state.copy()
-    state[layout.coef_dd : layout.rss] = coef_dd
-    return ReweightedSolution(layout, state, variance)
+    solution = ReweightedSolution(plain.layout, plain.state.copy(), variance)
+    solution.coef_dd[:] = coef_dd
+    return solution
 
 
 @lru_cache(maxsize=256)
