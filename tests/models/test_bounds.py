@@ -239,7 +239,7 @@ def test_links_whose_means_have_a_range():
         fit = fr.glm(x, y, "poisson", link="identity", intercept=intercept, bounds=(lower, None))
         design = np.c_[np.ones((300, int(intercept))), x]
         assert_optimal(fit, design, fit.resid / fit.fitted, lower, np.inf, 1e-7)
-    with pytest.raises(ValueError, match="within bounds"):
+    with pytest.raises(ValueError, match="with bounds"):
         fr.glm(x, y, "poisson", link="identity", intercept=False, bounds=(None, -1))
 
 
@@ -302,6 +302,32 @@ def test_an_ill_conditioned_fit_reaches_the_minimum_or_warns(model):
         reached = np.sqrt(len(y) * np.var(y - (x - 50) @ np.nan_to_num(fit.coef[1:])))
         assert reached <= 1.01 * np.linalg.norm(best.fun) + rounding + 0.01
     assert 0 < warned < 35
+
+
+@pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.parametrize("unit", [1.0, 1e-120])
+@pytest.mark.parametrize("seed", [0, 88, 684])
+def test_a_gaussian_glm_is_the_least_squares_fit(seed, unit, bounded):
+    x, y, lower = powers_with_twins(seed)
+    x, y = (x, y) if seed else (x[:, 22:25], unit * y)
+    options = {
+        "weights": np.arange(1.0, 13),
+        "bounds": (lower[: x.shape[1]], None) if bounded else None,
+    }
+    with warnings.catch_warnings(action="ignore"):
+        fit, plain = fr.glm(x, y, "gaussian", **options), fr.ols(x, y, **options)
+    np.testing.assert_array_equal(fit.coef, plain.coef)
+    np.testing.assert_allclose([fit.deviance, fit.loglik], [plain.rss, plain.loglik], 1e-13)
+    bands = [each.predict(x[:2], interval="prediction") for each in (fit, plain)]
+    np.testing.assert_allclose(*bands, 1e-12)
+
+
+def test_a_step_that_only_fits_rounding_does_not_end_the_search():
+    x, y, lower = powers_with_twins(684)
+    with warnings.catch_warnings(action="ignore"):
+        fit = fr.glm(x, y, "gaussian", l2=1e-200, bounds=(lower, None))
+        plain = fr.ols(x, y, bounds=(lower, None))
+    assert fit.deviance < 1.01 * plain.rss or not fit.converged
 
 
 @pytest.mark.parametrize("seed", [2, 14, 24, 27])

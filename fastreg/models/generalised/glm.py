@@ -131,11 +131,11 @@ def fit_family(
     """Do what `glm` does, on checked arguments. If it is `silent`, give no warnings."""
     options = GlmOptions(l2, tol, max_iter)
     kind = AbsorbedGeneralisedFit if rows.absorbed else GeneralisedFit
-    maximise = partial(kind._maximise, bounds=bounds)
     if family.estimates_power:
+        maximise = partial(kind._maximise, bounds=bounds)
         maximum, loglik = estimate_power(family, rows, options, guess, maximise)
     else:
-        maximum, loglik = maximise(family, rows, options, guess), None
+        maximum, loglik = kind._maximise(family, rows, options, guess, bounds), None
     solution, rows = maximum.solution, maximum.rows or rows
     if estimator and estimator.uses_leverage and solution.rank:
         solution = at_final_weights(solution, rows)

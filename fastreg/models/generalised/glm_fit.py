@@ -200,7 +200,7 @@ class GeneralisedFit(Collinearity, LinkedFit, LikelihoodFit):
         array([-0.25,  1.75])
         """
         check_choice("method", method, ("wald", "profile"))
-        if method == "wald":
+        if method == "wald" or self.deviance == self.dispersion == 0:  # An exact fit has no width.
             return super().conf_int(level)
         if self._bounds:
             raise ValueError('method="profile" is not available with bounds; use fr.bootstrap')

@@ -67,6 +67,6 @@ def test_gaussian_fit_by_least_squares_agrees_with_the_loop(kind, rng, monkeypat
         return [*found, fr.glm(X, y, "gaussian", **options | {"cov": "classic"}).residuals()]
 
     direct = members()
-    monkeypatch.setattr("fastreg.solvers.irls.glm._by_least_squares", lambda _: None)
+    monkeypatch.setattr("fastreg.solvers.irls.family.FamilyLink.is_linear", False)
     for ours, theirs in zip(direct, members(), strict=True):
         assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9)

@@ -85,3 +85,16 @@ def test_separating_columns(table, model):
         X = table[["age", "noise"]].assign(flag=1e6 * flag)
         text = message(fr.SeparationWarning, model, X, table.y.where(table.g != "a", 1))
         assert "flag." in text and "age" not in text and "noise" not in text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"intercept": False}, "with intercept=False, no"),
+        ({"bounds": (None, [-9, 0])}, "with bounds, no"),
+        ({"link": "log", "offset": [1e300, -1e300, 0, 0]}, "with offset, no"),
+    ],
+)
+def test_a_model_with_no_valid_means_names_the_argument_that_rules_them_out(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        fr.glm([-1, 0, 1, 2], [1, 2, 4, 3], "gamma", **options)
