@@ -1,18 +1,16 @@
 """A thread's room for fitting one problem in each SIMD lane: see `fastreg_kernels.batch.lanes`."""
 
 from array import array
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 import numpy as np
 
 from fastreg_kernels.batch.job import Points
 from fastreg_kernels.batch.lanes import CHECKSUMS, EXTRAS, UNROLL, Lanes, Plan, small_size
-from fastreg_kernels.batch.rows import address_of
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array
+from ..rows.buffers import aligned, bundle
 from .problems import Problems
 
 #: Floats of data in a thread's lanes.
@@ -20,12 +18,6 @@ ROOM = 1 << 19
 
 #: Stands for a span that a kernel will not read. It is quicker to pass than one of NumPy's.
 UNUSED = array("q", [0])
-T = TypeVar("T")
-
-
-def bundle(kind: Callable[..., T], *members: Any) -> T:
-    """Return one of the kernels' named tuples, in which an array stands for each span."""
-    return kind(*members)
 
 
 def to_points(values: Array) -> Points:
@@ -36,13 +28,6 @@ def to_points(values: Array) -> Points:
 def stride_for(rows: int) -> int:
     """Return the floats between columns, with a spare vector against cache conflicts."""
     return (round_up(rows, UNROLL) + 1) * WIDTH
-
-
-def aligned(floats: int, new: Callable[[int], Array] = np.zeros) -> Array:
-    """Return memory that starts at a cache line."""
-    memory = new(floats + 8)
-    first = -address_of(memory) % 64 // 8
-    return memory[first : first + floats]
 
 
 def new_lanes(problems: Problems, plan: Plan, floats: int) -> Lanes:

@@ -32,12 +32,13 @@ from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
 from ..data.terms import Term
 from ..rows.base import DataChangedError, Rows
+from ..rows.buffers import bundle
 from ..rows.memory import reader_of
 from ..rows.schedule import WORTH_A_THREAD, count_jobs
 from ..rows.step import Step
 from ..support import jobs
 from ..support.progress import Progress
-from .lanes import UNUSED, bundle
+from .lanes import UNUSED
 from .lazy import map_blocks
 from .measures import Measures, Status
 from .problems import Problems

@@ -43,6 +43,13 @@ LEAST_VALUES, _FEW_TASKS = 1 << 16, 16
 _TASK_PRODUCTS, _ALL_TABLES = 1 << 20, 1 << 23
 #: So many responses repay the Python of a fit of their own.
 _BLOCK_RESPONSES = 2048
+#: The fewest responses of one fit that repay a shared design, and its greatest n p².
+_LEAST_RESPONSES, _LONGEST_SHARED_WORK = 512, 1 << 28
+#: For a batch: the most rows of a shared design, as each thread holds a vector for each, and the
+#: n p² past which a single fit of many responses is the faster to factorise.
+_MOST_SHARED_ROWS, _MOST_SHARED_WORK = 1 << 17, 1 << 22
+#: Rough nanoseconds for each row and coefficient of a response whose design has been factorised.
+SHARED_COST = 0.1
 #: Rough nanoseconds in a job of independent fits, between which Ctrl-C is heard.
 _JOB = 3e6
 #: Between these numbers of values, threads take a resample each. Below, Python's lock would hold
@@ -104,10 +111,27 @@ def repays_threads(values: int) -> bool:
     return 2 * values >= LEAST_VALUES
 
 
-def split_responses(layout: Layout, rows: int) -> int:
-    """Return the responses in each of several fits, or 0 if threads should share the rows."""
-    size = max(_BLOCK_RESPONSES, 4 * layout.p)  # Each fit must factorise the design again.
-    return size if layout.k >= max(4 * size, rows) else 0
+def repays_sharing(rows: int, p: int) -> bool:
+    """Return whether a design is small enough to be factorised once, on one thread, for lanes."""
+    return rows <= min(_MOST_SHARED_ROWS, _MOST_SHARED_WORK // p**2)
+
+
+def shares_responses(layout: Layout, rows: int) -> bool:
+    """Return whether threads should share out a fit's responses, and not its rows."""
+    return layout.k >= max(_LEAST_RESPONSES, rows, 16 * layout.p) and (
+        rows * layout.p**2 <= _LONGEST_SHARED_WORK
+    )
+
+
+def responses_in_job(layout: Layout, rows: int, multiple: int) -> int:
+    """Return how many responses on a shared design a thread takes at a time: a `multiple`."""
+    jobs = count_jobs(layout.k * (rows + 100) * (layout.p + 1) * SHARED_COST)
+    return round_up(-(-layout.k // jobs), multiple)
+
+
+def responses_in_fit(layout: Layout) -> int:
+    """Return the responses in each of several ordinary fits, which factorise the design again."""
+    return max(_BLOCK_RESPONSES, 4 * layout.p)
 
 
 def count_jobs(effort: float) -> int:

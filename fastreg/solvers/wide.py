@@ -24,7 +24,7 @@ from ..rows.memory import MemoryRows
 from ..rows.repeated import are_repeated
 from ..rows.step import RowValues
 from .qr import check_columns, check_memory
-from .responses import solve_by_blocks
+from .responses import solve_responses
 from .solution import HELD, Solution, least_squares
 from .state import StateParts
 
@@ -42,7 +42,7 @@ def final_least_squares(rows: Rows) -> Solution:
     """Return the least-squares solution for a result, which no other model will start from."""
     if is_wide(rows):
         return solve_wide(rows)
-    return (rows.layout.k > 1 and solve_by_blocks(rows)) or least_squares(rows, True)
+    return (rows.layout.k > 1 and solve_responses(rows)) or least_squares(rows, True)
 
 
 def is_wide(rows: Rows) -> bool:

@@ -12,8 +12,9 @@ from fastreg_kernels.jit.target import WIDTH
 
 from ...data.columns import Array
 from ...models.per_coefficient import Bounds, Coefficients
+from ...rows.buffers import aligned, bundle
 from ...support.saved import saved
-from ..lanes import ROOM, aligned, bundle, stride_for
+from ..lanes import ROOM, stride_for
 from ..problems import Problems
 from ..running import HAND_OVER, OutputSpec, Worker, calling
 from .linear import LinearFitter

@@ -28,6 +28,7 @@ from ...intake.curves.parameters import is_ready
 from ...intake.curves.predictors import join_columns, like, vectors
 from ...models.nonlinear.nls import nls
 from ...models.nonlinear.nonlinear_fit import NonlinearFit
+from ...rows.buffers import bundle
 from ...rows.memory import MemoryRows
 from ...rows.step import Step
 from ...solvers.irls.solution import output
@@ -45,7 +46,7 @@ from ...tape.model import Model, Predictors, Trace, call_tape
 from ...tape.program import Program
 from ...tape.symbols import Untraceable
 from ..influence import BatchModel
-from ..lanes import ROOM, bundle, new_lanes, stride_for, to_points
+from ..lanes import ROOM, new_lanes, stride_for, to_points
 from ..measures import Measures
 from ..problems import Problems
 from ..running import (

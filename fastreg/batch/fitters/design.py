@@ -24,13 +24,14 @@ from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.newey_west import Lagged
 from ...inference.estimates import coefficient_names
 from ...rows.base import Rows
+from ...rows.buffers import bundle
 from ...rows.memory import MemoryRows, reader_of
 from ...rows.step import Step
 from ...solvers.irls.driver import IRLS
 from ...solvers.irls.passes import loop_jobs
 from ...solvers.qr import FREE_REFINEMENT, linear_passes
 from ...support.saved import require, saved
-from ..lanes import ROOM, bundle, new_lanes, stride_for, to_points
+from ..lanes import ROOM, new_lanes, stride_for, to_points
 from ..problems import Problems
 from ..running import (
     ESTIMATES,

@@ -24,6 +24,7 @@ from fastreg_kernels.linear import rows as outputs
 from ...data.columns import Array
 from ...inference.influence.definitions import generalised
 from ...models.generalised.glm import glm
+from ...rows.buffers import bundle
 from ...rows.step import Step
 from ...solvers.irls.family import FamilyLink, to_family
 from ...solvers.irls.glm import fits_for_batch
@@ -32,7 +33,7 @@ from ...solvers.irls.search import FEW_STEPS
 from ...solvers.irls.solution import output
 from ...support.saved import saved
 from ..influence import BatchModel
-from ..lanes import bundle, to_points
+from ..lanes import to_points
 from ..measures import Measures
 from ..problems import Problems
 from ..running import HAND_OVER, OutputSpec, Worker, calling, digits

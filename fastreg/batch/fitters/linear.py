@@ -1,29 +1,26 @@
 """The fitter of least squares, which factorises a design just once if all problems share it."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
 from fastreg_kernels.batch import job as j
-from fastreg_kernels.batch import shared_lanes
 from fastreg_kernels.batch.job import Job
-from fastreg_kernels.batch.lanes import CHECKSUMS, Lanes, Plan, small_size
 from fastreg_kernels.batch.linear import fit_linear
 from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
 from fastreg_kernels.batch.rows import FIELDS
-from fastreg_kernels.engine.layout import round_up
-from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.batch.shared_results import fit_shared_lanes
 from fastreg_kernels.linear.rows import row_step
 
 from ...data.columns import Array
 from ...inference.influence.definitions import LEAST_SQUARES
 from ...models.linear.linear_fit import LinearFit
 from ...models.linear.ols import ols
+from ...rows.schedule import SHARED_COST, repays_sharing
 from ...rows.step import Step
+from ...solvers.responses import SharedDesign
 from ...support.saved import saved
 from ..influence import BatchModel
-from ..lanes import aligned, bundle
 from ..measures import Measures
 from ..problems import Problems
 from ..running import ESTIMATES, OutputSpec, Tier, Worker, calling
@@ -31,12 +28,6 @@ from .design import FITTED, RESIDUALS, SCORES, DesignFitter, linear_machine
 
 #: Values in the responses of one single fit, and in a design that is copied.
 _RESPONSES = 1 << 20
-#: The most rows of a design that is factorised once: each thread holds a vector for each.
-_MOST_SHARED_ROWS = 1 << 17
-#: Past this n p², a single fit of many responses is the faster to factorise.
-_MOST_SHARED_WORK = 1 << 22
-#: The `Tier.cost` of a fit whose design has been factorised.
-_SHARED_COST = 0.1
 _SCORES = Step(row_step, 0, option=SCORES)
 
 
@@ -77,49 +68,36 @@ class LinearFitter(DesignFitter):
 
     def tiers(self, problems: Problems, request: OutputSpec) -> list[Tier]:
         tiers = super().tiers(problems, request)
-        if not self.has_one_design or self.cov != "classic" or "offset" in problems.parts:
+        if not self.has_one_design or self.cov != "classic":
             return tiers
         plain = request.step and request.step.option in (FITTED.option, RESIDUALS.option)
         if request.wanted == j.ROWS and (not plain or "weights" in problems.parts):
             return tiers
-        if problems.rows > min(_MOST_SHARED_ROWS, _MOST_SHARED_WORK // len(self.names) ** 2):
+        if not (shared := self._factorise_once(problems)):
             return tiers
-        new_worker = self._factorise_once(problems)
-        return [Tier(new_worker, _SHARED_COST, problems.rows), *tiers] if new_worker else tiers
-
-    def _factorise_once(self, problems: Problems) -> Callable[[Job], Worker] | None:
-        """Factorise the shared design, and return what makes each thread's worker.
-
-        Return None if the design is not one that `shared_lanes` can take.
-        """
-        rows, x, weights = problems.rows, problems.parts["X"], problems.parts.get("weights")
-        intercept, p, stride = self.intercept, len(self.names), round_up(rows, WIDTH) + WIDTH
-        q = aligned((p + bool(weights)) * stride).reshape(-1, stride)
-        q[:intercept, :rows], q[intercept:p, :rows] = 1, x.blocks[0][0][0].T
-        if weights:
-            q[p, :rows] = weights.blocks[0][0][0, :, 0]
-        places = (0, 0) if self.trusted else (FIELDS, x.count)  # The job lacks a trusted X.
-        facts = np.zeros(shared_lanes.FACTS, np.int64)
-        design = bundle(shared_lanes.Design, q, facts, bool(weights), *places)
-        plan, small = Plan(p, intercept, stride, intercept), np.zeros(small_size(p))
-        factors = bundle(Lanes, plan, q, q, small, facts, facts)
-        if not shared_lanes.factorise_design(factors, design, rows, np.zeros(2 * p)):
-            return None
-        tolerances, size = self.tolerances(problems), stride * WIDTH
 
         def new_worker(job: Job) -> Worker:
-            memory, notes = aligned(len(small) + 2 * size, np.empty), np.zeros(CHECKSUMS, np.int64)
-            memory[2 * size :] = small
-            own = bundle(
-                Lanes, plan, memory[:size], memory[size:], memory[2 * size :], notes, notes
-            )
-            return self.shared_worker(job, own, tolerances, design)
+            y = np.asarray(job.blocks)[0 if self.trusted else FIELDS :]
+            return self.shared_worker(job, y, *shared.new_arguments())
 
-        return new_worker
+        return [Tier(new_worker, SHARED_COST, problems.rows), *tiers]
+
+    def _factorise_once(self, problems: Problems) -> SharedDesign | None:
+        """Factorise the design that all the problems have, unless the kernels cannot use it."""
+        if not repays_sharing(problems.rows, len(self.names)):
+            return None
+        own = {name: part.blocks[0][0][0] for name, part in problems.parts.items()}
+        others = (own[name][:, 0] if name in own else None for name in ("weights", "offset"))
+        shared = SharedDesign(own["X"], *others, self.intercept)
+        read, count = problems.without(self.trusted), own["X"].shape[1]  # Jobs lack a trusted X.
+        places = [-1] * count if self.trusted else [*range(count)]
+        places += map(read.first_column, ("weights", "offset"))
+        shared.number_columns(places, read.first_column("y"), 0)
+        return shared if shared.factorise(self.tolerances(problems)) else None
 
     def shared_worker(self, job: Job, *own: Any) -> Worker:
-        """Return the kernel for a shared design, given a thread's lanes, tolerances and design."""
-        return calling(shared_lanes.fit_shared_lanes, job, *own)
+        """Return the kernel for a shared design, given y's block and a thread's own arguments."""
+        return calling(fit_shared_lanes, job, *own)
 
     def single(self, problems: Problems, b: Any) -> LinearFit:
         """Fit problem b or, if b holds several that share a design, all their responses."""

@@ -17,6 +17,7 @@ from fastreg_kernels.linear import rows as outputs
 
 from ...inference.influence.definitions import ROBUST
 from ...models.robust.robust import robust, to_tuning
+from ...rows.buffers import bundle
 from ...rows.step import Step
 from ...solvers.irls.high_breakdown import (
     CORNER,
@@ -30,7 +31,7 @@ from ...solvers.irls.robust import fit_for_batch
 from ...solvers.irls.solution import output
 from ...support.saved import saved
 from ..influence import BatchModel
-from ..lanes import bundle, to_points
+from ..lanes import to_points
 from ..measures import Measures
 from ..problems import Problems
 from ..running import OutputSpec, Worker, calling, digits

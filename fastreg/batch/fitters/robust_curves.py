@@ -13,12 +13,13 @@ from fastreg_kernels.linear.rows import WEIGHTED_RESIDUALS
 from fastreg_kernels.nonlinear.steps import row_step
 
 from ...data.columns import Array
+from ...rows.buffers import bundle
 from ...rows.step import Step
 from ...solvers.irls.solution import output
 from ...solvers.lm.driver import Marquardt
 from ...solvers.lm.losses import COVARIANCE_TOLERANCE
 from ...solvers.lm.solve import CurveOptions
-from ..lanes import bundle, to_points
+from ..lanes import to_points
 
 _NONE = np.zeros((1, 1))
 NOT_ROBUST = bundle(RobustLoss, 0, 0, *[Pass()] * 4, _NONE, 0, to_points(_NONE), _NONE)

@@ -19,7 +19,8 @@ from ...data.labels import Grouping, declared_order, factorise
 from ...inference.covariance.driscoll_kraay import time_order
 from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.newey_west import Lagged
-from ..lanes import UNUSED, aligned, bundle
+from ...rows.buffers import aligned, bundle
+from ..lanes import UNUSED
 
 #: The kinds of covariance that the kernels can compute. Any other is left to single fits.
 KINDS = {

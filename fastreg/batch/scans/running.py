@@ -15,11 +15,11 @@ from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.jit.target import WIDTH
 
 from ...data.columns import Array
+from ...rows.buffers import aligned, bundle
 from ...rows.schedule import WORTH_A_THREAD
 from ...support.jobs import even_cuts, run_jobs
 from ...support.pool import thread_count
 from ...support.progress import Progress
-from ..lanes import aligned, bundle
 from ..lazy import BlockCall, compute_blocks
 from ..measures import Status
 from ..status import attempt

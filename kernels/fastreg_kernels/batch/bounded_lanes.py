@@ -35,6 +35,7 @@ from .lane_results import find_roots, write_lanes
 from .lane_rows import read_lanes
 from .lanes import Lanes, Vectors, column, controls, orthogonalise, part
 from .linear_lanes import finish_linear, reduce_rows
+from .shared_results import finish_background
 
 #: Parts of the reduced lanes: whether a coefficient is free; its value if it is held; its value if
 #: it is free, and otherwise minus its gradient; and the pivot's row.
@@ -253,15 +254,16 @@ def fit_bounded_shared(
     job: Job,
     chosen: Ints,
     count: int,
+    block: Ints,
     lanes: Lanes,
     tolerances: Floats,
     design: shared.Design,
     bounded: Bounded,
 ) -> None:
-    """Do the same for responses on one design, as `shared_lanes.fit_shared_lanes` takes them."""
+    """Do the same for responses on one design, as `fit_shared_lanes` takes them."""
     for at in range(0, count, WIDTH):
-        shared.take_responses(job, chosen + at, count - at, lanes, design)
+        shared.take_responses(block, chosen + at, count - at, lanes, design, False)
         _fit_within(lanes, bounded, tolerances)
         _doubt_flat(bounded.reduced)
-        shared.finish_background(job, bounded.reduced)
+        finish_background(job, bounded.reduced)
         _write(job, lanes, bounded.reduced)

@@ -1,29 +1,28 @@
 """Least squares for many responses, one in each lane, on a design that is factorised just once.
 
-The design's Q is kept as scalars, which all lanes and threads read. It is orthogonal to rounding,
-so one sweep over the responses gives Qᵀy for any number of columns. A second finds the residuals
-if they are wanted, or if their sum of squares would otherwise lose digits.
+The design's Q is orthogonal to rounding, so one sweep over the responses gives Qᵀy for any number
+of columns. A second finds the residuals if they are wanted, or if their sum of squares would
+otherwise lose digits. These sweeps take vectors down the rows, as most responses lie in memory, so
+the lanes' `data` has a column for each response. Only the sums are in lanes.
 
-A response with a missing value, or one that is in any doubt, stays PENDING.
+`shared_results` finishes these fits, as those of a batch or as the responses of one fit.
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..engine.readers import ROW_KEY
-from ..engine.vectors import add_multiple, copy, inner
-from ..jit import Floats, Int, Ints, kernel, routine, traced
+from ..engine.readers import COLUMN_KEY, ROW_KEY
+from ..engine.vectors import add_multiple, inner
+from ..jit import Floats, Int, Ints, Record, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
-    Operand,
     Value,
     Variables,
     any_of,
-    dot,
+    at_most,
     fma,
-    intrinsic,
+    join,
     lift,
     loop,
     prefetch,
@@ -31,6 +30,7 @@ from ..jit.simd import (
     splat,
     sqrt,
     total,
+    totals,
     transpose,
     vector,
     when,
@@ -38,84 +38,77 @@ from ..jit.simd import (
     zeros,
 )
 from ..jit.target import WIDTH
-from ..linear import rows as outputs
 from ..maths.elementary import log
 from . import job as j
 from . import lanes as v
-from .job import Job
-from .lane_results import find_roots, write_column, write_lanes
 from .lanes import Lanes, Vectors, controls, part
-from .linear_lanes import finish_linear
-from .rows import (
-    ADDRESS,
-    PACKED,
-    PICKER,
-    PROBLEM_STRIDE,
-    ROW_STRIDE,
-    as_measure,
-    digest,
-    mix,
-    pick,
-    place_key,
-)
+from .rows import ADDRESS, PACKED, PICKER, PROBLEM_STRIDE, ROW_STRIDE, mix, pick, place_key
 
-#: Columns whose sums fit in sixteen registers, beside those of the checksum and the squares.
-_BLOCK = 6
+#: Columns of Q whose products with WIDTH responses fill the registers.
+_BLOCK = 3
 #: Rows that are read and projected together, which also keeps the sums short.
-_TILE = 256
+TILE = 256
+#: The next responses are prefetched if they have at most this many rows.
+_SHORT = 2048
 #: The residual sum of squares is found by subtraction if it is at least this share of y's.
 _LEAST_RESIDUAL = 1 / 16
-#: What `factorise_design` finds: the checksum of the columns that the job has besides y, the first
-#: row that has weight, and the number that do.
-CHECKSUM, ORIGIN, USED, FACTS = range(4)
-#: Controls: whether a response is all missing, or all at its shift, as an image's background is.
-_BLANK, FLAT = range(v.CONTROL, v.CONTROL + 2)
+#: Controls: the checksum's bits, and whether a response is all missing, or all at its shift, as an
+#: image's background is.
+HASH, BLANK, FLAT = range(v.CONTROL, v.CONTROL + 3)
+
+
+class Facts(Record):
+    """What all the responses have in common."""
+
+    rows: int
+    used: int  # the rows that have weight
+    origin: int  # the first of those
+    plain: int  # whether there are neither weights nor offsets
+    column: int  # the first response's, in checksums
+    step: int  # from there to the next response's
+    checksum: int  # of the other columns
 
 
 class Design(NamedTuple):
-    """The design that all problems share. Its columns are `stride` apart, and end in zeros."""
+    """The design that all responses share. Its columns are `stride` apart, and end in zeros."""
 
-    q: Floats  # [intercept] X, and then any weights, which become their roots
-    facts: Ints
-    weighted: bool
-    block: int  # where y is in the job's blocks
-    column: int  # and among its columns
+    facts: Facts
+    q: Floats  # [intercept] X, which becomes Q; the weights, which become their roots; the offsets
 
 
-@routine
+@kernel
 @traced
-def _checksum(x: Floats, rows: int, column: int) -> Int:
-    """Return one column's part of a problem's checksum."""
+def hash_columns(x: Floats, stride: int, rows: int, places: Ints, count: int) -> Int:
+    """Return the part of a checksum that some columns give. Those with a place of −1 give none."""
     lanes, sums = vector(range(WIDTH)), Variables([splat(0)])
-    for i in loop(0, rows, WIDTH):
-        sums[0] += where(lanes < rows - i, digest(x.load(i), lanes + i, column), 0)
+    for c in loop(0, count):
+        key = Variables([place_key(lanes, places[c])])
+        for i in loop(0, where(places[c] < 0, 0, rows), WIDTH):
+            sums[0] += where(lanes < rows - i, mix(x.load(c * stride + i), key[0]), 0)
+            key[0] += WIDTH * ROW_KEY
     return total(sums[0])
 
 
 @traced
-def _take_roots(lanes: Lanes, weights: Floats, rows: int) -> None:
-    """Replace the weights by their square roots, and record the sum of their logarithms."""
-    logs = zeros(1)
-    for i in loop(0, rows, WIDTH):
-        weight = weights.load(i)
-        logs[0] += log(where(weight > 0.0, weight, 1.0))
-        weights.store(i, sqrt(weight))
-    controls(lanes)[j.CONSTANT] = total(logs[0])
+def _centre(lanes: Lanes, design: Design) -> None:
+    """Weight the columns and, with an intercept, shift each by its value in the `origin`'s row.
 
-
-@traced
-def _centre(lanes: Lanes, design: Design, rows: int) -> None:
-    """Weight the columns and, with an intercept, shift each by its value in the ORIGIN's row."""
-    plan = lanes.plan
+    The weights are replaced by their square roots, and the sum of their logarithms is recorded.
+    """
+    plan, facts, logs = lanes.plan, design.facts, zeros(1)
     roots = design.q + plan.p * plan.stride
+    for i in loop(0, where(facts.plain != 0, 0, facts.rows), WIDTH):
+        weight = roots.load(i)
+        logs[0] += log(where(weight > 0.0, weight, 1.0))
+        roots.store(i, sqrt(weight))
     for k in loop(0, plan.p):
         x, shifted = design.q + k * plan.stride, (plan.intercept != 0) & (k > 0)
-        part(lanes, v.SHIFT)[k] = shift = where(shifted, x[design.facts[ORIGIN]], 0.0)
-        for i in loop(0, rows, WIDTH):
-            value = Variables([x.load(i) - shift])
-            with when(design.weighted):
-                value[0] *= roots.load(i)
-            x.store(i, value[0], rows - i)
+        part(lanes, v.SHIFT)[k] = shift = where(shifted, x[facts.origin], 0.0)
+        for i in loop(0, facts.rows, WIDTH):
+            x.store(i, (x.load(i) - shift) * roots.load(i))
+    c = controls(lanes)
+    c[j.CONSTANT], c[v.VALID], c[j.STATUS] = total(logs[0]), 1.0, j.OK * 1.0
+    c[j.USED], c[j.RANK] = v.as_float(facts.used), v.as_float(plan.p)
 
 
 @traced
@@ -130,26 +123,14 @@ def _note_column(lanes: Lanes, k: int, shares: Floats, square: float) -> None:
 
 
 @kernel
-def factorise_design(lanes: Lanes, design: Design, rows: int, scratch: Floats) -> bool:
+def factorise_design(lanes: Lanes, design: Design, scratch: Floats) -> bool:
     """Factorise the design into every lane's U and D, and return whether it will serve.
 
     It is Gram–Schmidt with reorthogonalisation (Daniel, Gragg, Kaufman and Stewart 1976). `scratch`
     is 2p zeros.
     """
-    p, stride, q, facts = lanes.plan.p, lanes.plan.stride, design.q, design.facts
-    for c in range(design.column):
-        facts[CHECKSUM] += _checksum(q + (lanes.plan.intercept + c) * stride, rows, c)
-    facts[USED] = rows
-    if design.weighted:
-        weights = q + p * stride
-        facts[CHECKSUM] += _checksum(weights, rows, design.column + 1)
-        for i in range(rows - 1, -1, -1):
-            if weights[i] > 0:
-                facts[ORIGIN] = i
-            else:
-                facts[USED] -= 1
-        _take_roots(lanes, weights, rows)
-    _centre(lanes, design, rows)
+    p, stride, q, rows = lanes.plan.p, lanes.plan.stride, design.q, design.facts.rows
+    _centre(lanes, design)
     shares, squares = scratch, scratch + p
     for k in range(p):
         x = q + k * stride
@@ -163,208 +144,184 @@ def factorise_design(lanes: Lanes, design: Design, rows: int, scratch: Floats) -
             return False
         _note_column(lanes, k, shares, squares[k])
     v.invert(lanes)
-    return facts[USED] > p
+    return design.facts.used > p
+
+
+def _responses(lanes: Lanes) -> list[Floats]:
+    """Return each lane's column."""
+    return [lanes.data + lane * lanes.plan.stride for lane in range(WIDTH)]
 
 
 @routine
+def _pick_rows(lanes: Lanes, block: Ints, top: int, count: int) -> None:
+    """Put some rows of the lanes' responses in `extras`, as a vector for each."""
+    down, across, problems = block[ROW_STRIDE], block[PROBLEM_STRIDE], lanes.notes + v.PROBLEMS
+    address = block[ADDRESS] + top * down
+    pick(block[PICKER], address, problems, WIDTH, across, count, down, lanes.extras, WIDTH)
+
+
 @traced
-def _read_packed(lanes: Lanes, block: Ints, top: int, end: int) -> None:
-    """Read rows of PACKED responses, by transposing WIDTH × WIDTH squares."""
-    step, y = block[PROBLEM_STRIDE], Vectors(lanes.data)
-    origins = [lanes.notes[v.PROBLEMS + lane] * step + block[ADDRESS] for lane in range(WIDTH)]
+def _to_columns(lanes: Lanes, top: int, end: int) -> None:
+    """Move the rows that have been picked to the lanes' columns."""
     for i in loop(top, end, WIDTH):
-        for a, value in enumerate(
-            transpose([read(at + 8 * i, F64, WIDTH, end - i) for at in origins])
-        ):
-            y[i + a] = value
+        square = transpose([Vectors(lanes.extras)[i - top + a] for a in range(WIDTH)])
+        for y, value in zip(_responses(lanes), square, strict=True):
+            y.store(i, value)
 
 
 @routine
-def _read(lanes: Lanes, block: Ints, top: int, end: int) -> None:
-    """Read the rows from `top` to `end` of each lane's response."""
-    if block[PACKED]:
-        _read_packed(lanes, block, top, end)
-    else:
-        down, problems = block[ROW_STRIDE], lanes.notes + v.PROBLEMS
-        address, to = block[ADDRESS] + top * down, lanes.data + top * WIDTH
-        pick(
-            block[PICKER],
-            address,
-            problems,
-            WIDTH,
-            block[PROBLEM_STRIDE],
-            end - top,
-            down,
-            to,
-            WIDTH,
-        )
+def read_rows(lanes: Lanes, block: Ints, top: int, end: int) -> None:
+    """Read at most a TILE of rows of each lane's response, of any dtype and layout."""
+    _pick_rows(lanes, block, top, end - top)
+    _to_columns(lanes, top, end)
+
+
+def _addresses(lanes: Lanes, block: Ints) -> list[Value]:
+    """Return where each lane's response is as contiguous float64, once any reading is done."""
+    problems, step = lanes.notes + v.PROBLEMS, block[PROBLEM_STRIDE]
+    return [
+        where(block[PACKED] != 0, problems[lane] * step + block[ADDRESS], y.address)
+        for lane, y in enumerate(_responses(lanes))
+    ]
 
 
 @traced
-def _begin(lanes: Lanes, design: Design) -> None:
-    """Start on new responses, whose values in the ORIGIN's row must have been read."""
-    p, first = lanes.plan.p, Vectors(lanes.data)[design.facts[ORIGIN]]
-    part(lanes, v.SHIFT)[p] = where(lanes.plan.intercept != 0, first, 0.0)
-    controls(lanes)[_BLANK] = v.flag(first != first)
-    controls(lanes)[j.CHECKSUM] = splat(design.facts[CHECKSUM]).cast("bitcast", F64)
-    part(lanes, v.NORM)[p] = 0.0
-    for k in loop(0, p):
-        v.u_column(lanes, p)[k] = 0.0
-
-
-def _blocks(lanes: Lanes, design: Design) -> Iterator[tuple[Value, list[Floats]]]:
-    """Yield each block's first column number and its columns. Each size has code of its own."""
-    p, stride = lanes.plan.p, lanes.plan.stride
-    for k in loop(0, p, _BLOCK):
-        for size in range(1, _BLOCK + 1):
-            with when(intrinsic("smin", p - k, _BLOCK) == size):
-                yield k, [design.q + (k + a) * stride for a in range(size)]
-
-
-def _next_rows(lanes: Lanes, block: Ints, end: Operand, rows: Operand) -> tuple[Value, ...]:
-    """Return where to prefetch, with the steps between lanes and between rows.
-
-    Short problems are fetched in the order of memory. If rows lie apart, `pick` does the fetching.
-    """
-    step, down = (where(block[ROW_STRIDE] > 8, 0, block[it]) for it in (PROBLEM_STRIDE, ROW_STRIDE))
-    coming = lanes.notes[v.PROBLEMS] * step + where(lift(end) < rows, end * down, WIDTH * step)
-    in_order = (lift(rows) <= _TILE) & (step == rows * down)
-    return coming + block[ADDRESS], *(where(in_order, WIDTH * down, it) for it in (step, down))
+def _begin(lanes: Lanes, design: Design, block: Ints) -> None:
+    """Start on new responses. Unless they are PACKED, their `origin` must have been picked."""
+    plan, facts, first = lanes.plan, design.facts, Variables([Vectors(lanes.extras)[0]])
+    with when(block[PACKED] != 0):
+        first[0] = join([read(at + 8 * facts.origin, F64) for at in _addresses(lanes, block)])
+    shift = first[0] - design.q[(plan.p + 1) * plan.stride + facts.origin]
+    part(lanes, v.SHIFT)[plan.p] = where((plan.intercept != 0) & (shift == shift), shift, 0.0)
+    controls(lanes)[HASH] = splat(facts.checksum).cast("bitcast", F64)
+    part(lanes, v.NORM)[plan.p] = 0.0
+    for k in loop(0, plan.p):
+        v.u_column(lanes, plan.p)[k] = 0.0
+    for y in _responses(lanes):
+        y.store(plan.stride - 2 * WIDTH, splat(0.0))
 
 
 @traced
-def _project(lanes: Lanes, design: Design, block: Ints, top: int, end: int, rows: int) -> None:
-    """Add some rows to the checksum, shift and weigh them, and add them to Qᵀy and to yᵀy."""
-    p, y, c = lanes.plan.p, Vectors(lanes.data), controls(lanes)
-    shift, roots = part(lanes, v.SHIFT)[p], design.q + p * lanes.plan.stride
-    for i in loop(top, where(any_of(c[_BLANK] > 0.0), end, 0)):
-        c[_BLANK] = where(y[i] != y[i], c[_BLANK], 0.0)
-    coming, across, down = _next_rows(lanes, block, end, rows)
-    # Rows are taken in pairs. One that only completes a pair becomes zero, and is not hashed.
-    y[end], spare = shift, mix(shift, splat(place_key(end, design.column)))
-    hashes = Variables([c[j.CHECKSUM].cast("bitcast", I64) - where(end & 1 != 0, spare, 0)])
-    key, squares = Variables([splat(place_key(top, design.column))]), zeros(1)
-    for k, columns in _blocks(lanes, design):
-        sums = zeros(len(columns))
-        for i in loop(top, end, 2):
-            line = coming + (i & WIDTH - 1) * across + (i - top & -WIDTH) * down
-            prefetch(line)
-            prefetch(line + across)
-            pair = Variables([y[i], y[i + 1]])
-            with when(k == 0):
-                for row in range(2):
-                    hashes[0], key[0] = hashes[0] + mix(pair[row], key[0]), key[0] + ROW_KEY
-                    pair[row] -= shift
-                with when(design.weighted):
-                    pair[0], pair[1] = pair[0] * roots[i], pair[1] * roots[i + 1]
-                y[i], y[i + 1] = pair
-                squares[0] += fma(pair[0], pair[0], pair[1] * pair[1])
-            for a, q in enumerate(columns):
-                sums[a] += fma(pair[0], q[i], pair[1] * q[i + 1])
-        for a, value in enumerate(sums):
-            v.u_column(lanes, p)[k + a] += value
-    part(lanes, v.NORM)[p] += squares[0]
-    c[j.CHECKSUM] = hashes[0].cast("bitcast", F64)
+def _take_rows(lanes: Lanes, design: Design, block: Ints, top: int, end: int) -> None:
+    """Add some rows to the checksums, shift and weigh them, and add them to yᵀy."""
+    p, stride, facts = lanes.plan.p, lanes.plan.stride, design.facts
+    shifts, roots = part(lanes, v.SHIFT).floats + p * WIDTH, design.q + p * stride
+    addresses, step, rows = _addresses(lanes, block), block[PROBLEM_STRIDE], vector(range(WIDTH))
+    # The responses of one fit have consecutive numbers, and those of a batch all have the same.
+    key = Variables([place_key(rows + top, lanes.notes[v.PROBLEMS] * facts.step + facts.column)])
+    hashes, squares = Variables([splat(0)] * WIDTH), zeros(WIDTH)
+
+    def take(i: Value, is_plain: bool, left: Value | None) -> None:
+        for lane, (at, y) in enumerate(zip(addresses, _responses(lanes), strict=True)):
+            given = read(at + 8 * i, F64, WIDTH, left)
+            hashed = mix(given, key[0] + facts.step * lane * COLUMN_KEY)
+            value = given - shifts[lane]
+            if not is_plain:
+                value = (given - roots.load(stride + i) - shifts[lane]) * roots.load(i)
+            if left is not None:
+                hashed, value = where(rows < left, hashed, 0), where(rows < left, value, 0.0)
+            hashes[lane], squares[lane] = hashes[lane] + hashed, fma(value, value, squares[lane])
+            y.store(i, value)
+        key[0] += WIDTH * ROW_KEY
+
+    pace = where((step == 8 * facts.rows) & (facts.rows <= _SHORT), 8 * WIDTH, 0)
+    for is_plain in True, False:
+        for i in loop(top, where((facts.plain != 0) == is_plain, end & -WIDTH, top), WIDTH):
+            for line in range(0, 8 * WIDTH * WIDTH, 64):  # The next ones, in the order of memory.
+                prefetch(addresses[0] + WIDTH * step + i * pace + line)
+            take(i, is_plain, None)
+    with when(end & WIDTH - 1 != 0):
+        take(end & -WIDTH, False, end & WIDTH - 1)
+    part(lanes, v.NORM)[p] += totals(list(squares))
+    found = controls(lanes)[HASH].cast("bitcast", I64) + totals(list(hashes))
+    controls(lanes)[HASH] = found.cast("bitcast", F64)
 
 
 @traced
-def _take_out(lanes: Lanes, design: Design, rows: int, wanted: bool) -> None:
+def _project(lanes: Lanes, design: Design, top: int, end: int) -> None:
+    """Add the rows that have been taken to Qᵀy. Each size of block has code of its own."""
+    p, stride, done = lanes.plan.p, lanes.plan.stride, Variables([lift(0)])
+    for size in range(_BLOCK, 0, -1):
+        for k in loop(done[0], p - (size - 1), size):
+            sums = [zeros(WIDTH) for _ in range(size)]
+            for i in loop(top, end, WIDTH):
+                columns = [design.q.load((k + a) * stride + i) for a in range(size)]
+                for lane, y in enumerate(_responses(lanes)):
+                    for own, q in zip(sums, columns, strict=True):
+                        own[lane] = fma(y.load(i), q, own[lane])
+            for a, own in enumerate(sums):
+                v.u_column(lanes, p)[k + a] += totals(list(own))
+            done[0] = k + size
+
+
+@traced
+def _take_out(lanes: Lanes, design: Design, wanted: bool) -> None:
     """Complete y's column of U and D. If the residuals are `wanted`, leave them in y's place."""
-    p, y, c, rss = lanes.plan.p, Vectors(lanes.data), controls(lanes), zeros(1)
+    p, stride, rows, rss = lanes.plan.p, lanes.plan.stride, design.facts.rows, zeros(1)
     u, explained, whole = v.u_column(lanes, p), zeros(1), part(lanes, v.NORM)[p]
     for k in loop(0, p):
         product = u[k]
-        u[k] = product * part(lanes, v.INVERSE)[k]
-        explained[0] = fma(product, u[k], explained[0])
+        u[k] = share = product * part(lanes, v.INVERSE)[k]
+        explained[0] = fma(product, share, explained[0])
     cancels = whole - explained[0] < _LEAST_RESIDUAL * whole
-    for top in loop(0, where(any_of(cancels) | wanted, rows, 0), _TILE):
-        squares = zeros(2)
-        for k, columns in _blocks(lanes, design):
-            shares = [-u[k + a] for a in range(len(columns))]
-            squares[0] = squares[1] = splat(0.0)
-            for i in loop(top, intrinsic("smin", top + _TILE, rows), 2):
-                for row in range(2):
-                    pairs = zip(shares, (q[i + row] for q in columns), strict=True)
-                    y[i + row] = left = dot(pairs, y[i + row])
-                    squares[row] = fma(left, left, squares[row])
-        rss[0] += squares[0] + squares[1]
+    places = [(lane, y, row) for lane, y in enumerate(_responses(lanes)) for row in (0, WIDTH)]
+    for top in loop(0, where(any_of(cancels) | wanted, rows, 0), TILE):
+        squares = zeros(WIDTH)
+        for i in loop(top, at_most(top + TILE, rows), 2 * WIDTH):
+            left = Variables(y.load(i + row) for _, y, row in places)
+            for k in loop(0, p):
+                for at, (lane, _, row) in enumerate(places):
+                    q = design.q.load(k * stride + i + row)
+                    left[at] = fma(-q, u.floats[k * WIDTH + lane], left[at])
+            for (lane, y, row), value in zip(places, left, strict=True):
+                y.store(i + row, value)
+                squares[lane] = fma(value, value, squares[lane])
+        rss[0] += totals(list(squares))
     part(lanes, v.SQUARE)[p] = where(cancels, rss[0], whole - explained[0])
-    c[j.CHECKSUM] = as_measure(c[j.CHECKSUM].cast("bitcast", I64))
-    c[j.USED], c[j.RANK], c[v.VALID] = v.as_float(design.facts[USED]), v.as_float(p), 1.0
 
 
 @traced
-def _find_flat(lanes: Lanes, design: Design, rows: int) -> None:
-    """Mark constant responses, and give them a unit RSS so that only the design is judged."""
-    p, c = lanes.plan.p, controls(lanes)
-    flat = Variables([(part(lanes, v.NORM)[p] == 0.0) & ~lift(design.weighted)])
-    with when(any_of(flat[0])):  # Its squares may only have underflowed.
-        for values, count in (Vectors(lanes.data), rows), (v.u_column(lanes, p), p):
-            for i in loop(0, count):
-                flat[0] &= values[i] == 0.0
-        for which in v.SQUARE, v.NORM:
-            part(lanes, which)[p] = where(flat[0], 1.0, part(lanes, which)[p])
-    c[FLAT] = v.flag(flat[0])
+def _find_background(lanes: Lanes, design: Design) -> None:
+    """Mark the responses that are BLANK or FLAT."""
+    c, rows, norms = controls(lanes), design.facts.rows, part(lanes, v.NORM)
+    c[BLANK] = c[FLAT] = 0.0
+    with when(any_of(~(norms[lanes.plan.p] > 0.0))):  # A square may only have underflowed.
+        for lane in loop(0, WIDTH):
+            y, seen = lanes.data + lane * lanes.plan.stride, Variables([splat(0) != 0] * 2)
+            for i in loop(0, rows, WIDTH):
+                value = y.load(i)
+                seen[0] |= (value == value) & (vector(range(WIDTH)) < rows - i)
+                seen[1] |= value != 0.0
+            c.floats[BLANK * WIDTH + lane] = v.flag(~any_of(seen[0]))
+            c.floats[FLAT * WIDTH + lane] = v.flag(~any_of(seen[1]) & (design.facts.plain != 0))
 
 
 @traced
-def finish_background(job: Job, lanes: Lanes) -> None:
-    """Correct the results of responses that are constant, or are all missing."""
-    c, errors = controls(lanes), part(lanes, v.ERRORS)
-    flat, blank = c[FLAT] > 0.0, (c[_BLANK] > 0.0) & (job.shape.wanted == j.NOTHING_MORE)
-    for k in loop(0, lanes.plan.p):
-        errors[k] = where(flat, 0.0 * errors[k], errors[k])
-    for measure in j.OBJECTIVE, j.VARIANCE:
-        c[measure] = where(flat, 0.0, c[measure])
-    c[v.GOOD], c[j.STATUS] = where(blank, 1.0, c[v.GOOD]), where(blank, j.NO_ROWS * 1.0, j.OK * 1.0)
-    c[j.DROPPED] = where(blank, v.as_float(job.shape.rows), 0.0)
+def _excuse_flat(lanes: Lanes) -> None:
+    """Give constant responses a unit RSS, so that only the design is judged."""
+    p, flat = lanes.plan.p, controls(lanes)[FLAT] > 0.0
+    for which in v.SQUARE, v.NORM:
+        part(lanes, which)[p] = where(flat, 1.0, part(lanes, which)[p])
 
 
 @routine
-def _write_rows(job: Job, lanes: Lanes, block: Ints) -> None:
-    """Write residuals or fitted values, for a design without weights."""
-    rows, errors = job.shape.rows, lanes.data
-    if job.row_step.option == outputs.FITTED:
-        copy(rows * WIDTH, lanes.extras, errors)
-        _read(lanes, block, 0, rows)
-        add_multiple(rows * WIDTH, lanes.data, -1.0, lanes.extras)
-    write_column(job, lanes, lanes.data, 0, 0)
-
-
-@routine
-def take_responses(job: Job, chosen: Ints, count: int, lanes: Lanes, design: Design) -> None:
+def take_responses(
+    block: Ints, chosen: Ints, count: int, lanes: Lanes, design: Design, residuals: bool
+) -> None:
     """Read the first WIDTH of the `chosen` responses, and complete their columns of U and D."""
-    rows, block, notes = job.shape.rows, job.blocks + design.block, lanes.notes
-    origin = design.facts[ORIGIN]
+    rows, notes = design.facts.rows, lanes.notes
     notes[v.FILLED] = min(count, WIDTH)
     for lane in range(WIDTH):
         notes[v.PROBLEMS + lane] = chosen[min(lane, count - 1)]
-        notes[v.LENGTHS + lane] = rows
-    if origin >= _TILE:
-        _read(lanes, block, origin, origin + 1)
-    for top in range(0, rows, _TILE):
-        end = min(top + _TILE, rows)
-        _read(lanes, block, top, end)
-        if not top:
-            _begin(lanes, design)
-        _project(lanes, design, block, top, end, rows)
-    _take_out(lanes, design, rows, job.shape.wanted == j.ROWS)
-    _find_flat(lanes, design, rows)
-
-
-@kernel
-def fit_shared_lanes(
-    job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, design: Design
-) -> None:
-    """Fit the responses of the `chosen` problems, WIDTH at a time.
-
-    The lanes' `small` is a copy of what `factorise_design` left, and their `data` has just y.
-    """
-    find_roots(lanes)
-    for at in range(0, count, WIDTH):
-        take_responses(job, chosen + at, count - at, lanes, design)
-        finish_linear(lanes, tolerances)
-        finish_background(job, lanes)
-        write_lanes(job, lanes)
-        if job.shape.wanted == j.ROWS:
-            _write_rows(job, lanes, job.blocks + design.block)
+    if not block[PACKED]:
+        _pick_rows(lanes, block, design.facts.origin, 1)
+    _begin(lanes, design, block)
+    for top in range(0, rows, TILE):
+        end = min(top + TILE, rows)
+        if not block[PACKED]:
+            read_rows(lanes, block, top, end)
+        _take_rows(lanes, design, block, top, end)
+        _project(lanes, design, top, end)
+    _find_background(lanes, design)
+    _take_out(lanes, design, residuals)
+    _excuse_flat(lanes)

@@ -1,4 +1,4 @@
-"""Fits whose responses are shared out in blocks, against one fit to them all."""
+"""Fits whose responses are shared out among threads, against one fit to them all."""
 
 import pickle
 
@@ -13,15 +13,16 @@ from fastreg.solvers import wide
 
 @pytest.fixture
 def outcomes(monkeypatch):
-    """Use small blocks, and list whether each fit was made by them."""
-    log, solve = [], wide.solve_by_blocks
+    """Share out even a few responses, and list whether each fit was made so."""
+    log, solve = [], wide.solve_responses
 
     def logged(rows):
         log.append((found := solve(rows)) is not None)
         return found
 
     monkeypatch.setattr(schedule, "_BLOCK_RESPONSES", 26)
-    monkeypatch.setattr(wide, "solve_by_blocks", logged)
+    monkeypatch.setattr(schedule, "_LEAST_RESPONSES", 100)
+    monkeypatch.setattr(wide, "solve_responses", logged)
     return log
 
 
@@ -32,9 +33,21 @@ def problem(rng, rows=45, k=203):
 
 @pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
 @pytest.mark.parametrize(
-    "kind", ["plain", "weighted", "origin", "float32", "aliased", "degenerate", "huge", "tall"]
+    "kind",
+    [
+        "plain",
+        "weighted",
+        "origin",
+        "float32",
+        "aliased",
+        "degenerate",
+        "huge",
+        "tall",
+        "far",
+        "exact",
+    ],
 )
-def test_blocks_agree_with_one_fit(kind, outcomes, monkeypatch, rng):
+def test_shared_responses_agree_with_one_fit(kind, outcomes, monkeypatch, rng):
     X, Y = problem(rng, 401, 403) if kind == "tall" else problem(rng)
     options = {"intercept": kind != "origin"}
     if kind == "weighted":
@@ -47,11 +60,15 @@ def test_blocks_agree_with_one_fit(kind, outcomes, monkeypatch, rng):
         Y[:, 60], Y[:, 100], Y[:, 202] = 0, 0.1, X[:, 0]
     elif kind == "huge":
         Y[:, 77] *= 1e200
+    elif kind == "far":
+        X, Y = X + 1e9, Y + 1e10
+    elif kind == "exact":
+        X, Y = X.round(), X.round() @ Y[:3].round()
     fit = fr.ols(X, Y, **options)
     with fr.threads(1):
         assert_array_equal(fr.ols(X, Y, **options).se, fit.se)
-    assert outcomes == [kind != "huge"] * 2
-    monkeypatch.setattr(schedule, "_BLOCK_RESPONSES", 10**6)
+    assert outcomes == [True] * 2
+    monkeypatch.setattr(schedule, "_LEAST_RESPONSES", 10**6)
     whole, fit = fr.ols(X, Y, **options), pickle.loads(pickle.dumps(fit))
     for name in "coef", "se", "sigma", "r2", "resid", "loglik", "n_obs":
         assert_allclose(getattr(fit, name), getattr(whole, name), 1e-9, 1e-12, err_msg=name)
