@@ -170,6 +170,8 @@ def _from_formula(
 def _groups(x: Any, y: Any, weights: Any, by: Any) -> tuple[Problems, Predictors | None]:
     """Return the groups of rows of x and y, and the form of x."""
     response = to_vector("y", y)
+    if lazy_library(x):
+        raise NeedsMemoryError.of("x is lazy, but this call")
     form, known = to_predictors("x", x, response.rows)
     if known is None:
         raise TypeError("with by=, x must hold numbers for each row: a vector, several, or a table")
@@ -184,10 +186,12 @@ def _stack(x: Any, y: Any, weights: Any, dim: Any) -> tuple[Problems, Predictors
         y, weights = named.arrange("y", y), named.arrange("weights", weights)
     if lazy_library(x) == "dask" and x.ndim < 3:
         x = x.compute()
+    elif lazy_library(x) in ("polars", "pyarrow"):
+        raise NeedsMemoryError.of("x is lazy, but this call")
     response, form, columns = to_column("y", y, lazy=True), None, None
     assert response is not None
     labelled, known = {"y": (y, "n"), "weights": (weights, "n")}, None
-    listed = isinstance(x, list | tuple) and len(x) and np.ndim(x[0]) > 1
+    listed = isinstance(x, list | tuple) and len(x) and _has_rows(x[0])
     like_y = hasattr(x, "columns") and x.shape == response.shape[:-1] != x.shape[::-1]
     if listed or like_y or getattr(x, "ndim", 0) > 2:
         stack = to_array("x", x, lazy=True)
@@ -211,6 +215,13 @@ def _stack(x: Any, y: Any, weights: Any, dim: Any) -> tuple[Problems, Predictors
     if known and known.index is not None:
         problems.check_aligned([known])
     return problems, form
+
+
+def _has_rows(value: Any) -> bool:
+    """Return whether a value has several axes. A list is judged by its first item."""
+    if isinstance(value, list | tuple):
+        return len(value) > 0 and (isinstance(value[0], list | tuple) or np.ndim(value[0]) > 0)
+    return np.ndim(value) > 1
 
 
 def _takes_vector(model: Model, x: Array, starts: Array) -> bool:

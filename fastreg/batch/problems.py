@@ -265,7 +265,7 @@ class Stack(Problems):
         return chosen if self.rows <= most_rows else chosen[:0]
 
     def cuts(self, pieces: int, overhead: int, multiple: int) -> list[int]:
-        return even_cuts(self.count, math.ceil(max(1, self.count // pieces) / multiple) * multiple)
+        return even_cuts(self.count, math.ceil(self.count / pieces / multiple) * multiple)
 
     def describe(self, b: int) -> str:
         pairs = zip(batch_axes(self.axes, self.shape), np.unravel_index(b, self.shape), strict=True)

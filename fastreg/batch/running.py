@@ -34,7 +34,7 @@ from ..data.terms import Term
 from ..rows.base import DataChangedError, Rows
 from ..rows.buffers import bundle
 from ..rows.memory import reader_of
-from ..rows.schedule import WORTH_A_THREAD, count_jobs
+from ..rows.schedule import count_jobs
 from ..rows.step import Step
 from ..support import jobs
 from ..support.progress import Progress
@@ -59,6 +59,7 @@ Worker = Callable[[Array], None]
 
 def calling(kernel: Compiled, job: Job, *own: Any) -> Worker:
     """Return the worker that runs a kernel, whose last arguments are its `own`."""
+    kernel.load()  # now, before other threads start and where Ctrl-C can stop a compilation
     return lambda chosen: kernel(job, chosen, len(chosen), *own)
 
 
@@ -247,8 +248,6 @@ def run_tiers(
 
     def new_worker() -> jobs.Worker:
         workers = [start(tiers[0])]  # Later tiers are seldom needed, so they wait until they are.
-        if len(cuts) > 2:  # Compile now, before other threads start and where Ctrl-C can stop it.
-            workers[0](np.arange(0))
 
         def work(first: int, stop: int) -> int:
             left, codes = np.arange(first, stop), statuses[first:stop]
@@ -273,9 +272,9 @@ def run_tiers(
 
     effort = (problems.total + _OVERHEAD * problems.count) * tiers[0].cost * (p + 1)
     cuts = [0, problems.count]
-    if effort >= 2 * WORTH_A_THREAD:
+    if (pieces := count_jobs(effort)) > 1:
         multiple = WIDTH if tiers[0].lane_rows == problems.most_rows else 1
-        cuts = problems.cuts(count_jobs(effort), _OVERHEAD, multiple)
+        cuts = problems.cuts(pieces, _OVERHEAD, multiple)
     jobs.run_jobs(cuts, new_worker, progress)
     return outputs
 

@@ -52,6 +52,10 @@ _MOST_SHARED_ROWS, _MOST_SHARED_WORK = 1 << 17, 1 << 22
 SHARED_COST = 0.1
 #: Rough nanoseconds in a job of independent fits, between which Ctrl-C is heard.
 _JOB = 3e6
+#: The same for a scan's job, whose columns share much of their work.
+_LONGEST_JOB = 2e8
+#: The most multiplications and windows in a rolling fit's job.
+_WINDOW_PRODUCTS, _MOST_WINDOWS = 1 << 27, 1 << 16
 #: Between these numbers of values, threads take a resample each. Below, Python's lock would hold
 #: them up. Above, they share each refit, which saves memory and leaves the caller to hear Ctrl-C.
 RESAMPLE_EACH = range(100_000, 2_000_000)
@@ -137,14 +141,38 @@ def responses_in_fit(layout: Layout) -> int:
 def count_jobs(effort: float) -> int:
     """Return the jobs for independent fits, such as a batch's, of so many rough nanoseconds.
 
-    No result depends on this split, so it may follow the number of threads.
+    No result depends on this split, so it may give each thread as many jobs as the others.
     """
-    return 1 + int(max(effort / _JOB, min(effort / WORTH_A_THREAD / 2, 4 * thread_count())))
+    if effort < 2 * WORTH_A_THREAD:
+        return 1
+    threads = thread_count()
+    jobs = 1 + int(max(effort / _JOB, min(effort / WORTH_A_THREAD / 2, 4 * threads - 1)))
+    return round_up(jobs, threads) if jobs > threads else jobs
 
 
 def job_size(cost: float, multiple: int) -> int:
     """Return how many fits of this cost in rough nanoseconds make a job: a `multiple`."""
     return multiple * (1 + int(_JOB / cost / multiple))
+
+
+def windows_in_job(windows: int, columns: int, unit: int, reread: int = 0) -> int:
+    """Return a rolling fit's windows in a job: a multiple of the `unit` that keeps lanes busy.
+
+    It may be less if each window takes `reread` multiplications for a sandwich.
+    """
+    most = min(_WINDOW_PRODUCTS // columns**3, _MOST_WINDOWS)
+    size = min(most, max(most // 8, windows // _MOST_MAP_TASKS))
+    if reread:
+        size = min(size, 4 * _WINDOW_PRODUCTS // reread)
+        unit = max(1, min(unit, size))
+    return unit * max(1, size // unit)
+
+
+def columns_in_job(count: int, wanted: int, cost: float) -> int:
+    """Return a scan's columns in a job: near those `wanted`, if each takes `cost` nanoseconds."""
+    threads, most = thread_count(), max(min(wanted, _LONGEST_JOB / cost), 1)
+    jobs = threads * math.ceil(count / most / threads)
+    return min(math.ceil(max(count / jobs, WORTH_A_THREAD / cost)), count)
 
 
 def pipeline_copies(layout: Layout, rows: int) -> int:

@@ -241,3 +241,25 @@ def test_wells_with_no_best_fit_do_not_stall_the_rest(shared):
     fits, active = (fr.batch.nls(model, dose, rows, shared=shared) for rows in (y, y[20:]))
     assert fits.converged[20:].all() and not fits.converged.all() and fits.n_iter[0] <= 10
     assert (np.abs(fits.coef[20:] - active.coef) < 3 * active.se).all()
+
+
+def test_influence_is_the_same_from_merged_information(monkeypatch, rng):
+    x = np.linspace(0, 3, 9)
+    y = rng.uniform(2, 5, (7, 1)) * np.exp(-x) + 0.1 * rng.normal(size=(7, 9))
+
+    def leverage():
+        fits = fr.batch.nls(lambda x, a, k: a * np.exp(-k * x), x, y, [3, 1], shared=["k"])
+        return fits.influence().leverage
+
+    whole = leverage()
+    monkeypatch.setattr("fastreg.batch.fitters.joint._MERGED", 3)
+    np.testing.assert_allclose(leverage(), whole, 1e-12)
+    assert whole.sum() == pytest.approx(8)
+
+
+def test_a_lazy_frame_is_refused_by_name():
+    lazy, y = pytest.importorskip("polars").LazyFrame({"x": [0, 1, 2]}), [[1, 2, 4], [3, 6, 9]]
+    with pytest.raises(TypeError, match="shared must be a list"):
+        fr.batch.nls(lambda x, a: a * x, [0, 1, 2], y, [1], shared=lazy)
+    with pytest.raises(TypeError, match="x is lazy"):
+        fr.batch.nls(lambda x, a: a * x, lazy, y, [1])

@@ -1,6 +1,7 @@
 """`batch.rolling` with many series and with robust errors, against single fits."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -198,3 +199,13 @@ def test_robust_errors_refuse_windows_that_are_too_long_to_read_again(rng, monke
     short = {"window": "50i", "on": np.arange(80)}, {"by": np.arange(80) % 2}, {"half_life": 9}
     for options in short:
         assert np.isfinite(fr.batch.rolling(x, y, cov="HC1", **options).se[-1]).all()
+
+
+@pytest.mark.parametrize("wild", [1e6, 1e20])
+def test_a_wild_value_has_robust_errors_but_a_lone_dummy_has_none(wild, rng):
+    X, y = rng.normal(size=(40, 3)), rng.normal(size=40)
+    X[20, 0], X[:, 2] = wild, np.arange(40) == 25
+    with warnings.catch_warnings(action="ignore"):
+        errors = fr.batch.rolling(X, y, 30, cov="HC1").se[-1]
+        np.testing.assert_allclose(errors, fr.ols(X[10:], y[10:], cov="HC1").se, 1e-7)
+    assert np.isnan(errors).tolist() == [False, False, False, True]

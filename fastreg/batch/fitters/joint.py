@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ...data.columns import Array
+from ...data.lazy import lazy_library
 from ...intake.curves.parameters import is_ready
 from ...models.nonlinear.joint_member import JointMember
 from ...solvers.lm import joint
@@ -16,7 +17,7 @@ from ...solvers.lm.driver import DEPENDENT
 from ...solvers.lm.ready import free_places, to_usual_forms
 from ...solvers.lm.solve import solve
 from ...support.errors import BadStartError, FitError
-from ...support.frozen import quiet
+from ...support.frozen import once, quiet
 from ...support.progress import Progress
 from ...support.saved import saved
 from ...tape.model import Model
@@ -37,13 +38,15 @@ _MOST_FOLLOWED = 1e3
 _SUSPECT = 10.0
 #: The most steps of a curve's rough fit and of its exact one. The next fit goes on from there.
 _MOST_STEPS = 50, 300
+#: The information of so many curves is merged, so that no single curve's fit need read all of it.
+_MERGED = 256
 
 
 def to_shared(shared: Any, fitter: CurveFitter) -> list[int]:
     """Return the places among the free parameters of those that the argument `shared` names."""
     if shared is None:
         return []
-    if not np.iterable(shared) or hasattr(shared, "items"):
+    if not np.iterable(shared) or hasattr(shared, "items") or lazy_library(shared):
         raise TypeError(f"shared must be a list of names, not {type(shared).__name__}")
     names = [shared] if isinstance(shared, str) else list(islice(shared, 100_000))
     for name in names:
@@ -304,6 +307,16 @@ class JointFitter(CurveFitter):
         se = np.sqrt(self.variance) * np.hypot.reduce(self.roots, axis=-1, initial=0)
         return Outputs(measures, self.coef.copy(), np.where(known[:, back], se, np.nan), out)
 
+    @once
+    def _totals(self) -> tuple[Array, float, float]:
+        """The `information` of each run of curves, and all the curves' objectives and squares."""
+        runs = np.split(self.information, range(_MERGED, len(self.information), _MERGED))
+        merged = np.array([np.linalg.qr(np.concatenate(run), "r") for run in runs])
+        objective, squares = np.nansum(
+            [self.measures.objective, self.measures.baseline], axis=1
+        ).tolist()
+        return merged, objective, squares
+
     def single(self, problems: Problems, b: int) -> JointMember:
         """Return curve b at the joint estimates, with its block of the joint covariance."""
         _, lower, upper = self.box.of(b)
@@ -311,7 +324,9 @@ class JointFitter(CurveFitter):
         b = b if self.numbers is None else self.numbers[b]
         found = solve(curve, [self.coef[b].tolist()], self.options._replace(max_iter=0))
         n_obs = found.tangent.n_obs
-        others = np.delete(self.information, b, axis=0).reshape(-1, self.information.shape[-1])
+        (merged, objective, squares), (run, place) = self._totals, divmod(b, _MERGED)
+        near = np.delete(self.information[b - place :][:_MERGED], place, axis=0)
+        others = np.concatenate([near, np.delete(merged, run, axis=0)]).reshape(-1, near.shape[-1])
         rows = np.zeros((len(others), len(self.names)))
         rows[:, self.order[self.own :]] = others
         tangent = joint.with_other_curves(found.tangent, rows, self.variance, self.df_resid)
@@ -322,13 +337,11 @@ class JointFitter(CurveFitter):
         )
         fit = JointMember.of(found, self.options, self.all_names, None, None)
         shared = tuple(self.names[j] for j in self.order[self.own :])
-        measures, unit = self.measures, float(tangent.residual_scales[0]) ** 2
-        objective = float(np.nansum(measures.objective)) * unit
-        squares = float(np.nansum(measures.baseline)) if self.options.loss else objective
+        objective *= float(tangent.residual_scales[0]) ** 2
         return fit._replace(
             _shared=shared,
             _n_obs=n_obs,
             _joint_objective=objective,
-            _joint_squares=squares,
+            _joint_squares=squares if self.options.loss else objective,
             _refit=None,
         )

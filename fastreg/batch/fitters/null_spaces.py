@@ -65,6 +65,7 @@ def _factorise(
 
     def new_worker(job: Job) -> Worker:
         machine, passes = linear_machine(problems, model.buffer_rows(problems, job))
+        solve_states.load()
 
         def work(chosen: Array) -> None:
             states = np.empty((len(chosen), machine.layout.state_size))

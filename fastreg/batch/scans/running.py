@@ -16,9 +16,8 @@ from fastreg_kernels.jit.target import WIDTH
 
 from ...data.columns import Array
 from ...rows.buffers import aligned, bundle
-from ...rows.schedule import WORTH_A_THREAD
+from ...rows.schedule import columns_in_job
 from ...support.jobs import even_cuts, run_jobs
-from ...support.pool import thread_count
 from ...support.progress import Progress
 from ..lazy import BlockCall, compute_blocks
 from ..measures import Status
@@ -36,8 +35,8 @@ _PIECE = 2 << 20
 _FEWEST_TABULATED, _TABULATED = 96, 1000
 #: Rough nanoseconds for each entry and coefficient in a linear scan, and in the others.
 _LINEAR_COST, _GLM_COST = 0.06, 0.7
-#: Rough nanoseconds that a thread may go without hearing Ctrl-C, and that any column costs.
-_LONGEST, _OVERHEAD = 2e8, 300
+#: Rough nanoseconds that any column costs.
+_OVERHEAD = 300
 
 
 class Scanner:
@@ -102,9 +101,7 @@ class Scanner:
         if all(self._tabulates(G, dtype) for dtype in G.dtypes):
             cost, wanted = cost / 2, min(_TABULATED, max(wanted, 4 * _PIECE // G.rows))
             wanted = _TABULATED if G.is_by_columns else wanted
-        threads, most = thread_count(), max(min(wanted, _LONGEST / cost), 1)
-        jobs = threads * math.ceil(G.count / most / threads)
-        return round_up(min(math.ceil(max(G.count / jobs, WORTH_A_THREAD / cost)), G.count), 3)
+        return round_up(columns_in_job(G.count, wanted, cost), 3)
 
     def _new_worker(self, G: Matrix, found: Array, width: int) -> Callable[[int, int], int]:
         """Return what fits a range of columns, and says how many of them it has settled."""

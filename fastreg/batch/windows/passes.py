@@ -24,6 +24,7 @@ from ...data.groups import Groups
 from ...data.order import to_ticks
 from ...inference.covariance.newey_west import count_lags
 from ...rows.base import DataChangedError, Rows
+from ...rows.schedule import windows_in_job
 from ...solvers.qr import check_memory
 from ...support.jobs import Worker, run_jobs
 from ...support.progress import Progress
@@ -34,8 +35,6 @@ from .columns import Band, find_codings, to_bands
 _SUFFIXES, _SHORTEST, _LONGEST = 1 << 16, 4, 256
 #: A tree's leaves grow from the first size to the second, to keep their entries under the third.
 _LEAF_BITS, _MOST_LEAF_BITS, _TREE = 7, 9, 1 << 21
-#: The most multiplications and rows in a job. It may be an eighth of that, to make so many jobs.
-_JOB, _JOB_ROWS, _JOBS = 1 << 27, 1 << 16, 256
 _NOTHING = np.zeros(1, np.int64)
 
 
@@ -178,7 +177,9 @@ class Windows:
 
             return work
 
-        size = _job_size(shape, rules, positions * k)
+        reread = rules.height * shape.columns * (shape.columns + max(rules.lags, 0))
+        size = windows_in_job(positions * k, shape.columns, LANES * rules.stretch, reread)
+        size = max(1, size >> band_bits)
         with Progress(progress, positions * k, "row") as bar:
             for level, count in enumerate(nodes):
                 own = max(LANES, size >> rules.leaf_bits << band_bits)
@@ -291,17 +292,6 @@ class Windows:
                 f"on must be sorted{' within each group' * rules.grouped}, but row {row} is "
                 f"earlier than row {before}"
             )
-
-
-def _job_size(shape: FactorShape, rules: Rules, windows: int) -> int:
-    """Return the positions in a job, which keep the lanes busy unless a sandwich takes the time."""
-    most, unit = min(_JOB // shape.columns**3, _JOB_ROWS), LANES * rules.stretch
-    size = min(most, max(most // 8, windows // _JOBS))
-    if rules.sandwich:
-        each = rules.height * shape.columns * (shape.columns + max(rules.lags, 0))
-        size = min(size, 4 * _JOB // each)
-        unit = max(1, min(unit, size))
-    return max(1, unit * max(1, size // unit) >> rules.band_bits)
 
 
 def _cuts(bands: int, count: int, size: int) -> list[int]:

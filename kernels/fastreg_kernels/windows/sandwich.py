@@ -16,14 +16,13 @@ from operator import mul, or_
 from typing import NamedTuple
 
 from ..engine.vectors import as_ints
-from ..jit import Bool, Float, Floats, routine, traced
+from ..jit import Bool, Float, Floats, Int, routine, traced
 from ..jit.simd import (
     Value,
     Variables,
     any_of,
     at_least,
     fma,
-    largest,
     lift,
     loop,
     splat,
@@ -46,6 +45,8 @@ UNADJUSTED, HC1 = 1, 2
 _LEVERAGE_ONE = 1 - 1e-10
 #: A coefficient rests on such a row if it has more than this share of its classic variance from it.
 _RESTS = 1e-12
+#: A combination of columns is zero if it is under this share of its terms.
+_CANCELLED = 1e-4
 #: Rows are packed until they have faded to the first, and summed until their fading is under the
 #: second times the window's least pivot.
 _GONE, _NEGLIGIBLE = 1e-290, 1e-20
@@ -54,6 +55,8 @@ HALF_LIVES = 1000
 #: The vectors of rows that go through the triangular products together.
 _UNROLL = 4
 _BLOCK = _UNROLL * LANES
+#: Flags of a block: earlier rows have not faded away; one of its own rows has a leverage of 1.
+_MORE, _ALONE = 1, 2
 
 
 class _Room(NamedTuple):
@@ -61,7 +64,9 @@ class _Room(NamedTuple):
 
     skipped: Floats  # a vector of how many packed rows are later than the window
     packed_rows: Floats  # and one of how many there are
-    resting: Floats  # a vector for each coefficient: the most variance from a row of leverage 1
+    resting: Floats  # a vector for each coefficient: whether it rests on one row
+    classic: Floats  # and one of the diagonal of (XᵀWX)⁻¹
+    moves: Floats  # a block for each coefficient: √w (XᵀWX)⁻¹x at rows of leverage 1, or else 0
     centred: Floats  # a block of rows for each column
     whitened: Floats  # the same
     influence: Floats  # a long column for each coefficient
@@ -75,7 +80,7 @@ def column_height(rows: int, lags: int) -> int:
 
 def room_size(shape: FactorShape, rules: Rules) -> int:
     """Return the floats that `write_sandwich` needs after the usual workspace."""
-    small = (2 + shape.columns) * LANES + 2 * shape.columns * _BLOCK
+    small = (2 + 2 * shape.columns) * LANES + 3 * shape.columns * _BLOCK
     return small + (shape.columns + LANES * (shape.columns + 2)) * rules.height
 
 
@@ -83,10 +88,14 @@ def room_size(shape: FactorShape, rules: Rules) -> int:
 def _divide(shape: FactorShape, rules: Rules, work: Work) -> _Room:
     """Divide the rest of a thread's memory."""
     at, block = work.suffixes + (rules.stretch + 1) * shape.size, shape.columns * _BLOCK
-    centred = at + (2 + shape.columns) * LANES
+    classic = at + (2 + shape.columns) * LANES
+    moves = classic + shape.columns * LANES
+    centred = moves + block
     influence = centred + 2 * block
     packed = influence + shape.columns * rules.height
-    return _Room(at, at + LANES, at + 2 * LANES, centred, centred + block, influence, packed)
+    return _Room(
+        at, at + LANES, at + 2 * LANES, classic, moves, centred, centred + block, influence, packed
+    )
 
 
 @traced
@@ -129,6 +138,43 @@ def _pack(shape: FactorShape, rules: Rules, series: Series, work: Work, room: _R
         back += 1
 
 
+@traced
+def _is_confined(
+    shape: FactorShape, rules: Rules, b: Floats, rows: Floats, count: int, row: int
+) -> Bool:
+    """Return whether X·b is zero in all of a window's packed `rows` but one."""
+    sums, first = zeros(2, LANES), where(shape.intercept != 0, b[0], 0.0)
+    for at in loop(0, count, LANES):
+        own = Variables([splat(first, LANES), splat(abs(first), LANES)])
+        for j in loop(0, shape.columns - 1):
+            term = rows.load(j * rules.height + at, LANES) * b[(j + shape.intercept) * _BLOCK]
+            own[0], own[1] = own[0] + term, own[1] + abs(term)
+        places = vector(range(LANES)) + at
+        for i, value in enumerate(own):
+            sums[i] += where((places < count) & (places != row), abs(value), 0.0)
+    return ~(total(sums[0]) > _CANCELLED * total(sums[1]))
+
+
+@routine
+def _mark_resting(
+    shape: FactorShape, rules: Rules, room: _Room, lane: int, rows: Floats, count: int, done: int
+) -> None:
+    """Mark the coefficients that a block's rows of leverage 1 move, unless other rows bear on them.
+
+    Those do if the leverage is only that of a wild value. Rows that have faded do not count.
+    """
+    p = shape.columns - 1 + shape.intercept
+    for i in range(_BLOCK):
+        b, is_alone = room.moves + i, False
+        for c in range(p):
+            if not b[c * _BLOCK] ** 2 > _RESTS * room.classic[c * LANES + lane]:
+                b[c * _BLOCK] = 0.0
+            is_alone |= b[c * _BLOCK] != 0
+        if is_alone and (rules.decays or _is_confined(shape, rules, b, rows, count, done + i)):
+            for c in range(p):
+                room.resting[c * LANES + lane] += b[c * _BLOCK] != 0
+
+
 @routine
 @traced
 def _find_influence(
@@ -141,10 +187,10 @@ def _find_influence(
     rows: Floats,
     count: int,
     out: Floats,
-) -> Bool:
+) -> Int:
     """Write the influence of a block of packed rows, of which `count` are in the lane's window.
 
-    Return whether earlier rows may still matter, as they have not faded away.
+    Return the flags _MORE and _ALONE.
     """
     height, y, parts = rules.height, shape.columns - 1, range(0, _BLOCK, LANES)
     inside = [vector(range(at, at + LANES)) < count for at in parts]
@@ -205,12 +251,11 @@ def _find_influence(
             add(moves, entry, room.whitened + j * _BLOCK)
         store(out + c * height, map(mul, moves, load(room.centred)))
         with when(any_alone):
-            shares = (
-                where(a, w * h * h, 0.0) for a, w, h in zip(alone, weights, moves, strict=True)
+            own = (
+                where(a, sqrt(w) * h, 0.0) for a, w, h in zip(alone, weights, moves, strict=True)
             )
-            place = c * LANES + lane
-            room.resting[place] = at_least(room.resting[place], largest(reduce(at_least, shares)))
-    return matters[0]
+            store(room.moves + c * _BLOCK, own)
+    return where(matters[0], _MORE, 0) | where(any_alone, _ALONE, 0)
 
 
 @traced
@@ -256,12 +301,14 @@ def _sum_window(
     for c in range(p):
         _clear(room.influence + c * height, lags)
     rows = room.packed + (lane * (shape.columns + 2) * height + skipped)
-    count, done, more = min(n_obs, as_ints(room.packed_rows)[lane] - skipped), 0, True
-    while more:
+    count, done, found = min(n_obs, as_ints(room.packed_rows)[lane] - skipped), 0, _MORE
+    while found & _MORE:
         out = room.influence + (lags + done)
-        more = _find_influence(
+        found = _find_influence(
             shape, rules, series, work, room, lane, rows + done, count - done, out
         )
+        if found & _ALONE:
+            _mark_resting(shape, rules, room, lane, rows, count, done)
         done += _BLOCK
     length = lags + min(done, count)
     for c in range(p if lags else 0):
@@ -282,7 +329,7 @@ def _unscale(shape: FactorShape, rules: Rules, series: Series, work: Work, room:
     """Take `record` to the caller's units, with NaN for a coefficient that rests on one row."""
     p, record = shape.columns - 1 + shape.intercept, work.record
     for a in loop(0, p):
-        rests = room.resting.load(a * LANES, LANES) > s.inverse_entry(shape, work, a, a) * _RESTS
+        rests = room.resting.load(a * LANES, LANES) > 0.0
         unit = where(rests, math.nan, s.units(shape, series, work, a))
         room.resting.store(a * LANES, unit)
         with when(rules.wanted != s.COVARIANCE):
@@ -306,6 +353,8 @@ def _reset(shape: FactorShape, rules: Rules, work: Work, room: _Room) -> None:
     for at in loop(0, rules.width * LANES, LANES):
         work.record.store(at, splat(math.nan, LANES))
     s.load_intercept(shape, work)
+    for a in loop(0, shape.columns - 1 + shape.intercept):
+        room.classic.store(a * LANES, s.inverse_entry(shape, work, a, a))
 
 
 @routine

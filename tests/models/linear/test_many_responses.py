@@ -35,16 +35,8 @@ def problem(rng, rows=45, k=203):
 @pytest.mark.parametrize(
     "kind",
     [
-        "plain",
-        "weighted",
-        "origin",
-        "float32",
-        "aliased",
-        "degenerate",
-        "huge",
-        "tall",
-        "far",
-        "exact",
+        *("plain", "weighted", "origin", "float32", "aliased"),
+        *("degenerate", "huge", "tall", "far", "exact"),
     ],
 )
 def test_shared_responses_agree_with_one_fit(kind, outcomes, monkeypatch, rng):
@@ -67,7 +59,7 @@ def test_shared_responses_agree_with_one_fit(kind, outcomes, monkeypatch, rng):
     fit = fr.ols(X, Y, **options)
     with fr.threads(1):
         assert_array_equal(fr.ols(X, Y, **options).se, fit.se)
-    assert outcomes == [True] * 2
+    assert outcomes == [kind != "huge"] * 2
     monkeypatch.setattr(schedule, "_LEAST_RESPONSES", 10**6)
     whole, fit = fr.ols(X, Y, **options), pickle.loads(pickle.dumps(fit))
     for name in "coef", "se", "sigma", "r2", "resid", "loglik", "n_obs":
