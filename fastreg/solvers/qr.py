@@ -9,11 +9,12 @@ from functools import lru_cache
 import numpy as np
 
 from fastreg_kernels.engine.layout import EQUILIBRATED, USED, WEIGHT, Layout
-from fastreg_kernels.engine.readers import BLOCK, describe
-from fastreg_kernels.engine.sweep import pass_once
+from fastreg_kernels.engine.pair import DESCRIPTORS
+from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear import steps
 from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, EQUILIBRATE, GRADIENT, QR_PASS, begin
+from fastreg_kernels.linear.meat import factor_once
 
 from ..data.columns import Array, Columns, to_columns
 from ..rows.base import Rows
@@ -134,13 +135,14 @@ def triangular_factor(matrix: Array | Columns) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _small_factor(shape: tuple[int, ...]) -> tuple[Layout, Array, Step, tuple[int, ...]]:
-    """Return the layout, first state, step and reader for a float64 matrix of this shape."""
-    blank = np.empty(shape)
+def _small_factor(height: int, columns: int) -> tuple[Layout, Array, int, Pass, int]:
+    """Return the layout, state, reader, job and size of workspace for `factor_once`."""
+    blank = np.empty((height, columns))
     rows = MemoryRows(Columns("matrix", blank))
-    state = np.empty(rows.layout.state_size)
-    begin(rows.layout, rows.block_descriptors(), state, False)
-    return rows.layout, state, qr_step(rows.layout), reader_of(blank.dtype)
+    layout, state = rows.layout, np.empty(rows.layout.state_size)
+    begin(layout, rows.block_descriptors(), state, False)
+    job = qr_step(layout).job
+    return layout, state, reader_of(blank.dtype)[0], job, DESCRIPTORS + job.size + layout.work_size
 
 
 def copy_of_factor(matrix: Array) -> Array:
@@ -151,12 +153,10 @@ def copy_of_factor(matrix: Array) -> Array:
     rows, columns = matrix.shape
     if rows >= 4 * FEW_ROWS or columns > _FEW_COLUMNS or matrix.dtype != np.float64:
         return triangular_factor(matrix).copy()
-    layout, first_state, step, (reader, digits, _) = _small_factor((min(rows, FEW_ROWS), columns))
-    state, work = first_state.copy(), np.empty(layout.work_size)
-    descriptors = np.zeros(2 * BLOCK, np.int64)
-    describe(descriptors, matrix, reader, digits, 0, rows, columns)
-    pass_once(layout, descriptors, state, rows, step.job, state[layout.factor :], work)
-    return factor_of(layout, state).copy()
+    layout, state, reader, job, size = _small_factor(min(rows, FEW_ROWS), columns)
+    triangle = np.empty((columns, columns))
+    factor_once(layout, state, matrix, reader, job, triangle, np.empty(size))
+    return triangle
 
 
 def check_memory(rows: Rows, floats: int) -> None:

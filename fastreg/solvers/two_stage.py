@@ -78,15 +78,17 @@ class Stages(NamedTuple):
             subsets.factor[:, [*regressors, -1]] = _k_class(solution, whole[split:], kappa)
             solution = subsets.from_factor(regressors, layout, 0.0)[0]
 
-        inverse = solution.inverse(shifted=True)
-        instruments, centred = whole[:, :-1] @ inverse, inverse @ solution.factor[:, -1]
+        inverse, design = solution.inverse(shifted=True), whole[:, :-1]
+        instruments, centred = design.dot(inverse), inverse.dot(solution.factor[:, -1])
         scores = instruments.copy()
         scores[split:] = 0
-        residuals = whole[:, -1] - whole[:, :-1] @ centred
+        residuals = whole[:, -1] - design.dot(centred)
         if wide.state[STEPS]:  # Where least squares needed refinement, this takes a step too.
             residuals = _exact_residuals(rows, self._widened(solution, residuals))
-            step = residuals @ (kappa * scores + (1 - kappa) * instruments)
-            residuals -= instruments @ step
+            step = residuals.dot(
+                scores if kappa == 1 else kappa * scores + (1 - kappa) * instruments
+            )
+            residuals -= instruments.dot(step)
             move(layout, solution.state, 0, step)
         widened = self._widened(solution, residuals)
         solution.tolerances[:] = wide.tolerances.take(regressors)
@@ -157,9 +159,9 @@ class Stages(NamedTuple):
     def _widened(self, solution: Solution, residuals: Array) -> Solution:
         """Return the coefficients of the regressors as a solution on all the columns."""
         widened = _with_residuals(self.wide, residuals)
-        pairs = widened.coef_dd.reshape(-1, 2)
-        pairs[:] = 0
-        pairs[self.regressors] = solution.coef_dd.reshape(-1, 2)
+        pairs, own = widened.coef_dd, solution.coef_dd
+        first, split = 2 * self.first_excluded, 2 * self.first_endogenous
+        pairs[:first], pairs[first:split], pairs[split:] = own[:first], 0, own[first:]
         return widened
 
 
@@ -179,7 +181,7 @@ def _with_residuals(wide: Solution, residuals: Array) -> Solution:
     """Return a copy of least squares, with the rss of a fit that leaves this much of Qᵀy."""
     other = Solution(wide.layout, wide.state.copy())
     other.n_absorbed = wide.n_absorbed
-    other.state[wide.layout.rss] += residuals @ residuals
+    other.state[wide.layout.rss] += residuals.dot(residuals)
     return other
 
 
@@ -188,5 +190,6 @@ def _exact_residuals(rows: Rows, solution: Solution) -> Array:
     layout, state = solution.layout, solution.state
     state[layout.moved] = np.inf
     run_stage(rows, state, GRADIENT)
-    gradient = state[layout.gradient :][: 2 * layout.p].reshape(-1, 2).sum(axis=1)
-    return (gradient - solution.shifts * gradient[:1]) @ solution.inverse(shifted=True)
+    pairs = state[layout.gradient : layout.gradient + 2 * layout.p]
+    gradient = pairs[::2] + pairs[1::2]
+    return (gradient - solution.shifts * gradient[:1]).dot(solution.inverse(shifted=True))

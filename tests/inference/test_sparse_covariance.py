@@ -42,7 +42,7 @@ def test_errors_bands_and_dfbetas_equal_the_dense_ones(design, cov, monkeypatch)
 def test_hac_on_a_sparse_matrix(monkeypatch):
     X, y = matrix(5003, 150)
     dense = fr.ols(X.toarray(), y, cov="HAC", lags=5)
-    monkeypatch.setattr("fastreg.solvers.sandwich.scores.Scores.blocks", None)
+    monkeypatch.setattr("fastreg.solvers.sandwich.scores.Scores.whitened_blocks", None)
     fit = fr.ols(X, y, cov="HAC", lags=5)
     assert_same(fit, dense, 1e-9, ["se", "influence().dfbetas"])
     assert_allclose(

@@ -134,13 +134,11 @@ class CovEstimator(ABC, Generic[Total]):
         """
         if not solution.rank and (not solution.n_columns or solution.n_held):
             return None
-        found, role = (
-            self.sandwich(rows, solution, solution.df_resid, least_squares),
-            self.grouped_by,
-        )
+        df_resid, role = solution.df_resid, self.grouped_by
+        found = self.sandwich(rows, solution, df_resid, least_squares)
         if self.is_jackknife and (units := outlying.wild_units(rows, solution, found, role)):
-            counts = self.counts(rows, solution.n_obs, solution.df_resid, least_squares)
-            light = self._precise(rows, solution, counts, units)
+            counts = self.counts(rows, solution.n_obs, df_resid, least_squares)
+            light = self._from_scores(rows, solution, counts, units)
             if not role:
                 resting = unreplicated.find(rows, solution, light.meats[0], None, least_squares)
                 light = light._replace(unreplicated=resting)
@@ -152,7 +150,7 @@ class CovEstimator(ABC, Generic[Total]):
     ) -> Sandwich:
         """Return `estimate`, not yet condensed, for a model with these degrees of freedom."""
         counts = self.counts(rows, solution.n_obs, df_resid or math.nan, least_squares)
-        found = self._precise(rows, solution, counts)
+        found = self._from_scores(rows, solution, counts)
         if found.unreplicated:
             return found
         meat, role = found.meats[0], self.grouped_by
@@ -163,38 +161,35 @@ class CovEstimator(ABC, Generic[Total]):
         """Return the counts for this estimator's small-sample factors."""
         return Counts(n_obs, df_resid, (n_obs - 1 if least_squares else df_resid) / df_resid)
 
-    def _precise(
-        self, rows: Rows, solution: Solution, counts: Counts, left_out: WildUnits | None = None
-    ) -> Sandwich:
-        """Return the sandwich of the scores that are not `left_out`, with the digits it needs."""
-        found = self._from_scores(rows, solution, counts, left_out, None)
-        if not has_lost_digits(rows, solution, found.meats):
-            return found
-        correction = whitening_correction(rows, solution)
-        return self._from_scores(rows, solution, counts, left_out, correction)
-
     def _from_scores(
         self,
         rows: Rows,
         solution: Solution,
         counts: Counts,
-        left_out: WildUnits | None,
-        correction: Array | None,
+        left_out: WildUnits | None = None,
+        correction: Array | None = None,
     ) -> Sandwich:
-        """Return the sandwich from a pass over the scores."""
-        is_sparse = correction is None and rows.gram
-        if is_sparse and (found := self.from_sparse(Scores(rows, solution), counts)):
-            return found
+        """Return the sandwich of the scores that are not `left_out`, with the digits it needs."""
         accumulate = partial(self._accumulate, solution, correction)
-        finish = partial(self.finish, counts=counts)
-        if self.uses_leverage:
-            known = {
-                row: Deletion.undefined(solution) for row in (left_out.rows if left_out else ())
-            }
-            return reduce_with_refits(rows, solution, known, accumulate, self.merge, finish)
-        if left_out:
-            return finish(self.without(rows.map_reduce(accumulate, self.merge), left_out.labels))
-        return rows.map_reduce(accumulate, self.merge, finish)
+        finish = partial(self._finish, counts, left_out)
+        is_sparse = correction is None and rows.gram
+        if not (found := self.from_sparse(Scores(rows, solution), counts) if is_sparse else None):
+            if self.uses_leverage:
+                known = (
+                    dict.fromkeys(left_out.rows, Deletion.undefined(solution)) if left_out else {}
+                )
+                found = reduce_with_refits(rows, solution, known, accumulate, self.merge, finish)
+            else:
+                found = rows.map_reduce(accumulate, self.merge, finish)
+        if correction is not None or not has_lost_digits(rows, solution, found.meats):
+            return found
+        correction = whitening_correction(rows, solution)
+        return self._from_scores(rows, solution, counts, left_out, correction)
+
+    def _finish(self, counts: Counts, left_out: WildUnits | None, total: Total) -> Sandwich:
+        if left_out and left_out.labels:
+            total = self.without(total, left_out.labels)
+        return self.finish(total, counts)
 
     def _accumulate(
         self,

@@ -66,7 +66,7 @@ class InstrumentDesign(NamedTuple):
     def warn_of_aliased_instruments(self) -> None:
         """Name any excluded instruments that add nothing to the columns before them."""
         wide, first, end = self.stages
-        if (aliased := ~wide.kept[first:end]).any():
+        if wide.rank < wide.n_columns and (aliased := ~wide.kept[first:end]).any():
             names = text.name_list(self.names[first:end], aliased)
             message = f"left out the instruments {names}: collinear with earlier columns"
             alerts.warn(message, alerts.RankWarning)

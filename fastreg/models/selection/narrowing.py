@@ -80,19 +80,20 @@ def narrow(fit: Fit, chosen: Sequence[int]) -> Columns:
 
 def select_columns(x: Columns, columns: Sequence[int]) -> Columns:
     """Return unnamed views of some columns, in the order that they have in x."""
-    wanted = np.zeros(x.count, bool)
-    wanted[list(columns)] = True
+    wanted = list(map(set(columns).__contains__, range(x.count)))
     blocks, first = list[tuple[Block, int]](), 0
     for block, count in x.blocks:
         own, first = wanted[first : first + count], first + count
-        if own.all():
+        if all(own):
             blocks.append((block, count))
+        elif not any(own):
+            continue
         elif not isinstance(block, Sparse):
             padded = np.concatenate([[False], own, [False]])
             runs = (padded[1:] != padded[:-1]).nonzero()[0].reshape(-1, 2)
             blocks += [(block[:, start:stop], stop - start) for start, stop in runs.tolist()]
-        elif own.any():
-            blocks.append((_select_entries(block, own), int(own.sum())))
+        else:
+            blocks.append((_select_entries(block, np.array(own)), sum(own)))
     return Columns.from_blocks(
         x.argument, x.rows, blocks, library=x.library, index=x.index, table=x.table
     )

@@ -11,14 +11,14 @@ import numpy as np
 
 from fastreg_kernels.irls import loop
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import GRADIENT
+from fastreg_kernels.linear.factor import GRADIENT, move
+from fastreg_kernels.linear.scores import scale_block
 
 from ...data.columns import Array
 from ...rows.base import Rows
 from ...support.errors import FitError
 from ...support.frozen import quiet
 from ...support.resources import check_bytes
-from ..symmetric import leading_axes
 from .driver import IRLS
 from .family import FamilyLink
 from .solution import ReweightedSolution
@@ -69,58 +69,65 @@ def solve_equations(
     `counts` say how often each row's group is repeated, and are already in the rows' weights.
     """
     n, p = rows.x.rows, rows.layout.p
-    kept = np.ix_(start.kept, start.kept) if start.rank < p else ...
     check_bytes(8 * n * (p + 8), "gee's copy of X")
     used = start.sqrt_weights(rows) > 0 if start.n_obs < n else np.ones(n, bool)
     working = WorkingCorrelation(rows, used, options.correlation)
     if options.is_robust and len(working.sizes) < 2:
         raise ValueError('groups must have at least two labels in the fit for cov="robust"')
     total = start.n_obs if counts is None else counts[used].sum()
-    pairs = working.pair_sums(np.ones(n) if counts is None else np.sqrt(counts)).round()
-    fit, inverse = IRLS(rows, family.rule(), start.state), start.inverse()
+    pairs = np.rint(working.pair_sums(np.ones(n) if counts is None else np.sqrt(counts))[0])
+    fit = IRLS(rows, family.rule(), start.state)
     moving = ReweightedSolution(fit.layout, fit.state, math.nan, family.rule)
     first = fit.sums()
-    noise, buffer, last = _ROUNDING * first.size, np.empty(2 * n), math.inf
+    noise, last, space = _ROUNDING * first.size, math.inf, rows.workspace()
     wanted = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS
-    values = moving.rows(rows, wanted | outputs.WHITENED)
+    buffer, reweighting = np.empty(n * (p + 2)), moving.row_step(rows, wanted, p + 1.0)
+    (residuals,), roots, _, x = moving.rows(rows, wanted | outputs.WHITENED, buffer)
     # Only the weights change from one step to the next, so the rows are whitened once.
-    x, reciprocals = values.vectors, 1 / np.maximum(values.sqrt_weights, 1e-300)
+    scale_block(n, p, x, 1 / np.maximum(roots, 1e-300), np.ones(p), x)
+    equations, scores = working.equations(x, roots, residuals)
+    aliased = (start.inverse_pivots == 0).nonzero()[0]
     for steps in range(options.max_iter + 1):
-        values = moving.rows(rows, wanted, buffer) if steps else values
-        residuals, gains = values.responses[0], values.sqrt_weights
-        gains *= reciprocals
-        if start.n_obs < n:
-            residuals[~used] = 0
-        if (squares := float(np.einsum("i,i", residuals, residuals))) <= noise:
-            residuals[:] = squares = 0.0
-        products = working.pair_sums(residuals) * (total / (squares or 1))
-        estimate = working.estimate(products, pairs)
-        derivative, score, scores = working.equations(estimate, x, gains, residuals)
-        bread = np.zeros((p, p))
-        bread[kept] = _invert(derivative[kept], working)
-        step = bread @ score
-        size = float(max(step @ step, abs(step @ score)))
+        if steps:
+            rows.map(reweighting, fit.state, 2, buffer, space)
+        products, squares = working.pair_sums(residuals)
+        if squares <= noise:
+            residuals[:] = products[:] = squares = 0.0
+        products *= total / (squares or 1)
+        sums = equations(estimate := working.estimate(products, pairs))
+        derivative, score = sums[:p, :p], sums[:p, p]
+        if len(aliased):
+            derivative[aliased, aliased] = derivative.diagonal().max() or 1.0
+        step = _solve(derivative, score, working)
+        size = float(max(step.dot(step), abs(step.dot(score))))
         unit = min(squares, first.pearson)  # Residuals that diverge must not hide their steps.
         converged = squares < math.inf and (
             size <= options.tol * unit + noise or last <= size <= _STALLED * unit
         )
-        if steps == options.max_iter or not _advance(fit, inverse @ step, family) or converged:
+        if steps == options.max_iter or not _advance(fit, step, family) or converged:
             break
         last = size
+    bread = np.linalg.inv(np.where(np.tri(p, dtype=bool), derivative.T, derivative))
+    bread[aliased, aliased] = 0
     state = fit.finished_state()
     solution = ReweightedSolution(fit.layout, state, squares / total, family.rule, True)
     is_definite = working.is_positive_definite(estimate)
     return GeeEstimate(solution, estimate, is_definite, bread, scores, steps, converged)
 
 
-def _invert(upper: Array, working: WorkingCorrelation) -> Array:
-    """Return the inverse of the equations' derivative, given its upper triangle, or raise."""
+def _solve(upper: Array, side: Array, working: WorkingCorrelation) -> Array:
+    """Solve with the equations' derivative, given its upper triangle, or raise if it is singular.
+
+    It may be indefinite, so it is factorised as by Bunch and Kaufman (1977).
+    """
+    from scipy.linalg import lapack
+
     if not len(upper):
-        return upper
-    if math.isfinite(upper.sum()):
-        sizes, axes = leading_axes(upper.T, len(upper))
-        if (lengths := abs(sizes)).min() > 1e-13 * lengths.max():
-            return axes.T / sizes @ axes
+        return side
+    factor, pivots, solved, failed = lapack.dsysv(upper, side)
+    norm = lapack.dlange("M", upper)
+    if not failed and norm < math.inf and lapack.dsycon(factor, pivots, norm)[0] > 1e-13:
+        return solved
     raise FitError(
         f'the equations have no solution under correlation="{working.name}", as its estimate is '
         'singular or they diverge; use one with fewer parameters, or "independence"'
@@ -128,13 +135,12 @@ def _invert(upper: Array, working: WorkingCorrelation) -> Array:
 
 
 def _advance(fit: IRLS, step: Array, family: FamilyLink) -> bool:
-    """Add a step in scaled units, halved until every mean is valid. Return whether any part is."""
-    high, low = fit.coef_dd.reshape(-1, 2).T.copy()
+    """Add a step in the effects, halved until every mean is valid. Return whether any part is."""
+    before = fit.coef_dd.copy()
     for share in _SHARES:
-        change = low + share * step
-        fit.coef_dd[::2] = moved = high + change
-        fit.coef_dd[1::2] = change - (moved - high)
+        move(fit.layout, fit.state, 0, step * share)
         loop.prepare(fit.layout, fit.state, GRADIENT)
-        if not family.is_bounded or fit.sums().loss < math.inf:
+        if not (share and family.is_bounded) or fit.sums().loss < math.inf:
             break
+        fit.coef_dd[:] = before
     return share > 0

@@ -1,19 +1,22 @@
 """A working correlation within groups: its estimate, and the equations that it weights."""
 
+import math
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from itertools import pairwise
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from fastreg_kernels.engine.layout import PANEL, round_up
 from fastreg_kernels.irls import estimating as kernels
 
-from ...data.codes import sort_by_code
+from ...data.codes import sort_by_code, value_range
 from ...data.columns import Array
 from ...data.groups import to_groups
 from ...data.labels import to_classes
 from ...rows.base import Rows
 from ...rows.schedule import split_groups
+from ...support.frozen import once
 from ...support.jobs import run_jobs
 
 Correlation: TypeAlias = Literal["independence", "exchangeable", "ar1", "unstructured"]
@@ -30,20 +33,19 @@ class WorkingCorrelation:
     def __init__(self, rows: Rows, used: Array, name: Correlation) -> None:
         """Take rows with the role "groups" and perhaps "time", and a mask of those in the fit."""
         self.name, self.structure = name, _STRUCTURES.get(name, kernels.EXCHANGEABLE)
-        order, times = np.flatnonzero(used), None
+        order, times = used.nonzero()[0], None
         if name in _STRUCTURES and "time" in rows.roles:
             places = to_classes("time", rows.roles["time"][0].labels)[1].vector()
             by_time = to_groups(places[order].astype(np.int64))
             order = order[by_time.order]
             times = np.arange(len(by_time.keys)).repeat(np.diff(by_time.starts))
         codes = rows.roles["groups"][0].codes[order]
-        starts, by_group = sort_by_code(codes, 0, int(codes.max()) + 1)
-        self.order, self.starts = (
-            order[by_group],
-            np.append(0, starts[1:][starts[1:] > starts[:-1]]),
-        )
-        self.sizes = self.starts[1:] - self.starts[:-1]
-        self.largest = int(self.sizes.max())
+        starts, by_group = sort_by_code(codes, 0, value_range(codes)[1] + 1)
+        sizes = starts[1:] - starts[:-1]
+        self.order, self.starts, self.sizes = order[by_group], starts, sizes
+        if np.count_nonzero(sizes) < len(sizes):
+            self.starts, self.sizes = np.append(0, starts[1:][sizes > 0]), sizes[sizes > 0]
+        self.largest = value_range(self.sizes)[1]
         #: Each row's step in time, counting from 0.
         self.times = np.zeros(1, np.int64)
         if times is not None:
@@ -51,7 +53,7 @@ class WorkingCorrelation:
             self._check_times()
         elif name in _STRUCTURES:
             self.times = np.arange(len(order)) - self.starts[:-1].repeat(self.sizes)
-        self.periods = int(self.times.max()) + 1
+        self.periods = value_range(self.times)[1] + 1
         if name == "unstructured" and self.periods > MOST_PERIODS:
             raise ValueError(
                 f'correlation="unstructured" allows {MOST_PERIODS} times, but there are '
@@ -68,34 +70,54 @@ class WorkingCorrelation:
                 f"and {second} have the same"
             )
 
-    def _sum(self, size: int, cost: float, new_job: Callable[[], Callable[..., None]]) -> Array:
-        """Return `size` sums over jobs that each take some groups, given the cost of a row."""
-        cuts = split_groups(self.starts, cost, size)
-        sums = np.zeros((jobs := len(cuts) - 1, size))
-        structure, arrays = (self.structure, self.periods), (self.starts, self.order, self.times)
+    def _summing(
+        self, shape: tuple[int, ...], cost: float, new_job: Callable[[], Callable[..., None]]
+    ) -> Callable[..., Array]:
+        """Return a function that adds up jobs on some groups each, given the cost of a row.
 
-        def new_worker() -> Callable[[int, int], None]:
-            job = new_job()
-            return lambda j, _: job((*structure, *cuts[j : j + 2], *arrays), sums[j])
+        A job takes its groups, the function's own arguments, and sums of that shape.
+        """
+        cuts = split_groups(self.starts, cost, math.prod(shape))
+        arrays = self.starts, self.order, self.times
+        parts = [(self.structure, self.periods, *ends, *arrays) for ends in pairwise(cuts)]
+        own_job = new_job()
 
-        run_jobs(range(jobs + 1), new_worker, None)
-        return sums.sum(axis=0) if jobs > 1 else sums[0]
+        def add_up(*arguments: Any) -> Array:
+            if len(parts) == 1:
+                own_job(parts[0], arguments, sums := np.zeros(shape))
+                return sums
+            sums = np.zeros((len(parts), *shape))
 
-    def pair_sums(self, values: Array) -> Array:
-        """Return the sums of products within groups: in all, by lag, or by pair of times."""
-        size, cost = self.periods**self.structure, 8 + self.structure * min(self.largest, _LONG)
+            def new_worker() -> Callable[[int, int], None]:
+                job = new_job()
+                return lambda j, _: job(parts[j], arguments, sums[j])
 
-        def job(groups: tuple[object, ...], sums: Array) -> None:
-            kernels.add_pairs(*groups, _LONG, values, sums)
+            run_jobs(range(len(parts) + 1), new_worker, None)
+            return sums.sum(axis=0)
 
-        sums = self._sum(size, cost, lambda: job)
+        return add_up
+
+    @once
+    def _sum_pairs(self) -> Callable[..., Array]:
+        def job(groups: tuple[Any, ...], values: tuple[Array], sums: Array) -> None:
+            kernels.add_pairs(*groups, _LONG, *values, sums)
+
+        cost = 8 + self.structure * min(self.largest, _LONG)
+        return self._summing((self.periods**self.structure + 1,), cost, lambda: job)
+
+    def pair_sums(self, values: Array) -> tuple[Array, float]:
+        """Return the sums of products within groups, and the sum of squares.
+
+        The products are summed in all, by lag, or by pair of times.
+        """
+        sums = self._sum_pairs(values)
         for g in np.flatnonzero(self.sizes > _LONG) if self.name == "ar1" else ():
             own = slice(*self.starts[g : g + 2])
             series = np.bincount(self.times[own] - self.times[own.start], values[self.order[own]])
             span, padded = len(series), 2 << len(series).bit_length()
             spectrum = np.square(np.abs(np.fft.rfft(series, padded)))
             sums[1:span] += np.fft.irfft(spectrum)[1:span]
-        return sums
+        return sums[:-1], sums.item(-1)
 
     def estimate(self, products: Array, pairs: Array) -> Array:
         """Return the least-squares fit to the `pair_sums` of standardised residuals and of ones.
@@ -106,7 +128,7 @@ class WorkingCorrelation:
         if self.name == "unstructured":
             upper = (products / pairs).reshape(self.periods, -1)
             return np.triu(upper, 1) + np.triu(upper, 1).T + np.eye(self.periods)
-        if self.name == "independence" or not products.any():
+        if self.name == "independence" or not np.count_nonzero(products):
             return np.zeros(1)
         if self.name == "exchangeable":
             return products / pairs
@@ -121,24 +143,28 @@ class WorkingCorrelation:
         return bool(least < estimate.item() < 1)
 
     def equations(
-        self, estimate: Array, x: Array, gains: Array, residuals: Array
-    ) -> tuple[Array, Array, Array]:
-        """Return Σ XᵀC⁻¹X and Σ XᵀC⁻¹r over the groups, and each group's term of the second.
+        self, x: Array, gains: Array, residuals: Array
+    ) -> tuple[Callable[[Array], Array], Array]:
+        """Return a function from an estimate of C to Σ ZᵀC⁻¹Z, and where it puts each XᵀC⁻¹r.
 
-        X is `x` with each row times its gain. Only the upper triangle of the first is filled.
+        A group's Z is [X, r], where X is `x` with each row times its gain. The function reads the
+        arrays as they then are. It fills only the upper triangle, and may add padding.
         """
         p, largest = x.shape[1], self.largest
         width, side = round_up(p + 1, PANEL), largest if self.name == "unstructured" else 1
-        parameters = estimate ** np.arange(self.periods) if self.name == "ar1" else estimate
-        scores = np.empty((len(self.sizes), width))
+        scores, size = np.empty((len(self.sizes), width)), (kernels.BUFFERED_ROWS + largest) * width
 
         def new_job() -> Callable[..., None]:
-            buffers = np.empty((2, (kernels.BUFFERED_ROWS + largest) * width))
-            fixed = parameters, p, width, x, gains, residuals, *buffers, np.empty(side * side)
-            return lambda groups, sums: kernels.add_equations(*groups, *fixed, sums, scores)
+            buffers = np.empty(size), np.empty(size), np.empty(side * side)
+            fixed = p, width, x, gains, residuals, *buffers
+            return lambda groups, own, sums: kernels.add_equations(
+                *groups, *own, *fixed, sums, scores
+            )
 
-        sums = self._sum(width * width, (width + side) ** 2 / 2, new_job).reshape(width, width)
-        return sums[:p, :p], sums[:p, p], scores[:, :p]
+        add_up = self._summing((width, width), (width + side) ** 2 / 2, new_job)
+        if self.name == "ar1":
+            return lambda alpha: add_up(alpha ** np.arange(self.periods)), scores[:, :p]
+        return add_up, scores[:, :p]
 
 
 def _fit_decay(lags: Array, pairs: Array, products: Array) -> float:

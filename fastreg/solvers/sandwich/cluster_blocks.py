@@ -76,12 +76,12 @@ class ClusterBlocks(NamedTuple):
             scores = Scores(rows, least_squares_like(rows, solution, same_response=True))
             columns, units = _in_terms_of(solution, scores.solution)
         waiting, room = [(np.empty((0, len(columns))), examples[:0])], _WAITING
-        for positions, whitened, residuals in scores.whitened_blocks():
-            codes = way.codes[positions]
-            examples[codes] = np.r_[positions]
-            waiting.append(
-                (np.hstack([whitened, residuals.T]).take(columns, axis=1) * units, codes)
-            )
+        for run, (residuals, roots, _, whitened) in scores.whitened_blocks():
+            used = np.flatnonzero(roots > 0)
+            codes, block = way.codes[run][used], np.hstack([whitened, residuals.T])
+            block = block if len(used) == len(block) else block[used]
+            examples[codes] = run.start + used
+            waiting.append((block.take(columns, axis=1) * units, codes))
             if sum(values.size for values, _ in waiting) > room:
                 waiting = [_cut_down(waiting, scores.k)]
                 room = max(room, 4 * waiting[0][0].size)

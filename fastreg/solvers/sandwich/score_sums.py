@@ -1,6 +1,6 @@
 """Sums of scores by group and over runs of consecutive rows, in forms that chunks can merge."""
 
-import math
+import copy
 from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import compress
@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg_kernels.engine.grouping import PICKED, add_to_firsts
 from fastreg_kernels.irls import group_sums as kernels
-from fastreg_kernels.linear.scores import add_by_group, sum_windows
+from fastreg_kernels.linear import meat
 
 from ...data.codes import is_sorted, value_range
 from ...data.columns import Array
@@ -20,6 +20,7 @@ from ...rows.schedule import LEAST_VALUES, table_rows
 from ...rows.step import Step
 from ...support.frozen import lazy
 from ...support.jobs import map_items, map_runs, thread_runs
+from ..qr import copy_of_factor
 from ..solution import Solution
 from .scores import Scores, stack_factors
 
@@ -122,15 +123,16 @@ def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> lis
         inverse = solution.inverse(shifted=True) * solution.factor.diagonal()[:, None]
         parts = zip(tables, groupings, strict=True)
         return [_ChunkSums(t[None, :, : scores.p], t[:, -1], ways, inverse) for t, ways in parts]
-    examples = [np.zeros(count, np.intp) for count in counts]
-    row_numbers = np.arange(1, len(codes[0]) + 1)
-    sums = [np.zeros((scores.k, count, scores.p)) for count in counts]
-    for response, rows, block in scores.blocks():
-        for own, totals, numbers in zip(codes, sums, examples, strict=True):
-            groups = np.maximum(own[rows], 0, dtype=np.int64)
-            add_by_group(len(block), scores.p, block, groups, totals[response])
-            if not response:
-                numbers[groups] = row_numbers[rows]
+    p, responses = scores.p, range(scores.k)
+    sums = [np.zeros((scores.k, count, p)) for count in counts]
+    examples = [np.zeros(count, np.int64) for count in counts]
+    for run, (residuals, roots, _, vectors) in scores.whitened_blocks():
+        for g, own in enumerate(codes):
+            for k in responses:
+                block = vectors, roots, residuals[k]
+                meat.add_scores_by_group(
+                    run.start, run.stop, p, own, *block, sums[g][k], examples[g]
+                )
     return list(map(_ChunkSums, sums, examples, groupings))
 
 
@@ -224,75 +226,69 @@ def _sum_one_way(solution: Solution, role: str, way: int, chunk: Rows) -> GroupS
     return sum_by_group(Scores(chunk, solution), [chunk.roles[role][way : way + 1]])[0]
 
 
-class RunSums(NamedTuple):
+class RunSums:
     """One response's scores in consecutive rows, reduced to what Bartlett's weights need of them.
 
     The Gram matrix of the sums of every run of lags + 1 rows is lags + 1 times the sum of the
     scores' lagged products with those weights. So the cost does not depend on the lags.
     """
 
-    lags: int
-    #: A factor of the sums of the runs that lie wholly inside these rows.
-    inner: Array
-    #: The scores of the first and the last `lags` rows, or of all if there are fewer.
-    first: Array
-    last: Array
+    __slots__ = ("_edges", "_inner", "_lags", "_p", "_seen")
+
+    def __init__(self, lags: int, p: int) -> None:
+        """Begin with no rows."""
+        self._lags, self._p, self._seen = lags, p, 0
+        #: The first and the last rows' scores, as the kernel `sum_runs` keeps them.
+        self._edges = np.zeros((2 * lags + 2, p))
+        #: A factor of the sums of the runs that lie wholly inside these rows.
+        self._inner = np.empty((0, p))
 
     @classmethod
     def of(cls, scores: Array, lags: int) -> "RunSums":
-        """Return the sums for a matrix of scores, which is overwritten."""
-        runs = _Runs(lags, scores.shape[1])
-        runs.add(scores)
-        return runs.result()
+        """Return the sums for a matrix of scores."""
+        runs, ones = cls(lags, scores.shape[1]), np.ones(len(scores))
+        runs.add(np.ascontiguousarray(scores), ones, ones)
+        return runs
+
+    def add(self, whitened: Array, roots: Array, residuals: Array) -> None:
+        """Take in the next of `Scores.whitened_blocks`, for one response."""
+        lags, before, sums = self._lags, self._seen, np.empty(whitened.shape)
+        block = *whitened.shape, whitened, roots, residuals
+        self._seen = meat.sum_runs(*block, lags, before, self._edges, sums)
+        sums = sums[: max(self._seen - max(before, lags), 0)]
+        self._inner = stack_factors(self._inner, sums) if before > lags else stack_factors(sums)
 
     def merge(self, later: "RunSums") -> "RunSums":
         """Return the sums for these rows followed by `later` ones."""
-        seam = RunSums.of(np.vstack([self.last, later.first]), self.lags)
-        return RunSums(
-            self.lags,
-            stack_factors(self.inner, seam.inner, later.inner),
-            self.first if len(self.first) == self.lags else seam.first,
-            later.last if len(later.last) == self.lags else seam.last,
-        )
+        lags, both = self._lags, copy.copy(self)
+        both._edges, ones = self._edges.copy(), np.ones(min(later._seen, lags))
+        both.add(later._edges[: len(ones)], ones, ones)
+        if later._seen > lags:
+            both._inner = stack_factors(both._inner, later._inner)
+            both._seen = self._seen + later._seen
+            both._edges[lags:-1] = np.roll(later._edges[lags:-1], self._seen, 0)
+            both._edges[-1] = later._edges[-1]
+        return both
 
     def bartlett_factor(self) -> Array:
-        """Return F, with FᵀF = Σ (1 − |i − j| / (lags + 1))·sᵢsⱼᵀ over rows up to `lags` apart."""
-        heads, tails = self.first.cumsum(axis=0), self.last[::-1].cumsum(axis=0)
-        if 0 < len(heads) < self.lags:  # Then several runs reach past both ends, and are equal.
-            heads[-1] *= math.sqrt(self.lags + 1 - len(heads))
-        return stack_factors(self.inner, heads, tails) / math.sqrt(self.lags + 1)
+        """Return F, with FᵀF = Σ (1 − |i − j| / (lags + 1))·sᵢsⱼᵀ over rows up to `lags` apart.
 
-
-class _Runs:
-    """The sums of runs, as blocks of consecutive rows arrive."""
-
-    def __init__(self, lags: int, p: int) -> None:
-        self._lags, self._seen = lags, 0
-        self._inner = self._first = np.empty((0, p))
-        self._recent = np.zeros((lags + 2, p))  # the last lags + 1 rows in a ring, and their sum
-
-    def add(self, block: Array) -> None:
-        """Take in the next rows, and overwrite them."""
-        window, early = self._lags + 1, max(self._lags - self._seen, 0)
-        if early:
-            self._first = np.concatenate([self._first, block[:early]])
-        sum_windows(*block.shape, block, self._seen % window, window, self._recent)
-        self._inner = stack_factors(self._inner, block[early:]).copy()
-        self._seen += len(block)
-
-    def result(self) -> RunSums:
-        """Return the sums for all the rows so far."""
-        rows = np.arange(max(self._seen - self._lags, 0), self._seen)
-        last = self._recent[:-1].take(rows % (self._lags + 1), axis=0)
-        return RunSums(self._lags, self._inner, self._first, last)
+        There must be more rows than lags.
+        """
+        lags, p, inner = self._lags, self._p, self._inner
+        assert self._seen > lags
+        runs = np.empty((2 * lags + len(inner), p))
+        meat.write_all_runs(lags, self._seen, p, self._edges, len(inner), inner, runs)
+        return copy_of_factor(runs) if len(runs) > p > 0 else runs
 
 
 def sum_runs(scores: Scores, lags: int) -> list[RunSums]:
     """Return each response's sums of runs of lags + 1 consecutive rows in the fit."""
-    runs = [_Runs(lags, scores.p) for _ in range(scores.k)]
-    for response, _, block in scores.blocks():
-        runs[response].add(block)
-    return [own.result() for own in runs]
+    runs = [RunSums(lags, scores.p) for _ in range(scores.k)]
+    for _, (residuals, roots, _, whitened) in scores.whitened_blocks():
+        for response, own in enumerate(runs):
+            own.add(whitened, roots, residuals[response])
+    return runs
 
 
 def sparse_bartlett_factors(scores: Scores, lags: int) -> list[Array] | None:

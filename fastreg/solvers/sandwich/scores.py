@@ -6,7 +6,7 @@ covariance of R·coef. A meat is never formed: it is kept as a factor F, with F�
 
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from itertools import chain
 
@@ -43,7 +43,6 @@ _MUCH = 100
 _FEW = 2048
 #: With more multiplications than this, a Gram matrix repays calling BLAS and LAPACK.
 _FEW_PRODUCTS = 1 << 15
-_ones = lru_cache(maxsize=16)(np.ones)
 
 Blocks = Iterable[tuple[slice, RowValues]]
 
@@ -53,12 +52,10 @@ def stack_factors(*parts: Array) -> Array:
 
     The result may be one of the arguments.
     """
-    rows, *others = [part for part in parts if len(part)] or parts[:1]
-    if others:  # To copy a tall part would cost more than a second QR pass.
+    rows = parts[0]
+    if len(parts) > 1:  # To copy a tall part would cost more than a second QR pass.
         tall = 256 * rows.shape[1]
-        rows = np.concatenate(
-            [triangular_factor(a) if len(a) > tall else a for a in (rows, *others)]
-        )
+        rows = np.concatenate([triangular_factor(a) if len(a) > tall else a for a in parts])
     return copy_of_factor(rows) if len(rows) > rows.shape[1] and rows.size > _FEW else rows
 
 
@@ -68,15 +65,9 @@ def condensed(meat: Meat) -> Meat:
     A tall factor may be the rows' own scores, from which X and y could be read in a saved fit.
     """
     if len(meat) > 2 and not math.isnan(meat[0][0]):
-        meat = [
-            (
-                sign,
-                np.concatenate(
-                    [math.sqrt(sign * w) * factor for w, factor in meat if sign * w > 0]
-                ),
-            )
-            for sign in (1.0, -1.0)
-        ]
+        added = np.concatenate([math.sqrt(w) * factor for w, factor in meat if w > 0])
+        taken = np.concatenate([math.sqrt(-w) * factor for w, factor in meat if w < 0])
+        meat = (1.0, added), (-1.0, taken)
     return [(w, copy_of_factor(f) if len(f) > f.shape[1] > 0 else f) for w, f in meat]
 
 
@@ -86,6 +77,18 @@ class Scores:
     `refits` serve the rows whose leverage is too near 1 to subtract. With a `correction` from
     `whitening_correction`, the rows are whitened in twice the working precision.
     """
+
+    __slots__ = (
+        "_correction",
+        "_is_exact",
+        "_refits",
+        "k",
+        "p",
+        "rows",
+        "solution",
+        "sparse",
+        "suits_one_pass",
+    )
 
     def __init__(
         self,
@@ -101,11 +104,13 @@ class Scores:
         self._is_exact = solution.has_exact_fit
         #: The design's sparse form, if sums of scores may be taken from its entries.
         self.sparse = rows.gram if correction is None else None
+        #: Whether a compiled step can make the scores: those of one response, in plain floats.
+        self.suits_one_pass = correction is None and self.k == 1 and not self._is_exact
 
-    def whitened_blocks(self, power: float = 0) -> Iterator[tuple[slice | Array, Array, Array]]:
-        """Yield the positions of some rows in the fit, their whitened form and their residuals.
+    def whitened_blocks(self, power: float = 0) -> Blocks:
+        """Yield runs of rows, with their weighted residuals, weights' roots and whitened form.
 
-        The residuals, of shape (responses, rows), are weighted and divided by that `power` of
+        Only a row with a positive root is in the fit. The residuals are divided by that `power` of
         1 − leverage. The arrays may be changed, and are overwritten by the next block.
         """
         wanted = _NEEDED | (outputs.LEVERAGE if power else 0)
@@ -113,36 +118,15 @@ class Scores:
             blocks: Blocks = self.solution.row_blocks(self.rows, wanted | outputs.WHITENED)
         else:
             blocks = _precise_blocks(self.solution, wanted, self._correction, self.rows)
-        for block, values in blocks:
-            residuals, used = self._residuals(block.start, values, power), values.sqrt_weights > 0
-            if np.count_nonzero(used) == len(used):
-                yield block, values.vectors, residuals
-            else:
-                positions = block.start + np.flatnonzero(used)
-                yield positions, values.vectors[used], np.compress(used, residuals, axis=1)
-
-    def blocks(self, power: float = 0) -> Iterator[tuple[int, slice | Array, Array]]:
-        """Yield a response's number, the positions of some rows in the fit, and their scores.
-
-        The scores, of shape (rows, p), are the products of what `whitened_blocks` yields.
-        """
-        ones = _ones(self.p)
-        for positions, vectors, residuals in self.whitened_blocks(power):
-            scores = vectors if len(residuals) == 1 else np.empty_like(vectors)
-            for response in range(self.k):
-                scale_block(len(scores), self.p, vectors, residuals[response], ones, scores)
-                yield response, positions, scores
-
-    @property
-    def suits_one_pass(self) -> bool:
-        """Whether a compiled step can make the scores: those of one response, in plain floats."""
-        return self._correction is None and self.k == 1 and not self._is_exact
+        if not (power or self._is_exact):
+            return blocks
+        return ((run, self._adjusted(run.start, values, power)) for run, values in blocks)
 
     def multiples(self, power: float = 0) -> tuple[Array, Array]:
         """Return each row's score as a multiple of its xR⁻¹, and which rows are in the fit."""
         values = self.solution.rows(self.rows, _NEEDED | (outputs.LEVERAGE if power else 0))
-        used = values.sqrt_weights > 0
-        return np.where(used, self._residuals(0, values, power) * values.sqrt_weights, 0.0), used
+        residuals, roots, *_ = self._adjusted(0, values, power)
+        return np.where(roots > 0, residuals * roots, 0.0), roots > 0
 
     def factors(self, power: float = 0) -> list[Array]:
         """Return a factor of the scores' Gram matrix for each response.
@@ -153,18 +137,22 @@ class Scores:
             return list(
                 map(self._weighted_factor, per_copy(self.multiples(power)[0], self.rows, 0.5))
             )
-        is_direct = self.suits_one_pass and not (power and self.rows.n_absorbed)  # for its leverage
-        is_direct &= not are_repeated(self.rows)
+        rows = self.rows
+        # A pass knows nothing of the copies of a row, nor of the effects' part in its leverage.
+        is_direct = self.suits_one_pass and not (are_repeated(rows) or (power and rows.n_absorbed))
         if is_direct and (factor := self._factor_in_one_pass(power)) is not None:
             return [factor]
         factors = [np.empty((0, self.p))] * self.k
-        for response, positions, block in self.blocks(power):
-            per_copy(block.T, self.rows, 0.5, positions)
-            factors[response] = stack_factors(factors[response], block).copy()
+        for run, (residuals, roots, _, whitened) in self.whitened_blocks(power):
+            multiples = per_copy(np.where(roots > 0, residuals, 0.0), rows, 0.5, run)
+            scores, ones = np.empty_like(whitened), np.ones(self.p)
+            for response, by_row in enumerate(multiples):
+                scale_block(len(scores), self.p, whitened, by_row, ones, scores)
+                factors[response] = stack_factors(factors[response], scores)
         return factors
 
-    def _residuals(self, start: int, values: RowValues, power: float) -> Array:
-        """Return a block's weighted residuals over that power of 1 − leverage.
+    def _adjusted(self, start: int, values: RowValues, power: float) -> RowValues:
+        """Return a block with its weighted residuals over that power of 1 − leverage.
 
         A row of leverage 1 gets 0, since it has no bearing on what can be estimated without it.
         """
@@ -172,7 +160,7 @@ class Scores:
         if self._is_exact:
             residuals[solution.rss == 0] *= 0
         if not power:
-            return residuals
+            return values
         run = slice(start, start + len(values.leverage))
         divisors = 1 - per_copy(values.leverage, self.rows, 1, run)
         assert self._refits  # The estimator `uses_leverage`.
@@ -180,7 +168,8 @@ class Scores:
             deletion = self._refits.look_up(start + row)
             divisors[row], residuals[:, row] = deletion.one_minus_leverage, deletion.residuals
         with quiet():
-            return np.where(np.isnan(divisors), 0.0, residuals / divisors**power)
+            residuals = np.where(np.isnan(divisors), 0.0, residuals / divisors**power)
+        return values._replace(responses=residuals)
 
     def _factor_in_one_pass(self, power: float) -> Array | None:
         """Return R of the scores from a pass that stores none of them, or None if it cannot serve.
@@ -195,8 +184,9 @@ class Scores:
         state, total = solution.state.copy(), np.empty(step.size)
         state[layout.gradient] = power
         self.rows.reduce(step, state, total)
-        factor = total[: layout.tails].reshape(layout.pivots, layout.columns)[: self.p, : self.p]
-        return None if total.item(layout.counts + DROPPED) else factor
+        if total.item(layout.counts + DROPPED):
+            return None
+        return total[: self.p * layout.columns].reshape(self.p, -1)[:, : self.p]
 
     def _weighted_factor(self, by_row: Array) -> Array:
         """Return a factor for one response, from R of X weighted by its `multiples` squared."""

@@ -40,10 +40,17 @@ def add_pairs(
     """Add the product of each pair of values within a group to the sum for its parameter.
 
     That is sums[0], the sum for its lag, or the one above the diagonal for its two times. Unless
-    they are exchangeable, groups of more than the `longest` number of rows are skipped.
+    they are exchangeable, groups of more than the `longest` number of rows are skipped. The sum
+    after those for the parameters gets the squares of all the values.
     """
+    last = (
+        1 if structure == EXCHANGEABLE else periods * (periods if structure == UNSTRUCTURED else 1)
+    )
     for g in range(first, end):
-        start, stop = starts[g], starts[g + 1]
+        start, stop, squares = starts[g], starts[g + 1], 0.0
+        for i in range(start, stop):
+            squares += values[order[i]] * values[order[i]]
+        sums[last] += squares
         if structure == EXCHANGEABLE:
             earlier = products = 0.0
             for i in range(start, stop):

@@ -1,0 +1,113 @@
+"""The small algebra of a sandwich's meat, each step of it in a single call."""
+
+import math
+
+from ..engine.grouping import _item
+from ..engine.layout import Layout
+from ..engine.pair import DESCRIPTORS
+from ..engine.readers import describe
+from ..engine.sweep import Pass, clear, pass_once
+from ..engine.vectors import add_multiple, as_ints, copy
+from ..jit import Floats, Ints, Strided, kernel, traced
+from .scores import _along_row
+
+
+@kernel
+def factor_once(
+    layout: Layout, state: Floats, x: Strided, reader: int, job: Pass, r: Floats, work: Floats
+) -> None:
+    """Write the p rows of R for a matrix, by the QR pass `job` on this thread.
+
+    `work` has `DESCRIPTORS` floats and the pass's total before the usual workspace.
+    """
+    clear(work, DESCRIPTORS)
+    descriptors, total = as_ints(work), work + DESCRIPTORS
+    describe(descriptors, x, reader, 0, 0, x.rows, layout.p)
+    clear(total, job.size)
+    pass_once(layout, descriptors, state, x.rows, job, total, total + job.size)
+    for j in range(layout.p):
+        copy(layout.p, r + j * layout.p, total + j * layout.columns)
+
+
+@kernel
+def add_scores_by_group(
+    start: int,
+    stop: int,
+    p: int,
+    codes: Strided,
+    whitened: Floats,
+    roots: Floats,
+    residuals: Floats,
+    sums: Floats,
+    examples: Ints,
+) -> None:
+    """Add a block's whitened rows times their residuals to the rows of `sums` that `codes` pick.
+
+    The block has the rows from `start` to `stop`, and those count whose weights have positive
+    `roots`. `examples` gets the number, from 1, of one such row in each group.
+    """
+    for i in range(stop - start):
+        if roots[i] > 0:
+            group = max(_item(codes, start + i), 0)
+            add_multiple(p, sums + group * p, residuals[i], whitened + i * p)
+            examples[group] = start + i + 1
+
+
+@traced
+def _slide(p: int, x: Floats, factor: float, leaving: Floats, sums: Floats, out: Floats) -> None:
+    """Put a multiple of x in the place of the row that is `leaving` a run, and write the sum."""
+    for j, lanes in _along_row(p):
+        value = x.load(j, lanes) * factor
+        summed = sums.load(j, lanes) + (value - leaving.load(j, lanes))
+        for to, stored in (leaving, value), (sums, summed), (out, summed):
+            to.store(j, stored)
+
+
+@kernel
+def sum_runs(
+    rows: int,
+    p: int,
+    whitened: Floats,
+    roots: Floats,
+    residuals: Floats,
+    lags: int,
+    seen: int,
+    edges: Floats,
+    out: Floats,
+) -> int:
+    """Write the sum of scores for each run of lags + 1 rows that ends in a block of rows.
+
+    Only rows with positive `roots` count. So many have been `seen`, and the new number is returned.
+    `edges` starts as zeros. It keeps the first `lags` scores, the last lags + 1 in a ring, and
+    their sum.
+    """
+    ring, sums, place = edges + lags * p, edges + (2 * lags + 1) * p, seen % (lags + 1)
+    for i in range(rows):
+        if roots[i] > 0:
+            _slide(p, whitened + i * p, residuals[i], ring + place * p, sums, out)
+            if seen < lags:
+                copy(p, edges + seen * p, ring + place * p)
+            else:
+                out = out + p
+            seen, place = seen + 1, place + 1 if place < lags else 0
+    return seen
+
+
+@kernel
+def write_all_runs(
+    lags: int, seen: int, p: int, edges: Floats, rows: int, inner: Floats, out: Floats
+) -> None:
+    """Write the sums of the runs that reach past either end, and then `inner`, over √(lags + 1).
+
+    `edges` are those of `sum_runs`, after more than `lags` rows.
+    """
+    share = 1 / math.sqrt(lags + 1)
+    clear(out, (2 * lags + rows) * p)
+    for i in range(lags):
+        heads, tails = out + i * p, out + (lags + i) * p
+        if i:
+            copy(p, heads, heads + -p)
+            copy(p, tails, tails + -p)
+        add_multiple(p, heads, share, edges + i * p)
+        add_multiple(p, tails, share, edges + (lags + (seen - 1 - i) % (lags + 1)) * p)
+    add_multiple(rows * p, out + 2 * lags * p, share, inner)
