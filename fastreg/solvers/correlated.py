@@ -44,8 +44,8 @@ def correlated_least_squares(rows: Rows, error_cov: Columns) -> Solution:
     if invalid is not None and invalid[used].any():
         row = used[invalid[used].argmax()]
         raise ValueError(
-            f"error_cov must be positive definite, but has {float(matrix[row, row])} on its diagonal "
-            f"at row {row}"
+            f"error_cov must be positive definite, but has {float(matrix[row, row])} on its "
+            f"diagonal at row {row}"
         )
     narrow = [np.finfo(b.dtype).eps for b, _ in error_cov.blocks if b.dtype.char in "ef"]
     rounding = float(max(narrow, default=_EPSILON))
@@ -65,7 +65,7 @@ def _whiten(
 ) -> tuple[Array, Array]:
     """Return U⁻ᵀ times the rows' vectors and residuals, and U's diagonal.
 
-    UᵀU is the correlation matrix. They come from one elimination, with the columns beside the matrix.
+    UᵀU is the correlation matrix. One elimination gives both, with the columns beside the matrix.
     """
     n, p = len(used), rows.vectors.shape[1]
     side = n + p + 1

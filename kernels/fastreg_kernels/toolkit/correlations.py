@@ -1,4 +1,4 @@
-"""Generalised least squares: checking a covariance as it becomes correlations, and the last step."""
+"""Generalised least squares: turning a covariance into correlations, and the last step."""
 
 import math
 
