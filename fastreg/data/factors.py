@@ -42,7 +42,7 @@ def by_offset(values: Any) -> Key | None:
     low, high = value_range(values)
     if high - low > min(2 * len(values), 2**30) + 1024:
         return None
-    codes, zero = np.empty(len(values), np.int32), np.uint32((low - 1) % 2**32).astype(np.int32)
+    codes, zero = np.empty(len(values), np.int32), np.int32((low - 1 + 2**31) % 2**32 - 2**31)
     # Both wrap alike, and their difference fits.
     subtract = partial(np.subtract, dtype=np.int32, casting="unsafe")
     map_runs(len(values), lambda run: subtract(values[run], zero, codes[run]), LONG_RUN)

@@ -101,7 +101,7 @@ def axis_labels(value: Any) -> list[tuple[Any, Any]]:
 
 def row_labels(value: Any) -> Any:
     """Return the pandas index of the first axis of a series or an array like xarray's, or None."""
-    return next((labels for _, labels in axis_labels(value)), None)
+    return axes[0][1] if (axes := axis_labels(value)) else None
 
 
 def unlabelled(value: Any) -> Any:

@@ -87,8 +87,6 @@ def to_groupings(clusters: Any, data: Any = None, role: str = "clusters") -> lis
 
 def to_ways(clusters: Any, role: str) -> list[Any]:
     """Return the vectors of labels in an argument."""
-    import narwhals as nw
-
     check_length(role, clusters)
     if is_structured(clusters):
         clusters = [clusters[name] for name in clusters.dtype.names]
@@ -97,8 +95,10 @@ def to_ways(clusters: Any, role: str) -> list[Any]:
     if isinstance(clusters, str):
         raise ValueError(f"{role} must hold the labels themselves, as in data[{clusters!r}]")
     if lists_ways(clusters) and is_vector(clusters[0]):
-        ways = list(clusters)
-    elif isinstance(table := as_table(role, clusters), nw.DataFrame):
+        return list(clusters)
+    import narwhals as nw
+
+    if isinstance(table := as_table(role, clusters), nw.DataFrame):
         ways = [column.to_native() for column in table.iter_columns()]
     elif table is None:
         array = _to_array(clusters) if row_labels(clusters) is None else clusters
@@ -111,7 +111,7 @@ def to_ways(clusters: Any, role: str) -> list[Any]:
 
 def is_vector(value: Any) -> bool:
     """Return whether `value` has one axis. `np.ndim` would convert a series to find that out."""
-    return len(np.shape(value)) == 1
+    return len(value.shape if hasattr(value, "shape") else np.shape(value)) == 1
 
 
 def _as_table(argument: str, labels: Any) -> Any:

@@ -1,6 +1,7 @@
 """The part of a formula after "|": factors, their combinations, and slopes that vary with them."""
 
-from collections.abc import Sequence
+import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from .expressions import Expression
@@ -31,6 +32,7 @@ def _split(text: str, mark: str) -> list[str]:
     return [text[a + 1 : b].strip() for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True)]
 
 
+@lru_cache(maxsize=64, typed=True)
 def split_effects(formula: str) -> tuple[str, str | None]:
     """Return a formula without its absorbed effects, and the text of those or None."""
     model, *effects = _split(formula, "|")
@@ -42,7 +44,23 @@ def split_effects(formula: str) -> tuple[str, str | None]:
     return (model, effects[0]) if effects else (formula, None)
 
 
-def parse_effects(text: str, columns: Sequence[str]) -> tuple[AbsorbedTerm, ...]:
+@lru_cache(maxsize=64)
+def parse_parts(
+    model: str, effects: str, columns: tuple[str, ...]
+) -> tuple[str, tuple[AbsorbedTerm, ...]]:
+    """Return the formula to read for the text before "|", and the absorbed terms after it.
+
+    The other terms are coded as if there were an intercept. A dot among them does not stand for the
+    keys or the slopes.
+    """
+    terms = _parse_effects(effects, columns)
+    named = {part.label for term in terms for part in (*term.keys, *term.slopes) if not part.code}
+    dots = "".join(f" - `{name}`" for name in sorted(named))
+    text = re.sub(r"(?<![\w.`'\"])\.(?![\w.])", lambda _: f"(.{dots})", model)
+    return text if model.endswith("~") else f"{text} + 1", terms
+
+
+def _parse_effects(text: str, columns: tuple[str, ...]) -> tuple[AbsorbedTerm, ...]:
     """Return the absorbed terms. Those of one factor are merged, as `firm + firm[t]` are."""
 
     def expression(piece: str) -> Expression:

@@ -44,7 +44,7 @@ def formula_rows(
     """
     formula, weights, offset, drop = inputs.X, inputs.weights, inputs.offset, inputs.drops_missing
     assert isinstance(formula, str)
-    table = Table("data", inputs.y)
+    table = inputs.y if isinstance(inputs.y, Table) else Table("data", inputs.y)
     parsed = parse_for(formula, list(table.keys), inputs.intercept)
     if labelled and (parsed.offsets or len(parsed.responses) > 1):
         raise ValueError(f"the formula {formula!r} must have one response and no offset")

@@ -1,6 +1,5 @@
 """From keys and a model's other arguments, in memory, to rows whose effects are absorbed."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,8 +12,9 @@ from ..data.faults import incomplete_rows, missing_message, nan_rows, raise_firs
 from ..data.frequencies import FREQUENCIES
 from ..data.labels import Grouping, Roles, is_vector, to_groupings, to_ways
 from ..data.table import Table
+from ..data.terms import Term
 from ..data.variables import Variable
-from ..formula.absorbed import AbsorbedTerm, parse_effects
+from ..formula.absorbed import AbsorbedTerm, parse_parts
 from ..formula.evaluation import Evaluator
 from ..formula.expressions import Expression
 from ..rows.absorbed.effects import Panel
@@ -131,42 +131,28 @@ def from_arrays(inputs: Inputs, absorb: Any, read: Callable[..., Rows]) -> Given
     return Given(rows, factors, dict(roles), inputs.drops_missing)
 
 
-def model_formula(formula: str, terms: Sequence[AbsorbedTerm]) -> str:
-    """Return the formula for the other terms, which are coded as if there were an intercept.
-
-    A dot in it does not stand for the keys or the slopes.
-    """
-    named = {part.label for term in terms for part in (*term.keys, *term.slopes) if not part.code}
-    dots = "".join(f" - `{name}`" for name in sorted(named))
-    has_terms = not formula.endswith("~")
-    return (
-        re.sub(r"(?<![\w.`'\"])\.(?![\w.])", lambda _: f"(.{dots})", formula) + " + 1" * has_terms
-    )
-
-
 def without_intercept(spec: Any, formula: str, terms: tuple[AbsorbedTerm, ...]) -> None:
-    """Make the spec of `model_formula` into that of the whole formula."""
+    """Make the spec of the formula from `parse_parts` into that of the whole formula."""
     spec.formula, spec.absorbed = formula, terms
     spec.parsed = spec.parsed._replace(intercept=False)
     spec.terms = tuple(
-        term._replace(columns=range(term.columns.start - 1, term.columns.stop - 1))
-        for term in spec.terms
+        [Term(name, factors, range(at.start - 1, at.stop - 1)) for name, factors, at in spec.terms]
     )
 
 
 def from_formula(inputs: Inputs, model: str, effects: str, read: Callable[..., Rows]) -> Given:
     """Take in a table, given the text of a formula before and after its "|"."""
     table = Table("data", inputs.y)
-    terms = parse_effects(effects, list(table.keys))
-    text = type(inputs.X)(model_formula(model, terms))  # type: ignore[call-arg]
-    evaluator, changes = Evaluator(table), {"X": text, "intercept": True}
+    text, terms = parse_parts(model, effects, tuple(table.keys))
+    evaluator = Evaluator(table)
+    changes = {"X": type(inputs.X)(text), "y": table, "intercept": True}  # type: ignore[call-arg]
     rows = _model_rows(inputs, read, **changes)
     evaluator.state = rows.x.spec.state
     factors = formula_factors(terms, evaluator)
 
     def completed(x: Columns) -> Columns:
         without_intercept(x.spec, str(inputs.X), terms)
-        x.spec.state, x.inputs = evaluator.state, table.columns_read() | (x.inputs or {})
+        x.spec.state, x.inputs = evaluator.state, table.columns_read()
         return x
 
     def recode(is_kept: Array) -> Columns:
@@ -174,12 +160,12 @@ def from_formula(inputs: Inputs, model: str, effects: str, read: Callable[..., R
         return completed(_model_rows(inputs, read, **changes, roles=left_out, missing="drop").x)
 
     keys = [
-        (part.label, table.column(part.label, "clusters"), key)
+        (part.label, table.variable(part.label, "clusters").held, key)
         for term, factor in zip(terms, factors, strict=True)
         for part, key in zip(term.keys, factor.keys, strict=True)
         if inputs.roles and not part.code and part.label in table
     ]
-    roles, spec = _roles(inputs, inputs.y, keys), completed(rows.x).spec
+    roles, spec = _roles(inputs, table, keys), completed(rows.x).spec
     return Given(rows, factors, dict(roles), inputs.drops_missing, recode if spec.codings else None)
 
 
@@ -189,9 +175,9 @@ def _find_missing(given: Given, terms: list[EffectTerm]) -> Array | None:
     missing = incomplete_rows(rows.parts)
     if missing is not None and not (given.drops_missing or rows.drop):
         rows.raise_fault(nan_allowed=False)
-    weights = rows.weights.blocks[0][0] if rows.weights else np.ones(1)
-    if not 0 <= np.fmin.reduce(weights, None) <= np.fmax.reduce(weights, None) < np.inf:
-        raise_first_fault([rows.weights], nan_allowed=True)
+    for weights, _ in rows.weights.blocks if rows.weights else ():
+        if not 0 <= np.fmin.reduce(weights, None) <= np.fmax.reduce(weights, None) < np.inf:
+            raise_first_fault([rows.weights], nan_allowed=True)
     for factor, term in zip(given.factors, terms, strict=True):
         name = f"the term {factor.names[0]!r}" if rows.x.spec else "absorb"
         masks[name] = union(
@@ -213,10 +199,10 @@ def to_term(factor: Factor) -> tuple[EffectTerm, Levels]:
     """Return a factor's term, in which most codes have rows, and what they stand for."""
     codes, levels = combine(factor.keys)
     term = EffectTerm.of(codes, levels.cells.shape[1], factor.slopes)
+    if 1 + np.count_nonzero(term.counts) >= (1 - _UNUSED) * term.size:
+        return term, levels
     is_used = term.counts > 0
     is_used[0] = True
-    if np.count_nonzero(is_used) >= (1 - _UNUSED) * term.size:
-        return term, levels
     places = (is_used.cumsum() - 1).astype(np.int32)
     term = EffectTerm.of(places[codes], int(is_used.sum()), factor.slopes)
     return term, levels._replace(cells=levels.cells[:, is_used])

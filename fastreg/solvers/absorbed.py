@@ -111,9 +111,15 @@ def confined_columns(rows: Rows, role: str) -> list[Array]:
 
 def _confined(rows: Rows, codes: Array) -> Array:
     in_fit, marks = rows.absorbed.projection.structure.terms[0].codes, [np.zeros(0, bool)]
+    spacing = 1 + len(codes) // _SAMPLE
+    picks = in_fit[::spacing].nonzero()[0] * spacing
+    if rows.x.count and len(picks):  # Two rows clear the columns that are seldom zero.
+        pair = picks[[codes[picks].argmin(), codes[picks].argmax()]]
+        if codes[pair[0]] != codes[pair[1]] and rows.x.take(pair).all():
+            return np.zeros(rows.x.count, bool)
     for block, count in rows.x.blocks:
         least, most = np.full(count, np.iinfo(codes.dtype).max), np.full(count, -1)
-        for step in 1 + len(codes) // _SAMPLE, 1:  # A few rows clear most columns.
+        for step in spacing, 1:  # A few rows clear most columns.
             if (least < most).all():
                 break
             some = slice(None, None, step)

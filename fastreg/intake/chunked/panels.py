@@ -20,7 +20,7 @@ from ...data.faults import incomplete_rows
 from ...data.labels import labels_at
 from ...data.lazy import NeedsMemoryError
 from ...data.variables import Variable
-from ...formula.absorbed import parse_effects
+from ...formula.absorbed import parse_parts
 from ...rows.absorbed.effects import Absorbed, ColumnSizes, Panel
 from ...rows.absorbed.projection import Projection
 from ...rows.absorbed.rows import AbsorbedRows, absorb, moderate_scale, project
@@ -268,12 +268,11 @@ def to_chunked_panel(
     names: tuple[str, ...] = ("f1",)
     changes: dict[str, Any] = {}
     if formula:
-        terms = parse_effects(formula[1], [str(name) for name in column_names(inputs.y)])
+        text, terms = parse_parts(*formula, tuple(map(str, column_names(inputs.y))))
         if len(terms) > 1 or terms[0].slopes or any(key.code for key in terms[0].keys):
             raise NeedsMemoryError.of("absorbing more than one factor, slopes or a computed key")
         names, absorb = terms[0].labels, [key.label for key in terms[0].keys]
-        text = type(inputs.X)(panels.model_formula(formula[0], terms))  # type: ignore[call-arg]
-        changes = {"X": text, "intercept": True}
+        changes = {"X": type(inputs.X)(text), "intercept": True}  # type: ignore[call-arg]
     roles = {**inputs.given_roles(), "absorb": absorb}
     rows = read(replace(inputs, roles=roles, **changes))
     if formula:

@@ -103,9 +103,10 @@ class Absorbed:
             left, rounding = np.maximum(squares - explained, 0), _EPSILON**2 * found.magnification
             error = found.error + np.minimum(rounding * squares, explained)
             self.sizes, table = self.sizes._replace(left=left, error=error), found.x
-            if (self.sizes.scale != 1).any():
+            if np.count_nonzero(self.sizes.scale != 1):
                 table /= self.sizes.scale
-            table[[first for *_, first in self.projection.parts]] = np.nan
+            for *_, first in self.projection.parts:
+                table[first] = np.nan
             self.table = table if self.table is None else np.add(table, self.table, out=table)
             is_known = (left > 1e-12 * squares) | (squares <= floor)
             allowed = np.maximum((ENOUGH / AIM * aim) ** 2 * left, 4 * floor)
@@ -126,7 +127,8 @@ class Absorbed:
     def sums(self, rows: Rows) -> tuple[Array, Array]:
         """Return the sums of squares of what is left of the columns, and its sums by level."""
         total = rows.level_sums(self.blank_state(rows))  # type: ignore[attr-defined]
-        total[[1 + first for *_, first in self.projection.parts]] = 0
+        for *_, first in self.projection.parts:
+            total[1 + first] = 0
         return total[0], total[1:]
 
     def _first_sums(self, rows: Rows) -> tuple[Array, Array]:
@@ -136,7 +138,7 @@ class Absorbed:
         with np.errstate(all="ignore"):
             sizes.shift[:count] = _centre(rows)
             squares, sums = self.sums(rows)
-        if not ((squares[:count] > 1e-100) & (squares[:count] < 1e100)).all():
+        if not all(1e-100 < own < 1e100 for own in squares[:count].tolist()):
             if not np.isfinite(squares).all():
                 rows.raise_fault(nan_allowed=rows.drop)
             state = self.blank_state(rows)
@@ -146,7 +148,7 @@ class Absorbed:
                 sizes.scale[:count] = np.ldexp(1.0, -exponents.clip(-1022, 1022))
                 squares, sums = self.sums(rows)
         structure = self.projection.structure
-        smallest = int(np.argmin(structure.levels))
+        smallest = structure.levels.index(min(structure.levels))
         own = slice(first := structure.firsts[smallest], first + structure.terms[smallest].size)
         mass = self.projection.weight
         mean = np.einsum("lj->j", sums[own]) / mass
@@ -220,7 +222,8 @@ def _centre(rows: Any) -> Array:
     if not len(picks):
         return np.zeros(rows.layout.filled)
     y = rows.y.take(picks) - (rows.offset.take(picks) if rows.offset else 0)
-    values = np.hstack([rows.x.take(picks), y]) if rows.x.count else y
+    values = np.concatenate([rows.x.take(picks), y], axis=1) if rows.x.count else y
     shares = np.ones(len(picks)) if weights is None else weights[picks]
     origin = values[shares.argmax()]
-    return np.nan_to_num(origin + (shares / shares.sum()) @ (values - origin), posinf=0, neginf=0)
+    means = origin + (shares / shares.sum()) @ (values - origin)
+    return np.where(np.isfinite(means), means, 0.0)

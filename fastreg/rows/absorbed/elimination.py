@@ -6,6 +6,7 @@ usually well connected, and goes to conjugate gradients. If they stall, the whol
 with random fill (Kyng and Sachdeva, 2016) as a preconditioner or, with slopes, more is eliminated.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -270,8 +271,8 @@ class Elimination:
             add_entries(len(entries[0]), *entries, x.shape[1], x, out)
             return out
 
-        def goes_on(steps: int, to_come: float) -> bool:
-            return steps < most and (4 * steps < most or steps + to_come < 2 * most)
+        def goes_on(steps: int, to_come: Callable[[], float]) -> bool:
+            return steps < most and (4 * steps < most or steps + to_come() < 2 * most)
 
         inverse = partial(scaled, reciprocal(diagonal, self._least[self.core]))
         return conjugate_gradients(product, inverse, b, goal, goes_on)

@@ -6,7 +6,7 @@ matrix of the same iterations estimates (Meurant and Tichý, 2019).
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -92,17 +92,17 @@ def conjugate_gradients(
     precondition: Callable[[Array], Array],
     b: Array,
     goal: Goal,
-    goes_on: Callable[[int, float], bool],
+    goes_on: Callable[[int, Callable[[], float]], bool],
 ) -> Solved:
     """Solve S x = b from x = 0.
 
-    `goes_on` is given the steps so far and an estimate of those to come, and may call a halt.
+    `goes_on` is given the steps so far and a way to estimate the rest, and may call a halt.
     """
-    x, residual, z = np.zeros_like(b), b.copy(), precondition(b)
+    x, residual, z = np.zeros(b.shape), b.copy(), precondition(b)
     direction, ones, explained = z.copy(), np.ones(b.shape[1]), np.zeros(b.shape[1])
     sizes, least = [dots(b, z)], 1.0
     length, is_active, steps = sizes[0], sizes[0] > goal.floor, list[Array]()
-    while is_active.any():
+    while np.count_nonzero(is_active):
         tick()
         image = product(direction)
         curvature = dots(direction, image)
@@ -119,17 +119,21 @@ def conjugate_gradients(
         sizes.append(size)
         is_active &= size > goal.floor  # The rest of such a residual is rounding.
         allowed = goal.allowed(explained)
-        if not (is_active & (size > least * allowed)).any():
+        if not np.count_nonzero(is_active & (size > least * allowed)):
             least = min(least, _least_ritz_value(np.array(steps), np.array(sizes)))
-            if not (is_active & (size > least * allowed)).any():
+            if not np.count_nonzero(is_active & (size > least * allowed)):
                 break
-        lane = np.argmax(size * reciprocal(allowed * is_active))
-        half = len(steps) // 2
-        rate = np.log(sizes[half][lane] / size[lane]) / (len(steps) - half)
-        to_come = np.log(size[lane] / (least * allowed[lane])) / rate if rate > 0 else np.inf
-        if not goes_on(len(steps), to_come):
+        if not goes_on(len(steps), partial(_steps_to_come, sizes, least * allowed, is_active)):
             return Solved(x, size / least, 1 / least, False)
     return Solved(x, np.where(is_active, sizes[-1] / least, 0.0), 1 / least)
+
+
+def _steps_to_come(sizes: list[Array], wanted: Array, is_active: Array) -> float:
+    """Return the steps that the worst lane needs, at its rate in the later half of those so far."""
+    lane, steps = np.argmax(sizes[-1] * reciprocal(wanted * is_active)), len(sizes) - 1
+    size, half = sizes[-1][lane], steps // 2
+    rate = np.log(sizes[half][lane] / size) / (steps - half)
+    return float(np.log(size / wanted[lane]) / rate) if rate > 0 else np.inf
 
 
 def _least_ritz_value(steps: Array, sizes: Array) -> float:

@@ -6,7 +6,7 @@ well connected, conjugate gradients need few products with it, and it is never f
 sparse, and is factored.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -84,7 +84,8 @@ class Projection:
         return float(self.mass[self.structure.firsts[0] :][: self.structure.terms[0].size].sum())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_groups"}
+        addresses = "_groups", "description"
+        return {name: value for name, value in vars(self).items() if name not in addresses}
 
     def _orthogonalise(self, f: int, term: EffectTerm) -> tuple[list[Array | None], list[Array]]:
         """Return a term's parts and their masses, by Gram–Schmidt twice over in each level."""
@@ -125,13 +126,14 @@ class Projection:
             masses.append(mass)
         return values, masses
 
-    def describe(self) -> Array:
-        """Return the parts as kernels read them."""
+    @once
+    def description(self) -> Array:
+        """The parts as kernels read them."""
         return describe(self.parts)
 
     def sum_effects(self, effects: Array, out: Array) -> None:
         """Write each row's sum of the effects in a table of one lane."""
-        parts = self.describe(), len(self.parts)
+        parts = self.description, len(self.parts)
         map_runs(
             len(out), lambda run: levels.sum_effects(*parts, run.start, run.stop, effects, out)
         )
@@ -187,7 +189,7 @@ class Projection:
         kernel.load()  # here, where Ctrl-C can stop a compilation
 
         def work(t: int) -> Array:
-            out = _NOTHING if task == FINISH else np.zeros_like(x)
+            out = _NOTHING if task == FINISH else np.zeros(x.shape)
             spare = np.empty(4 * groups.depth)
             kernel(groups, cuts[t], cuts[t + 1], task, x.shape[1], x, means, out, spare)
             return out
@@ -209,7 +211,7 @@ class Projection:
         explained = dots(table[m:], sums[m:])
         if not m:
             return Solved(table, np.zeros_like(explained), 1.0), explained
-        b = sums[:m] - self._project(START, np.zeros_like(table[:m]), table[m:])
+        b = sums[:m] - self._project(START, np.zeros((m, table.shape[1])), table[m:])
         found = self._solve_others(b, goal._replace(left=np.maximum(goal.left - explained, 0)))
         table[:m] = found.x
         self._project(FINISH, table[:m], table[m:])
@@ -219,11 +221,11 @@ class Projection:
         """Solve S x = b by products, unless it would cost less to form S and factor it."""
         s, product = self.structure, partial(self._project, PRODUCT)
 
-        def goes_on(steps: int, to_come: float) -> bool:
-            # Early estimates of the steps to come are poor, so those so far count too.
-            expected = steps + min(to_come, 4 * steps)
-            if steps >= _TRIAL_STEPS < to_come and expected > self._forming_cost and self._matrix:
-                s.needs_matrix = True
+        def goes_on(steps: int, estimate: Callable[[], float]) -> bool:
+            if steps >= _TRIAL_STEPS and (to_come := estimate()) > _TRIAL_STEPS:
+                # Early estimates of the steps to come are poor, so those so far count too.
+                expected = steps + min(to_come, 4 * steps)
+                s.needs_matrix |= bool(expected > self._forming_cost and self._matrix)
             return steps < MOST_STEPS and not s.needs_matrix
 
         if not (s.needs_matrix or s.has_few_moves or "_matrix" in vars(self)) or not self._matrix:
@@ -347,9 +349,9 @@ class Projection:
             return 1
         if not any(term.intercept for term in terms):
             terms.append(EffectTerm.of(np.minimum(terms[0].codes, 1), 2))
-        if len(terms) == 2 and not any(term.slopes for term in terms):  # This needs no sorting.
+        if len(terms) <= 2 and not any(term.slopes for term in terms):  # This needs no sorting.
             count = sum(np.count_nonzero(term.counts) for term in terms)
-            return int(count - components(*terms)[0])
+            return int(count - (components(*terms)[0] if len(terms) == 2 else 0))
         return Projection(Structure(terms), None).rank
 
     @once

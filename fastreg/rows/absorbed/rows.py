@@ -69,7 +69,8 @@ def task_totals(rows: MemoryRows, step: Step, state: Array, levels: int, head: i
             for other in totals[1:, head:]:
                 totals[0, head:][run] += other[run]
 
-    map_runs(step.size - head, merge)
+    if len(runs) > 1:
+        map_runs(step.size - head, merge)
     return totals
 
 
@@ -127,14 +128,12 @@ class AbsorbedRows(MemoryRows):
         places = [place for place in super().places() if place[1] != first]
         return [*places, (self.read_offset, first)] if self.read_offset else places
 
-    def _description(self) -> Array:
+    def _description(self) -> list[int]:
         """Return the integers by which kernels find the effects."""
-        absorbed, table = self.absorbed, self.absorbed.table
+        absorbed, table, projection = self.absorbed, self.absorbed.table, self.projection
         addresses = 0 if table is None else table.ctypes.data, absorbed.sizes.shift.ctypes.data
         count = self.layout.filled if absorbed.takes_responses else self.layout.p
-        return np.append(
-            [len(self.projection.parts), *addresses, count], self.projection.describe()
-        )
+        return [len(projection.parts), *addresses, count, *projection.description.tolist()]
 
     def block_descriptors(self) -> Array:
         """Return the columns' blocks, then those that change them, and last their description."""
@@ -143,10 +142,10 @@ class AbsorbedRows(MemoryRows):
             return given
         end, description = 1 + BLOCK * given.item(0), self._description()
         added = np.zeros((1 + len(absorbed.rounding), BLOCK), np.int64)
-        for block, (j, share) in zip(added[1:], absorbed.rounding.items(), strict=True):
+        for b, (j, share) in enumerate(absorbed.rounding.items(), 1):
             digits = 52 if share >= 1 else -math.frexp(share)[1]  # These set the rank's tolerance.
             fields = tiles.blank_columns.address, share >= 1, j, 1, digits
-            block[[READER, ADDRESS, FIRST, COUNT, DIGITS]] = fields
+            added[b, [READER, ADDRESS, FIRST, COUNT, DIGITS]] = fields
         found = np.concatenate([given[:end], added.ravel(), given[end:], description])
         found[0] += len(added)
         found[end + READER] = tiles.subtract_effects.address
@@ -156,7 +155,7 @@ class AbsorbedRows(MemoryRows):
     def level_sums(self, state: Array) -> Array:
         """Return the columns' weighted sums of squares and, under them, a table of their sums."""
         levels, lanes = self.projection.structure.columns, self.layout.columns
-        description = self._description()
+        description = np.array(self._description(), np.int64)
         cost, option = lanes * len(self.projection.parts), description.ctypes.data
         step = Step(tiles.sum_step, cost, None, (1 + levels) * lanes, True, option)
         return task_totals(self, step, state, levels)[0].reshape(-1, lanes)

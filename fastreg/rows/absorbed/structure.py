@@ -15,7 +15,7 @@ from .terms import EffectTerm, components, describe
 
 #: Under this share of rows that change their level, the levels form a sparse graph.
 _FEW_MOVES = 0.2
-_SAMPLE, _BORDER = 1 << 12, 128
+_SAMPLE, _BORDER = 1 << 10, 128
 
 
 class Structure:
@@ -39,9 +39,9 @@ class Structure:
         #: The number of levels that have rows, for each term.
         self.levels = [int(np.count_nonzero(own)) for own in counts]
         sizes = [term.depth * count for term, count in zip(terms, self.levels, strict=True)]
-        self.largest = int(np.argmax(sizes))
+        self.largest = sizes.index(max(sizes))
         #: The other terms, the smallest first.
-        self.others = [f for f in np.argsort(sizes, kind="stable").tolist() if f != self.largest]
+        self.others = sorted(set(range(len(terms))) - {self.largest}, key=lambda f: (sizes[f], f))
         #: Each term's first column.
         self.firsts, end = [0] * len(terms), 0
         for f in *self.others, self.largest:
@@ -53,7 +53,7 @@ class Structure:
         self.width = sum(terms[f].depth for f in self.others)
         self.has_slopes = any(term.slopes for term in terms)
         self.starts = np.zeros(terms[self.largest].size + 1, np.int64)
-        np.cumsum(counts[self.largest], out=self.starts[1:])
+        counts[self.largest].cumsum(out=self.starts[1:])
         self.n_obs = int(self.starts[-1])
         #: The mean number of entries outside the largest term in one of its levels.
         self.group_size = min(self.n_obs * self.width / max(*self.levels, 1), self.unknowns)
@@ -77,7 +77,8 @@ class Structure:
         own = [(self.terms[f].codes, None, at) for f in self.others for at in self.part_firsts(f)]
         entries, order = np.empty((rows, width), np.int32), np.empty(rows * with_order, np.int32)
         # The result does not depend on these cuts, and each task reads every code.
-        places, tasks = self.starts.copy(), min(len(level_runs(rows)), thread_count(), 8)
+        places, tasks = self.starts.copy(), len(level_runs(rows))
+        tasks = min(tasks, thread_count(), 8) if tasks > 1 else 1
         cuts = [1, *self._cuts(tasks)[1:]]
         to = describe(own), width, entries.ctypes.data, order.ctypes.data * with_order
 
@@ -114,8 +115,8 @@ class Structure:
         return self._cuts(len(level_runs(self.n_obs, self.unknowns)))
 
     def _cuts(self, tasks: int) -> list[int]:
-        inner = self.starts.searchsorted(self.n_obs * np.arange(1, tasks) // tasks)
-        return [0, *inner.tolist(), len(self.starts) - 1]
+        inner = [int(self.starts.searchsorted(self.n_obs * t // tasks)) for t in range(1, tasks)]
+        return [0, *inner, len(self.starts) - 1]
 
     @once
     def has_few_moves(self) -> bool:

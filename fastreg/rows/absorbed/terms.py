@@ -53,7 +53,7 @@ class EffectTerm(NamedTuple):
     @property
     def n_obs(self) -> int:
         """The number of rows that are in the fit."""
-        return int(self.counts.sum())
+        return int(np.add.reduce(self.counts))
 
     def sums(self, values: Array, *factors: Array) -> Array:
         """Return each level's sum of a float64 vector, times up to two more. The code 0 has 0."""
@@ -72,11 +72,13 @@ class EffectTerm(NamedTuple):
         if groups is self.codes:
             return True
         seen = np.zeros(self.size, groups.dtype)
-        for stop in 1 << 14, len(groups):  # Most that are crossed show it at once.
+        for stop in 1 << 9, 1 << 14, len(groups):  # Most that are crossed show it at once.
             codes, own = self.codes[:stop], groups[:stop]
             seen[codes] = own
-            if ((seen[codes] != own) & (codes > 0)).any():
+            if np.count_nonzero(codes[seen.take(codes) != own]):
                 return False
+            if stop >= len(groups):
+                break
         return True
 
 
@@ -113,7 +115,7 @@ def without_singletons(
     counts = np.concatenate([term.counts for term in terms], dtype=np.int64)
     if repeats is not None:
         counts += np.concatenate([term.sums(repeats) > 0 for term in terms])
-    if not len(alone := np.flatnonzero(counts == 1)):
+    if not len(alone := (counts == 1).nonzero()[0]):
         return list(terms)
     firsts = np.cumsum([0, *(term.size for term in terms)]).tolist()
     sums, stack, rows = np.zeros_like(counts), np.empty_like(counts), len(terms[0].codes)
