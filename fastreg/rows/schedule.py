@@ -106,8 +106,10 @@ def split_groups(starts: Array, products: float, table: int) -> list[int]:
 
 def level_runs(rows: int, levels: int = 0) -> list[slice]:
     """Return the runs of rows for tasks that each have their own sums for so many levels."""
+    if rows < LEAST_VALUES:
+        return [slice(0, rows)]
     size = _rows_each(rows, count_tasks(2 * rows, levels, 64))
-    return [slice(start, min(start + size, rows)) for start in range(0, rows or 1, size)]
+    return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
 def repays_threads(values: int) -> bool:
