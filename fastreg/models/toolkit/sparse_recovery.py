@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned, to_columns, to_vector
+from ...data.faults import is_finite
 from ...solvers.toolkit.sparse_recovery import MAX_STEPS, independent_equations, recover
 from ...support.checks import to_number
 from ...support.errors import BadValueError
@@ -10,6 +11,8 @@ from ...support.types import ArrayLike
 from ..robust.lp import lp
 from ..warnings import warn_unconverged
 
+#: That of the floats that are narrower than float64, by their dtypes' codes.
+_ROUNDING = {"e": 2.0**-10, "f": 2.0**-23}
 _UNSOLVED = (
     "A x = b cannot be solved to working precision, because the columns of A differ too much in "
     "size; give the unknowns more similar units"
@@ -34,7 +37,7 @@ def sparse_recover(A: ArrayLike, b: ArrayLike, p: float = 1) -> Array:
         raise ValueError(f"A is empty: it has {left.rows} rows and {left.count} columns")
     check_aligned(left, (right,))
     (matrix, rounding), (target, target_rounding) = _finite(left), _finite(right)
-    equations = independent_equations(matrix, target, rounding, target_rounding)
+    equations = independent_equations(matrix, target.ravel(), rounding, target_rounding)
     recovery = recover(equations, p, _lp_residuals)
     if recovery is None:
         raise ValueError(_UNSOLVED)
@@ -50,11 +53,10 @@ def _lp_residuals(X: Array, y: Array, p: float) -> Array:
 def _finite(columns: Columns) -> tuple[Array, float]:
     """Return a dense copy of the values, which must be finite, and their relative rounding."""
     values = columns.take(slice(None))
-    if not (finite := np.isfinite(values)).all():
-        row, column = divmod(int(finite.argmin()), columns.count)
+    if not is_finite(values):
+        row, column = divmod(int(np.isfinite(values).argmin()), columns.count)
         place = columns.describe(row, column)
         raise BadValueError(
             f"{columns.argument} must be finite, but is {values[row, column]} at {place}"
         )
-    kinds = (block.dtype if block.dtype.kind == "f" else float for block, _ in columns.blocks)
-    return values, max(float(np.finfo(kind).eps) for kind in kinds)
+    return values, max([_ROUNDING.get(block.dtype.char, 2.0**-52) for block, _ in columns.blocks])

@@ -5,19 +5,20 @@ Aᵀ. With m equations in n unknowns it takes O(n m²) time and O(n m) memory.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastreg_kernels.toolkit import recovery as kernels
+
 from ...data.columns import Array, Columns
 from ...rows.factor import power_of_two
 from ...rows.memory import MemoryRows
-from ...support.frozen import quiet
+from ...support.frozen import once
 from ..orthogonal import thin_qr
-from ..qr import triangular_factor
+from ..qr import copy_of_factor
 from ..solution import least_squares
-from ..symmetric import cholesky, divide
+from ..symmetric import cholesky
 from .correlation import cross_products
 
 MAX_STEPS = 100
@@ -27,6 +28,8 @@ _GRADED = 1e4
 _SQUARED = 1e8
 #: Up to this size of A, NumPy's product is done before a pass would be set up.
 _FEW_VALUES = 1 << 14
+#: The values of ε, by which a power under 1 is smoothed.
+_SMOOTHING = np.geomspace(1, 1e-6, 13).tolist()
 #: Returns the residuals of the regression of y on X, with no intercept, that is least in ℓp.
 LpResiduals: TypeAlias = Callable[[Array, Array, float], Array]
 
@@ -47,26 +50,24 @@ class Recovery(NamedTuple):
     converged: bool = True
 
 
+@np.errstate(all="ignore")
 def recover(equations: Equations, p: float, lp_residuals: LpResiduals) -> Recovery | None:
     """Return the solution that is least in ℓp, or None if rounding keeps it from solving them."""
     matrix, target, r = equations
-    if not (size := np.abs(target).max(initial=0)):
+    if not (size := max(map(abs, target.tolist()), default=0)):
         return Recovery(np.zeros(matrix.shape[1]))
     target = target / size
     try:
-        with quiet():
-            if len(target) < matrix.shape[1]:
-                x, converged = _smallest(System(matrix, target, r), p, lp_residuals)
-            else:  # A square system has one solution, whatever the units of its unknowns.
-                units = _peaks(matrix, 0)[0]
-                x, converged = _smallest(System(matrix / units, target, None), p, lp_residuals)
-                x = x / units
+        if len(target) < matrix.shape[1]:
+            x, converged = _smallest(System(matrix, target, r), p, lp_residuals)
+        else:  # A square system has one solution, whatever the units of its unknowns.
+            units = _column_peaks(matrix)
+            x, converged = _smallest(System(matrix / units, target, None), p, lp_residuals)
+            x = x / units
     except np.linalg.LinAlgError:
         return None
-    misses = np.abs(np.einsum("ij,j", matrix, x) - target)
-    if misses.max() <= 1e-9 or (misses <= 1e-9 * (1 + np.abs(matrix) @ np.abs(x))).all():
-        return Recovery(size * x, converged)
-    return None
+    is_solved = kernels.solves(*matrix.shape, matrix, target, x)
+    return Recovery(size * x, converged) if is_solved else None
 
 
 def _smallest(system: "System", p: float, lp_residuals: LpResiduals) -> Recovery:
@@ -83,27 +84,32 @@ def _smallest(system: "System", p: float, lp_residuals: LpResiduals) -> Recovery
     return Recovery(x, converged)
 
 
-def _sizes(matrix: Array, axis: int) -> Array:
-    """Return the largest absolute value along an axis."""
-    return np.maximum(matrix.max(axis, keepdims=True), -matrix.min(axis, keepdims=True))
+def _level(matrix: Array) -> tuple[Array, Array, bool]:
+    """Return the rows over powers of two near their largest entries, and those powers.
+
+    The last result is whether the columns then differ greatly in size.
+    """
+    m, n = matrix.shape
+    level, scales, sizes = np.empty((m, n)), np.empty(m), np.empty(n)
+    kernels.level_rows(m, n, np.ascontiguousarray(matrix), scales, level, sizes)
+    return level, scales, kernels.spread(n, sizes) > _GRADED
 
 
-def _peaks(matrix: Array, axis: int) -> Array:
-    """Return powers of two near the largest absolute value along an axis."""
-    return power_of_two(_sizes(matrix, axis))
+def _column_sizes(matrix: Array) -> Array:
+    """Return the largest absolute value in each column."""
+    return np.maximum(matrix.max(0), -matrix.min(0))
 
 
-def _is_graded(matrix: Array) -> bool:
-    """Return whether the columns differ greatly in size."""
-    sizes = _sizes(matrix, 0)
-    return bool(sizes.max() > _GRADED * sizes.min(initial=np.inf, where=sizes > 0))
+def _column_peaks(matrix: Array) -> Array:
+    """Return powers of two near the `_column_sizes`."""
+    return power_of_two(_column_sizes(matrix))
 
 
 def _reveal_rank(matrix: Array, rounding: float) -> tuple[int, Array, Array]:
     """Return the rank, with the R and the order of a pivoted QR of the transpose."""
     from scipy.linalg import qr as pivoted_qr
 
-    balanced = matrix / _peaks(matrix, 0)  # so that an unknown's units do not decide the rank
+    balanced = matrix / _column_peaks(matrix)  # so that an unknown's units do not decide the rank
     r, order = pivoted_qr(balanced.T, mode="r", pivoting=True, overwrite_a=True)
     pivots = np.abs(np.diagonal(r))
     return int(np.sum(pivots > max(1e-13, 4 * rounding) * pivots[0])), r, order
@@ -116,24 +122,22 @@ def independent_equations(
 
     Raise ValueError if the rest contradict them. Each rounding is relative, and follows the dtype.
     """
-    from scipy.linalg import solve_triangular
-    from scipy.linalg.lapack import dtrcon
+    import scipy.linalg as linalg
 
-    scales = _peaks(matrix, 1)
-    level = matrix / scales
-    if len(level) < matrix.shape[1] and not _is_graded(level):
-        r = triangular_factor(level.T)
-        if dtrcon(r)[0] > max(_SQUARED**-0.5, 100 * rounding):
-            return Equations(level, (target / scales)[:, 0], r)
+    level, scales, is_graded = _level(matrix)
+    if len(level) < matrix.shape[1] and not is_graded:
+        r = copy_of_factor(level.T)
+        if linalg.lapack.dtrcon(r.T, "I", "L")[0] > max(_SQUARED**-0.5, 100 * rounding):
+            return Equations(level, target / scales, r)
     rank, r, order = _reveal_rank(level, rounding)
     if rank < min(matrix.shape):  # One long column may have set the scale of only some rows.
-        others = _peaks(matrix / _peaks(matrix, 0), 1)
-        if (again := _reveal_rank(matrix / others, rounding))[0] > rank:
+        others = _level(matrix / _column_peaks(matrix))[1]
+        if (again := _reveal_rank(matrix / others[:, None], rounding))[0] > rank:
             scales, (rank, r, order) = others, again
-    matrix, target = matrix / scales, (target / scales)[:, 0]
+    matrix, target = matrix / scales[:, None], target / scales
     kept, rest = order[:rank], order[rank:]
     if len(rest):
-        mixtures = solve_triangular(r[:rank, :rank], r[:rank, rank:]).T
+        mixtures = linalg.solve_triangular(r[:rank, :rank], r[:rank, rank:]).T
         gaps = np.abs(mixtures @ target[kept] - target[rest])
         tolerance = max(1e-10, 100 * max(rounding, target_rounding))
         sizes = np.abs(mixtures).sum(axis=1) * np.abs(target[kept]).max(initial=0)
@@ -142,7 +146,7 @@ def independent_equations(
                 f"A x = b is inconsistent: row {rest[wrong.argmax()]} of A follows from the "
                 "others, but its value of b does not"
             )
-    return Equations(matrix[kept], target[kept])
+    return Equations(np.ascontiguousarray(matrix[kept]), target[kept])
 
 
 class System:
@@ -150,65 +154,67 @@ class System:
 
     def __init__(self, matrix: Array, target: Array, r: Array | None) -> None:
         """Factorise the equations. Given the `r` of `Equations`, Q is formed only if needed."""
-        from scipy.linalg import qr as pivoted_qr
+        (m, n), self.is_plain = matrix.shape, r is not None
+        if r is None and kernels.spread(n, sizes := _column_sizes(matrix)) > _GRADED:
+            from scipy.linalg import qr as pivoted_qr
 
-        self.is_plain = r is not None
-        if r is None and _is_graded(matrix):
             # Sorting and pivoting keep each unknown's digits (Cox and Higham, 1998).
-            order = np.argsort(-_sizes(matrix, 0)[0], kind="stable")
+            order = np.argsort(-sizes, kind="stable")
             q, r, pivots = pivoted_qr(matrix.T[order], mode="economic", pivoting=True)
-            self.q, matrix, target = q[np.argsort(order)], matrix[pivots], target[pivots]
+            self.basis = np.ascontiguousarray(q[np.argsort(order)].T)
+            matrix, target = matrix[pivots], target[pivots]
         elif r is None:
-            self.q, r = thin_qr(matrix.T)
-        self.matrix, self.target, self.r = matrix, target, np.asfortranarray(r)
-        self.c = self.divide(target, transposed=True)
+            q, r = thin_qr(matrix.T)
+            self.basis = np.ascontiguousarray(q.T)
+        self.matrix, self.target, self.r, self._work = matrix, target, r, np.empty(m + n)
 
-    @cached_property
-    def q(self) -> Array:
+    @once
+    def basis(self) -> Array:
+        """The matrix Qᵀ."""
         q, r = thin_qr(self.matrix.T)
-        return q * np.sign(r.diagonal()) if (r.diagonal() < 0).any() else q
+        return np.multiply(q.T, np.sign(r.diagonal())[:, None], order="C")
 
-    def divide(self, y: Array, transposed: bool = False) -> Array:
-        """Return R⁻¹y, or R⁻ᵀy."""
+    @once
+    def c(self) -> Array:
+        return self._divide(self.target)
+
+    def _divide(self, y: Array) -> Array:
+        """Return R⁻ᵀy."""
         from scipy.linalg.blas import dtrsv
 
-        return dtrsv(self.r, y, trans=transposed)
+        return dtrsv(self.r.T, y, lower=True)
 
-    def times(self, y: Array) -> Array:
-        """Return Q y."""
-        return np.einsum("ij,j", self.q, y)
-
-    def project(self, x: Array) -> Array:
-        """Return Qᵀx."""
-        return np.einsum("ij,i", self.q, x)
-
-    def solver(self, variances: Array, roughly: bool = False) -> Callable[[Array], Array]:
-        """Return a function that solves with Qᵀ diag(variances) Q.
+    def factor(self, variances: Array, roughly: bool = False) -> Array:
+        """Return the triangular factor of Qᵀ diag(variances) Q.
 
         The condition of that matrix is at most the range of the variances. `roughly` allows the
         normal equations where that is small.
         """
-        from scipy.linalg.blas import dtrsv
-
-        if roughly and variances.max() < _SQUARED * variances.min():
-            if self.q.size <= _FEW_VALUES:
-                gram = (self.q.T * variances) @ self.q
+        m, n = self.basis.shape
+        kernels.weigh(m, n, self.basis, variances, weighed := np.empty((m, n)))
+        if roughly and kernels.spread(n, variances) < _SQUARED:
+            if m * n <= _FEW_VALUES:
+                gram = weighed.dot(weighed.T)
             else:
-                rows = MemoryRows(Columns("Q", self.q), None, Columns("w", variances))
-                gram = cross_products(rows).copy()
+                gram = cross_products(MemoryRows(Columns("Q", weighed.T))).copy()
             if (factor := cholesky(gram)) is not None:
-                return lambda y: divide(factor, y[:, None])[:, 0]
-        r = np.asfortranarray(triangular_factor(self.q * np.sqrt(variances)[:, None]))
-        return lambda y: dtrsv(r, dtrsv(r, y, trans=True))
+                return factor
+        return copy_of_factor(weighed.T)
 
-    def nearest_solution(self, x: Array, variances: Array | None = None) -> Array:
-        """Return the solution that is nearest to x in Σ change² / variances."""
-        if variances is not None:
-            x = x + variances * self.times(self.solver(variances)(self.c - self.project(x)))
+    def weighted_step(self, x: Array, variances: Array, roughly: bool = False) -> Array:
+        """Move x to the solution that is nearest in Σ change² / variances, and return it."""
+        basis, r = self.basis, self.factor(variances, roughly)
+        kernels.correct_weighted(*basis.shape, basis, r, self.c, variances, x, self._work)
+        return x
+
+    def nearest_solution(self, x: Array) -> Array:
+        """Move x to the nearest solution, to within rounding, and return it."""
+        if self.is_plain:
+            kernels.correct(*self.matrix.shape, self.matrix, self.r, self.target, x, self._work)
+            return x
         for _ in range(2):  # The second round corrects the rounding of the first.
-            gap = self.divide(self.target - np.einsum("ij,j", self.matrix, x), transposed=True)
-            plain = self.is_plain
-            x = x + (np.einsum("ij,i", self.matrix, self.divide(gap)) if plain else self.times(gap))
+            gap = self._divide(self.target - np.einsum("ij,j", self.matrix, x))
+            x += np.einsum("i,ij", gap, self.basis)
         return x
 
     def on_support(self, order: Array) -> Array | None:
@@ -216,13 +222,14 @@ class System:
         rows = MemoryRows(Columns("A", self.matrix[:, order]), Columns("b", self.target))
         solution = least_squares(rows)
         # What each run of unknowns from the first would leave unexplained.
-        left = solution.rss[0] + np.append(np.cumsum(solution.factor[::-1, -1] ** 2)[::-1], 0)
-        enough = left <= 1e-24 * np.sum(self.target**2)
-        if not enough.any():
+        left = np.cumsum([solution.rss.item(0), *solution.factor[::-1, -1] ** 2])[::-1]
+        enough = left <= 1e-24 * self.target.dot(self.target)
+        if not enough[-1]:
             return None
         support, x = order[: enough.argmax()], np.zeros(self.matrix.shape[1])
         rows = MemoryRows(Columns("A", self.matrix[:, support]), Columns("b", self.target))
-        x[support] = np.nan_to_num(least_squares(rows).coefficients(True))
+        x[support] = least_squares(rows).coefficients(True)
+        x[np.isnan(x)] = 0
         return x
 
     def sparsify(self, x: Array) -> Array:
@@ -232,41 +239,24 @@ class System:
             sparse = self.on_support(order[:count])
             if sparse is not None:
                 return sparse
-        return self.nearest_solution(x)
+        return self.nearest_solution(x.copy())
 
 
 def _basis_pursuit(system: System) -> Recovery:
-    """Minimise Σ |x| by Mehrotra's (1992) interior-point method, with x = u − v and u, v > 0.
+    """Minimise Σ |x| by an interior-point method, with x = u − v and u, v > 0.
 
-    Its dual is the largest c·y with every |Q y| at most 1, and `slack` is 1 ∓ Q y.
+    Its dual is the largest c·y with every |Q y| at most 1, whose slacks are 1 ∓ Q y.
     """
-    signs, scale = np.array([[1.0], [-1.0]]), np.abs(system.c).max()
-    x = system.times(system.c / scale)
-    parts = np.maximum(signs * x, 0) + np.abs(x).mean()
-    slack = np.ones_like(parts)
-
-    def newton(solve: Callable[[Array], Array], aim: Array) -> tuple[Array, Array]:
-        """Return the changes that keep the constraints, and take parts times slacks to `aim`."""
-        wanted = aim / slack
-        gap = system.c / scale - system.project(wanted[0] - wanted[1])
-        change = -signs * system.times(solve(gap))
-        return wanted - parts - parts * change / slack, change
-
-    def advance(values: Array, changes: Array, share: float) -> Array:
-        return values + changes * share / max(share, -(changes / values).min())
-
-    converged = True
+    basis, scale = system.basis, max(map(abs, system.c.tolist()))
+    (m, n), target = basis.shape, system.c / scale
+    x, point, work = np.einsum("i,ij", target, basis), np.ones((4, n)), np.empty(6 * n + m)
+    parts = point[:2]
+    parts[:] = np.maximum([x, -x], 0) + np.abs(x).sum() / n
+    variances = parts[0] + parts[1]
     for _ in range(MAX_STEPS):
-        if (gap := (parts * slack).sum()) <= 1e-12 * parts.sum():
+        r = system.factor(variances, roughly=True)
+        if converged := kernels.pursue(m, n, basis, r, target, variances, point, work):
             break
-        solve = system.solver((parts / slack).sum(axis=0), roughly=True)
-        d_parts, d_slack = newton(solve, np.zeros_like(parts))
-        reached = np.sum(advance(parts, d_parts, 1) * advance(slack, d_slack, 1))
-        aim = (reached / gap) ** 3 * gap / parts.size - d_parts * d_slack
-        d_parts, d_slack = newton(solve, aim)
-        parts, slack = advance(parts, d_parts, 0.995), advance(slack, d_slack, 0.995)
-    else:
-        converged = False
     x = system.nearest_solution(scale * (parts[0] - parts[1]))
     sparse = system.sparsify(x)
     # Where many solutions tie, the largest entries of their centre need not make one of them.
@@ -280,14 +270,14 @@ def _reweight(system: System, p: float, known: Array) -> Array:
 
     It stops early once it is bound for the local minimum that is `known`.
     """
-    basin = 0.01 * np.abs(known[known != 0]).min(initial=np.inf)
-    x = system.nearest_solution(np.zeros(len(system.q)))
-    for epsilon in np.geomspace(1, 1e-6, 13).tolist():
+    basin, n = 0.01 * np.abs(known[known != 0]).min(initial=np.inf), len(known)
+    x, variances = system.nearest_solution(np.zeros(n)), np.empty(n)
+    for epsilon in _SMOOTHING:
         for _ in range(MAX_STEPS):
-            size = np.abs(x).max()
-            variances = (np.square(x / size) + epsilon * epsilon) ** (1 - p / 2)
-            before, x = x, variances * system.times(system.solver(variances, True)(system.c))
-            if np.square((x - before) / size).sum() <= (0.01 * epsilon) ** 2:
+            size = kernels.smooth_variances(n, x, epsilon, p, variances)
+            before, x = x, system.weighted_step(np.zeros(n), variances, roughly=True)
+            change = (x - before) / size
+            if np.einsum("i,i", change, change) <= (0.01 * epsilon) ** 2:
                 break
         if np.count_nonzero(known) < len(system.c) and np.abs(x - known).max() < basin:
             return known
@@ -300,13 +290,13 @@ def _by_dual(system: System, p: float, lp_residuals: LpResiduals) -> Array:
     With 1/p + 1/q = 1, x is a power of the Q y that has the least q-norm subject to c·y = 1.
     """
     power, pivot = p / (p - 1), int(np.abs(system.c).argmax())
-    r = system.q[:, pivot]
+    r = system.basis[pivot]
     if len(system.c) > 1:
-        rest = np.delete(system.q - np.outer(r, system.c / system.c[pivot]), pivot, axis=1)
+        rest = np.delete(system.basis.T - np.outer(r, system.c / system.c[pivot]), pivot, axis=1)
         r = lp_residuals(rest, r, power)
     r = r / np.abs(r).max()
     x = np.sign(r) * np.abs(r) ** (power - 1)
-    x *= np.sum(system.project(r) * system.c) / np.sum(x * r)
+    x *= np.einsum("ij,j", system.basis, r).dot(system.c) / np.sum(x * r)
     # What is left of the constraints goes to the entries that are most sensitive to r.
     variances = np.maximum(np.abs(r), 1e-12) ** (power - 2)
-    return system.nearest_solution(x, np.maximum(variances, 1e-12))
+    return system.nearest_solution(system.weighted_step(x, np.maximum(variances, 1e-12)))
