@@ -15,7 +15,13 @@ from ..intake.curves.parameters import BoundsLike, signature_of
 from ..rows.memory import MemoryRows
 from ..solvers.lm.curve import Curve
 from ..solvers.lm.losses import Minimiser
-from ..solvers.lm.scipy_like import MAX_STEPS, estimate, find_unidentified, to_minimiser
+from ..solvers.lm.scipy_like import (
+    MAX_STEPS,
+    estimate,
+    find_unidentified,
+    minpack_report,
+    to_minimiser,
+)
 from ..support.alerts import warn
 from ..support.types import ArrayLike
 from ..tape.model import Model, Predictors, pack_one, pack_rows
@@ -81,6 +87,8 @@ def curve_fit(
             precise = curve.model.function is not points.f
             solve = partial(estimate, curve, minimise, absolute_sigma, max_steps, precise)
             result = solve(start)
+            if result is not None and full_output and not trust_region:
+                return *result, *minpack_report(curve, result[0])
     if result is not None and not full_output:
         return result
     from scipy.optimize import curve_fit as original

@@ -19,13 +19,13 @@ from ...rows.memory import MemoryRows
 from ...solvers.lm.curve import Curve
 from ...solvers.lm.shifted_calls import moved
 from ...solvers.lm.tangent import ShiftedTangent
-from ...solvers.lm.tape_rows import response
 from ...support.checks import to_number
 from ...support.frozen import lazy
 from ...support.saved import saved
 from ...support.types import ArrayLike, ColumnLike, DataLike, Missing
 from ...tape.model import Model, Predictors, pack_one, pack_rows
 from ...tape.symbols import Untraceable
+from ..errors_in_x import ErrorsInXFit
 from .nls import MAX_ITER, ModelLike, fit_curve, to_options
 from .nonlinear_fit import NonlinearFit
 
@@ -34,7 +34,7 @@ XWeights: TypeAlias = ArrayLike | float | str | Mapping[str, ColumnLike | float]
 
 
 @saved("odr")
-class OrthogonalFit(NonlinearFit):
+class OrthogonalFit(ErrorsInXFit, NonlinearFit):
     """The result of `odr`. `fitted` and `resid` are at the fitted x, which is x − `x_resid`.
 
     `predict` gives the curve at an x that is known exactly. `loglik` is NaN.
@@ -70,12 +70,6 @@ class OrthogonalFit(NonlinearFit):
         """The observed x less the fitted x, in the shape of x, or as (n, k) for a table."""
         planes, x = self._residuals[:-1], self._curve.x
         return (planes.T if _is_by_row(x) else planes).reshape(_shape_of(x, planes.shape[1])).copy()
-
-    @lazy
-    def fitted(self) -> Array:
-        """The curve at the fitted x."""
-        fitted: Array = response(self._unchanged_rows()) - self._residuals[-1]
-        return fitted
 
     @lazy
     def _influence(self) -> Influence:

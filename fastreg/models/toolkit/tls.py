@@ -17,12 +17,13 @@ from ...support.frozen import lazy
 from ...support.saved import saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
+from ..errors_in_x import ErrorsInXFit
 from ..fit import Fit, Pick
 from ..warnings import warn_dropped
 
 
 @saved("tls", "rss sigma")
-class TotalFit(Fit):
+class TotalFit(ErrorsInXFit):
     """The result of `tls`. `fitted` and `resid` are at the fitted X, which is X − `x_resid`.
 
     >>> import fastreg as fr
@@ -54,13 +55,6 @@ class TotalFit(Fit):
         """The observed X less the fitted X, in the shape of X."""
         distances, normal = self._across()
         return distances * normal[0] if self._rows().x.flat else np.outer(distances, normal[:-1])
-
-    @lazy
-    def fitted(self) -> Array:
-        """The plane at the fitted X."""
-        y = self._unchanged_rows().y
-        assert y is not None
-        return self._like_y(y.take(slice(None)).T) - self.resid
 
     _ERRORS_FROM_R = True
 

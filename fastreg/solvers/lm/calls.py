@@ -26,7 +26,6 @@ class PythonCalls:
     def __init__(self, model: Model, x: Any, rows: int) -> None:
         p = len(model.names)
         self.columns = np.zeros((p + 1, rows))
-        self._jacobian = self.columns[1:].T
         self._model, self._x, self._rows = model, x, rows
         self._call, self._views = model.caller(x, rows), list(self.columns)
         self._places = [j for j in range(p + len(model.fixed)) if j not in model.fixed]
@@ -34,7 +33,7 @@ class PythonCalls:
         self._value_at = self._jacobian_at = b""
         self._notes = np.zeros(differences.HEAD + differences.NOTES * p)
         self._notes[differences.EPSILON] = 2.0**-52
-        self._points, self._todo = np.empty((2 * p, p)), np.empty(p, np.int64)
+        self._points, self._todo = np.empty(2 * p), np.empty(p, np.int64)
 
     def has_jacobian(self, point: Array) -> bool:
         """Return whether `columns` holds J at this point."""
@@ -52,8 +51,7 @@ class PythonCalls:
         try:
             if key != self._value_at:
                 self._arguments = model.arguments(point)
-                self._place_x(fit)
-                self._views[0][...] = values = self._call(self._arguments)
+                self._views[0][...] = values = self._evaluate(fit)
                 self._value_at = key
                 if values.itemsize < 8 and values.dtype.kind == "f":
                     self._notes[differences.EPSILON] = np.finfo(values.dtype).eps
@@ -62,7 +60,7 @@ class PythonCalls:
                 if model.jac is None:
                     self._take_differences(fit)
                 else:
-                    self._jacobian[...] = model.call_jac(self._x, self._arguments, self._rows)
+                    self.columns[1:] = model.call_jac(self._x, self._arguments, self._rows).T
         except (ArithmeticError, ValueError):
             if not fit.controls.reviewed_parameter:
                 raise
@@ -70,8 +68,9 @@ class PythonCalls:
             self.columns[0] = np.nan
             self._value_at = self._jacobian_at = b""
 
-    def _place_x(self, fit: Marquardt) -> None:
-        """Choose the x at which to call the model. Unless it has errors, it stays as it is."""
+    def _evaluate(self, fit: Marquardt) -> Array:
+        """Return the model's values at `_arguments`. With errors in x, this also moves x."""
+        return self._call(self._arguments)
 
     def _take_differences(self, fit: Marquardt) -> None:
         """Call the model at the points that the kernels choose, until they accept each column."""
@@ -83,17 +82,17 @@ class PythonCalls:
             for entry in todo.tolist()[:count]:
                 j, arguments = entry if entry >= 0 else ~entry, self._arguments.copy()
                 place = self._places[j]
-                arguments[place] = points[2 * j, j]
+                arguments[place] = points[2 * j]
                 views[j + 1][...] = call(arguments)
                 if entry < 0:
-                    arguments[place] = points[2 * j + 1, j]
+                    arguments[place] = points[2 * j + 1]
                     views[j + 1] -= call(arguments)
             count = differences.finish(*shared, count)
 
     def doubt(self, fit: Marquardt) -> str | None:
         """Return what is wrong with the model or `jac` at the last point, if anything."""
         again, value = self._call(self._arguments), self._views[0]
-        if again.tobytes() != value.tobytes() and not agree(again, value):
+        if np.count_nonzero(again != value) and not agree(again, value):
             return "the model does not give the same values each time"
         if self._model.jac and not self.jac_agrees(fit) and (name := self._wrong_derivative(fit)):
             return f"jac is not the model's derivative in {name}"
@@ -114,7 +113,7 @@ class PythonCalls:
         if fit.bounded and (point > fit.bounds[1]).any():
             return False
         error = self._call(self._model.arguments(point)) - self._views[0]
-        error -= self._jacobian.dot(point - origin)
+        error -= (point - origin).dot(self.columns[1:])
         return bool(error.dot(error) < (0.1 * _WRONG * length) ** 2)
 
     def _wrong_derivative(self, fit: Marquardt) -> str | None:

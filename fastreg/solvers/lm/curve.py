@@ -10,7 +10,7 @@ from fastreg_kernels.linear.rows import FITTED
 from fastreg_kernels.nonlinear.loop import TRY
 
 from ...data.columns import Array, Columns
-from ...intake.curves.predictors import vectors
+from ...intake.curves.predictors import like, vectors
 from ...rows.base import Rows
 from ...tape.convolutions import Convolution
 from ...tape.model import Model, Predictors, Trace, agree_in_blocks, rows_to_check
@@ -80,14 +80,20 @@ class Curve(NamedTuple):
         return Curve(self.model, self.x, self.rows, self.bounds, trace, None, self.x_errors)
 
     def subset(self, picks: Array) -> "Curve":
-        """Return the curve at some rows. A model that Python calls still gets all of x."""
-        rows, trace, model = take_rows(self.rows, picks), self.trace, self.model
+        """Return the curve at some rows.
+
+        A model that Python calls still gets all of x, unless x has errors. Then it must treat each
+        row alone in any case.
+        """
+        rows, trace, model, x = take_rows(self.rows, picks), self.trace, self.model, self.x
         if trace:
-            captured = [array[picks] for array in trace.captured]
+            trace = trace._replace(captured=[array[picks] for array in trace.captured])
+        elif self.x_errors:
+            rows.x.names, rows.x.library = self.rows.x.names, self.rows.x.library
+            x = like(x._replace(units=None), rows.x)[0]
+        if trace or self.x_errors:
             errors = [array[picks] for array in self.x_errors]
-            return self._replace(
-                rows=rows, trace=trace._replace(captured=captured), x_errors=errors
-            )
+            return self._replace(x=x, rows=rows, trace=trace, x_errors=errors)
 
         def function(*arguments: Any) -> Array:
             return np.broadcast_to(np.ravel(model.function(*arguments)), self.rows.x.rows)[picks]

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from .curve import Curve
 from .driver import Marquardt
 from .losses import Minimiser, least_squares
 from .search import TOLERANCES, search
+from .tape_rows import response, weights_of
 
 #: Python calls are dear, so with them a fit stops a hundred times closer than SciPy's, and no more.
 _TOLERANCES, _PRECISE = (TOLERANCES[0], 1e-10), (TOLERANCES[0], TOLERANCES[0])
@@ -93,6 +95,22 @@ def estimate(
     cov = np.empty((len(start), len(start)))
     is_defined = covariance(fit.layout, fit.state, absolute_sigma, cov)
     return (fit.point.copy(), cov) if is_defined else None
+
+
+def minpack_report(curve: Curve, point: Array) -> tuple[dict[str, Any], str, int]:
+    """Return the `infodict`, `mesg` and `ier` of MINPACK, when it is started at the answer."""
+    from scipy.optimize import leastsq
+
+    model, x, y, weights = curve.model, curve.x.real(), response(curve.rows), weights_of(curve.rows)
+    roots, call = 1.0 if weights is None else np.sqrt(weights), model.caller(x, len(y))
+
+    def residuals(at: Array) -> Array:
+        return (call(at.flat) - y) * roots
+
+    def jacobian(at: Array) -> Array:
+        return (model.call_jac(x, list(at), len(y)).T * roots).T
+
+    return leastsq(residuals, point, Dfun=model.jac and jacobian, full_output=True)[2:]
 
 
 def find_unidentified(curve: Curve, point: Array, minimise: Minimiser) -> Array | None:

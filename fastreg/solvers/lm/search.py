@@ -99,16 +99,35 @@ def search(
     except Untraceable as failure:
         reason = str(failure)
     else:
-        fit, outcome = (in_stages(traced, stages) if stages else traced).new_fit(), INVALID
-        if rows.x.rows >= _LEAST_ROWS and not stages:
-            outcome = _from_own_sample(traced, fit, starts, minimise, tols[0], max_steps)
-        if outcome != DONE:
-            outcome = best_of(fit, starts, minimise, tols[0], max_steps)
+        fit = (in_stages(traced, stages) if stages else traced).new_fit()
+        outcome = _solve(None if stages else traced, fit, starts, minimise, tols[0], max_steps)
         if outcome != INVALID and is_faithful(traced, fit):
             return SearchEnd(curve if stages else traced, fit, outcome, None)
         reason = _NO_DERIVATIVE if outcome == INVALID else "gives other values when it is traced"
     fit = curve.new_fit()
-    return SearchEnd(curve, fit, best_of(fit, starts, minimise, tols[1], max_steps), reason)
+    outcome = _solve(curve if curve.x_errors else None, fit, starts, minimise, tols[1], max_steps)
+    return SearchEnd(curve, fit, outcome, reason)
+
+
+def _solve(
+    by_row: Curve | None,
+    fit: Marquardt,
+    starts: Starts,
+    minimise: Minimiser,
+    tol: float,
+    max_steps: int,
+) -> int:
+    """Do as `best_of` does, but from a sample if the curve goes `by_row` and has many of them."""
+    if by_row and by_row.rows.x.rows >= _LEAST_ROWS:
+        with _unless_called_model_fails(by_row):
+            if _from_own_sample(by_row, fit, starts, minimise, tol, max_steps) == DONE:
+                return DONE
+    return best_of(fit, starts, minimise, tol, max_steps)
+
+
+def _unless_called_model_fails(curve: Curve) -> suppress:
+    """Return a context for work on a sample. Any fault of the model's own shows again later."""
+    return suppress() if curve.trace else suppress(Exception)
 
 
 def _with_exact_x(curve: Curve, starts: Starts, minimise: Minimiser) -> Starts:
@@ -116,14 +135,16 @@ def _with_exact_x(curve: Curve, starts: Starts, minimise: Minimiser) -> Starts:
 
     From a poor start, errors in x can turn a line vertical, or put rows across a peak.
     """
-    plain, rows = curve._replace(x_errors=()), curve.rows.x.rows
+    rows = curve.rows.x.rows
     with suppress(Untraceable):
-        plain = plain._replace(trace=plain.model.trace(plain.x, rows))
-        if rows >= _LEAST_ROWS:
-            plain = plain.subset(np.arange(0, rows, rows // _FEW_SAMPLED | 1))
-    fit = plain.new_fit()
-    fit.point[:] = starts[0]
-    return [*starts, fit.point.tolist()] if _ended_well(fit, minimise(fit, 1e-4, SLOW)) else starts
+        curve = curve._replace(trace=curve.model.trace(curve.x, rows))
+    if rows >= _LEAST_ROWS:
+        curve = curve.subset(np.arange(0, rows, rows // _FEW_SAMPLED | 1))
+    fit = curve._replace(x_errors=()).new_fit()
+    with _unless_called_model_fails(curve):
+        if _ended_well(fit, best_of(fit, starts[:1], minimise, 1e-4, SLOW)):
+            return [*starts, fit.point.tolist()]
+    return starts
 
 
 def _search_chunks(
@@ -164,12 +185,12 @@ def _from_own_sample(
     picks += np.random.default_rng(0).integers(spacing, size=len(picks))  # x may be a grid.
     if not (sample := _fit_sample(starts, minimise, max_steps, curve.subset(picks))):
         return INVALID
-    fit.settings[:], fit.point[:] = sample.settings, starts[0]
-    fit.refresh(TRY)
-    rule = None if fit.rule_controls.sees_residual else poisson_rule()
     # The start must be valid in the other rows too. With errors in x, that pass costs too much.
-    if not (curve.x_errors or fit.loss(rule) < math.inf):
-        return INVALID
+    if not curve.x_errors:
+        fit.settings[:], fit.point[:] = sample.settings, starts[0]
+        fit.refresh(TRY)
+        if not fit.loss(None if fit.rule_controls.sees_residual else poisson_rule()) < math.inf:
+            return INVALID
     return _from_sample(fit, sample, minimise, tol, max_steps)
 
 

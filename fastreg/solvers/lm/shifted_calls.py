@@ -61,7 +61,7 @@ class ShiftedCalls(PythonCalls):
         return steps
 
     @np.errstate(all="ignore")  # An exact x has no slope, and a trial one may leave the domain.
-    def _place_x(self, fit: Marquardt) -> None:
+    def _evaluate(self, fit: Marquardt) -> Array:
         (k, stride), unit, (x, slopes) = self._trial.shape, fit.scales.item(-1), self.tangent
         self._trial[:], values, count = self._given[:k], np.zeros(stride), 0
         y, weights = self._given[-2] * unit, self._given[-1] * fit.weight_scale
@@ -69,13 +69,15 @@ class ShiftedCalls(PythonCalls):
         points = shifts.ShiftedRows(*members)
         shifts.begin(points, weights, self._given[k:], fit.weight_scale)
         while not count or shifts.advance(points, count - 1):
-            values[: self._rows] = self._values_at(x)
+            values[: self._rows] = found = self._values_at(x)
+            precision = found.dtype
             for j, steps in self._steps:
                 slopes[j] = self._slopes(x, steps, j, values[: self._rows])
             count += 1
         shifts.mend_corners(points)
         self._x = moved(self._form, self._observed, x.copy())
         self._call = self._model.caller(self._x, self._rows)
+        return values[: self._rows].astype(precision, copy=False)
 
     def _values_at(self, x: Array) -> Array:
         call = self._model.caller(moved(self._form, self._observed, x), self._rows)

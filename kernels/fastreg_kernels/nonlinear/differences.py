@@ -1,19 +1,19 @@
 """Choosing and checking the steps of a finite-difference Jacobian. Python calls the model.
 
 `columns` holds f and then a column for each parameter, of `rows` floats each. `points` holds two
-points for each parameter, at which the model is to be called: the second only if it is `CENTRAL`.
+values for each parameter, at which the model is to be called: the second only if it is `CENTRAL`.
 
 A step balances rounding against curvature. Both are judged by how far the model moves, so neither
 a parameter's units nor its distance from zero matters.
 """
 
 import math
+from collections.abc import Callable
 
 from ..engine.layout import Layout
-from ..engine.vectors import copy
 from ..irls import state as irls
 from ..jit import Float, Floats, Ints, kernel, routine, traced
-from ..jit.simd import at_least, fma, largest, loop, sqrt, total, vector, where, zeros
+from ..jit.simd import Value, fma, loop, total, vector, where, zeros
 from ..jit.target import WIDTH
 from . import state as s
 from .review import SLOW
@@ -30,33 +30,50 @@ _CENTRAL, _ABOVE, _BELOW = range(3)
 _WRONG = 300.0
 #: Where a column keeps less than this of its length, a forward difference has too few digits.
 _ILL_CONDITIONED = 1e-2
+#: Sums of squares are safe within this factor of 1. Other values are scaled by the next.
+_SAFE, _RESCALE = 1e280, 2.0**600
+
+
+def _sum_squares(rows: int, f: Floats, term: Callable[[Value, Value | None], Value]) -> Value:
+    """Return the sum of `term(i, count)`² over the rows in the fit: those where f is finite."""
+    sums, whole = zeros(2), rows & -2 * WIDTH
+    for top in loop(0, whole, 2 * WIDTH):
+        for a, i in enumerate((top, top + WIDTH)):
+            value = where(abs(f.load(i)) < math.inf, term(i, None), 0.0)
+            sums[a] = fma(value, value, sums[a])
+    for i in loop(whole, rows, WIDTH):
+        used = (abs(f.load(i, count=rows - i)) < math.inf) & (vector(range(WIDTH)) < rows - i)
+        value = where(used, term(i, rows - i), 0.0)
+        sums[0] = fma(value, value, sums[0])
+    return total(sums[0] + sums[1])
 
 
 @routine
 @traced
-def _norm(rows: int, x: Floats, origin: float, known: Floats) -> Float:
-    """Return the norm of x − origin, over the rows in the fit: those where `known` is finite."""
-    peak, sums = zeros(1), zeros(1)
-    for scaled in (False, True):
-        factor = 1.0 / at_least(largest(peak[0]), 1e-300)
-        for i in loop(0, rows, WIDTH):
-            used = (abs(known.load(i, count=rows - i)) < math.inf) & (
-                vector(range(WIDTH)) < rows - i
-            )
-            value = where(used, abs(x.load(i, count=rows - i) - origin), 0.0)
-            if scaled:
-                sums[0] = fma(value * factor, value * factor, sums[0])
-            else:
-                peak[0] = at_least(peak[0], value)
-    return sqrt(total(sums[0])) / factor
+def _squares(rows: int, x: Floats, origin: float, factor: float, f: Floats) -> Float:
+    """Return the `_sum_squares` of (x − origin) · factor."""
+    return _sum_squares(rows, f, lambda i, count: (x.load(i, count=count) - origin) * factor)
+
+
+@routine
+def _norm(rows: int, x: Floats, origin: float, f: Floats, squares: float) -> float:
+    """Return the norm of x − origin from its `squares`, or else with scaling."""
+    if 1 / _SAFE < squares < _SAFE:
+        return math.sqrt(squares)
+    factor = _RESCALE if squares < 1 else 1 / _RESCALE
+    return math.sqrt(_squares(rows, x, origin, factor, f)) / factor
 
 
 @traced
-def _divide_difference(rows: int, x: Floats, f: Floats, share: float, step: float) -> None:
-    """Turn x into (x − f) / step or, if `share` is 0, into x / step."""
-    for i in loop(0, rows, WIDTH):
-        base = where(share != 0.0, f.load(i, count=rows - i), 0.0)
-        x.store(i, (x.load(i, count=rows - i) - base) / step, rows - i)
+def _divide_difference(rows: int, x: Floats, f: Floats, share: float, step: float) -> Float:
+    """Turn x into (x − f) / step or, if `share` is 0, into x / step. Return its `_sum_squares`."""
+
+    def quotient(i: Value, count: Value | None) -> Value:
+        base = where(share != 0.0, f.load(i, count=count), 0.0)
+        x.store(i, slope := (x.load(i, count=count) - base) / step, count)
+        return slope
+
+    return _sum_squares(rows, f, quotient)
 
 
 @routine
@@ -75,18 +92,15 @@ def _best_step(notes: Floats, own: Floats, at: float) -> float:
 @routine
 def _place(layout: Layout, state: Floats, own: Floats, points: Floats, j: int) -> int:
     """Set parameter j's points, inside its bounds. Returns j, or ~j if both are needed."""
-    p, at, step = layout.p, state[layout.coef + j], own[_STEP]
+    at, step = state[layout.coef + j], own[_STEP]
     above = min(at + step, state[s.vector_at(layout, s.UPPER) + j])
     below = max(at - step, state[s.vector_at(layout, s.LOWER) + j])
     if (own[_WAY] == _CENTRAL) & ((above != at + step) | (below != at - step)):
         own[_WAY] = _ABOVE
     if above - at < 0.5 * (at - below):
         own[_WAY] = _BELOW
-    first = points + 2 * j * p
-    copy(p, first, state + layout.coef)
-    copy(p, first + p, state + layout.coef)
-    first[j] = below if own[_WAY] == _BELOW else above
-    first[p + j] = below if own[_WAY] == _CENTRAL else at
+    points[2 * j] = below if own[_WAY] == _BELOW else above
+    points[2 * j + 1] = below if own[_WAY] == _CENTRAL else at
     return ~j if own[_WAY] == _CENTRAL else j
 
 
@@ -109,8 +123,9 @@ def plan(
         norm = state[s.vector_at(layout, s.NORMS) + j]
         ill_conditioned |= r[j * (layout.columns + 1)] < _ILL_CONDITIONED * norm
     ending = controls.expected_decrement <= controls.covariance_tolerance * controls.objective
-    notes[_SIZE] = _norm(rows, columns, 0.0, columns)
-    spread = _norm(rows, columns, columns[rows // 2], columns)
+    f, middle = columns, columns[rows // 2]
+    notes[_SIZE] = _norm(rows, f, 0.0, f, _squares(rows, f, 0.0, 1.0, f))
+    spread = _norm(rows, f, middle, f, _squares(rows, f, middle, 1.0, f))
     in_valley = (notes[STARTS_IN_VALLEY] != 0) | (ill_conditioned & (controls.steps > SLOW // 2))
     is_residual = (controls.steps != 0) & (state[s.total_at(layout) + irls.SIZE] == 0)
     if in_valley | is_residual:  # The model's terms cancel, and it is they that are rounded.
@@ -145,13 +160,13 @@ def finish(
 
     A column holds the model at the first point, less that at the second if there is one.
     """
-    p, again = layout.p, 0
+    again = 0
     for i in range(count):
         j = max(todo[i], ~todo[i])
         own, x, at = notes + (HEAD + NOTES * j), columns + (j + 1) * rows, state[layout.coef + j]
-        width, step = points[2 * j * p + j] - points[(2 * j + 1) * p + j], own[_STEP]
-        _divide_difference(rows, x, columns, todo[i] >= 0, width if width else 1.0)
-        own[_SLOPE], own[_TRIES] = _norm(rows, x, 0.0, columns), own[_TRIES] + 1
+        width, step = points[2 * j] - points[2 * j + 1], own[_STEP]
+        squares = _divide_difference(rows, x, columns, todo[i] >= 0, width if width else 1.0)
+        own[_SLOPE], own[_TRIES] = _norm(rows, x, 0.0, columns, squares), own[_TRIES] + 1
         redo = True
         if own[_SLOPE] == 0:
             own[_STEP], redo = step * 1e4, (width != 0) & (step < (1e-3 * abs(at) if at else 1e4))
