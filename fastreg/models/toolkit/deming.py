@@ -8,7 +8,7 @@ from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...solvers.refits import DEFICIENT, RefitError
 from ...solvers.solution import least_squares
-from ...solvers.toolkit.deming import best_line, error_deviations, jackknife_factor
+from ...solvers.toolkit.deming import best_line, jackknife_factor
 from ...support.checks import to_number
 from ...support.saved import saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
@@ -76,17 +76,16 @@ def deming(
             "x and y are uncorrelated, and y varies at least as much as variance_ratio allows, so "
             "the best line is vertical or has no one direction"
         )
-    sigma_x, sigma_y = error_deviations(plain, line, math.sqrt(ratio))
     warn_dropped(plain.dropped, rows.x.rows)
     weight = (plain.n_obs - 1) / plain.n_obs if plain.df_resid else math.nan
     return DemingFit(
         rows,
-        line.solution(plain),
-        Sandwich([[(weight, jackknife_factor(rows, plain, line, ratio))]], "jackknife"),
+        line.solution,
+        Sandwich([[(weight, jackknife_factor(rows, plain, line.parts, ratio))]], "jackknife"),
         _refit=_refit,
         variance_ratio=ratio,
-        sigma_x=sigma_x,
-        sigma_y=sigma_y,
+        sigma_x=float(line.parts.sigma_x),
+        sigma_y=float(line.parts.sigma_y),
     )
 
 
@@ -95,4 +94,4 @@ def _refit(fit: DemingFit, counts: Array) -> Array:
     plain = least_squares(refits.counted(fit, counts))
     if plain.rank < 2 or (line := best_line(plain, fit.variance_ratio)) is None:
         raise RefitError(DEFICIENT)
-    return line.solution(plain).coefficients()
+    return line.solution.coefficients()

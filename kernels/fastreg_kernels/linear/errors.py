@@ -6,7 +6,7 @@ from ..engine.layout import RANK, USED, Layout
 from ..engine.sweep import clear
 from ..engine.triangular import unshift
 from ..engine.vectors import inner
-from ..jit import Floats, kernel
+from ..jit import Floats, kernel, routine
 from .cholesky import BLOCK_ROWS, invert_rows
 from .factor import NEGLIGIBLE
 
@@ -50,11 +50,17 @@ def add_to_errors(
         out[j] = math.sqrt(variances[j]) * unit if state[layout.inverse + j] else math.nan
 
 
+@routine
+def unless_negligible(layout: Layout, state: Floats, squares: float) -> float:
+    """Return a part of the first response's sum of squares, or 0 if it is mere rounding."""
+    zero = NEGLIGIBLE * state[layout.length + layout.p]
+    return 0.0 if squares <= zero * zero else squares
+
+
 @kernel
 def classic_errors(layout: Layout, state: Floats, absorbed: int, out: Floats, work: Floats) -> None:
     """Do `add_to_errors` for σ² times the identity, after so many `absorbed` effects."""
     df = state[layout.factor + layout.counts + USED] - state[RANK] - absorbed
-    rss, zero = state[layout.rss], NEGLIGIBLE * state[layout.length + layout.p]
-    variance = (0.0 if rss <= zero * zero else rss / df) if df else math.nan
+    variance = unless_negligible(layout, state, state[layout.rss]) / df if df else math.nan
     clear(work, layout.p)
     add_to_errors(layout, state, variance, 0, work, out, work)

@@ -300,3 +300,31 @@ def test_fitted_values_refuse_a_response_that_has_changed():
     y += 1
     with pytest.raises(ValueError, match="changed"):
         fit.fitted  # noqa: B018
+
+
+@pytest.mark.parametrize("convert", [lambda x: x, np.asarray])
+def test_a_start_in_quite_other_units_reaches_the_minimum(convert):
+    x, y = X * 1e-140, Y * 1e-120
+    fit = fr.odr(lambda x, a, b: a + b * convert(x), x, y, [1, 1])
+    assert_allclose(fit.coef, fr.tls(x, y).coef, 1e-6)
+
+
+@pytest.mark.parametrize("is_table", [False, True])
+def test_a_called_model_on_many_rows_starts_from_a_sample(is_table):
+    (x, y), sizes = noisy(40_001), []
+
+    def called(x, *p):
+        x = np.asarray(x["t"] if is_table else x)
+        sizes.append(len(x))
+        return opaque_decay(x, *p)
+
+    fit = fr.odr(called, pd.DataFrame({"t": x}) if is_table else x, y, START)
+    traced = fr.odr(decay, x, y, START)
+    assert_allclose([fit.coef, fit.se], [traced.coef, traced.se], 1e-6)
+    assert sizes.count(len(x)) < len(sizes) / 2
+
+
+def test_a_called_model_that_fails_on_the_sample_is_refused():
+    x, y = noisy(40_001)
+    with pytest.raises(ValueError, match="that row of x alone"):
+        fr.odr(lambda t, *p: opaque_decay(t, *p) + 0 * x, x, y, START)
