@@ -119,15 +119,10 @@ def _solve(
 ) -> int:
     """Do as `best_of` does, but from a sample if the curve goes `by_row` and has many of them."""
     if by_row and by_row.rows.x.rows >= _LEAST_ROWS:
-        with _unless_called_model_fails(by_row):
+        with suppress(*() if by_row.trace else [Exception]):  # It shows again on all the rows.
             if _from_own_sample(by_row, fit, starts, minimise, tol, max_steps) == DONE:
                 return DONE
     return best_of(fit, starts, minimise, tol, max_steps)
-
-
-def _unless_called_model_fails(curve: Curve) -> suppress:
-    """Return a context for work on a sample. Any fault of the model's own shows again later."""
-    return suppress() if curve.trace else suppress(Exception)
 
 
 def _with_exact_x(curve: Curve, starts: Starts, minimise: Minimiser) -> Starts:
@@ -141,7 +136,7 @@ def _with_exact_x(curve: Curve, starts: Starts, minimise: Minimiser) -> Starts:
     if rows >= _LEAST_ROWS:
         curve = curve.subset(np.arange(0, rows, rows // _FEW_SAMPLED | 1))
     fit = curve._replace(x_errors=()).new_fit()
-    with _unless_called_model_fails(curve):
+    with suppress(*() if curve.trace else [Exception]):  # It shows again on all the rows.
         if _ended_well(fit, best_of(fit, starts[:1], minimise, 1e-4, SLOW)):
             return [*starts, fit.point.tolist()]
     return starts

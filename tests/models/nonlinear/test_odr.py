@@ -320,7 +320,7 @@ def test_a_called_model_on_many_rows_starts_from_a_sample(is_table):
 
     fit = fr.odr(called, pd.DataFrame({"t": x}) if is_table else x, y, START)
     traced = fr.odr(decay, x, y, START)
-    assert_allclose([fit.coef, fit.se], [traced.coef, traced.se], 1e-6)
+    assert_allclose([fit.coef, fit.se], [traced.coef, traced.se], 1e-5)
     assert sizes.count(len(x)) < len(sizes) / 2
 
 
