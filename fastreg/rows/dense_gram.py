@@ -64,7 +64,7 @@ def _least_sample(layout: Layout) -> int:
 
 
 @lru_cache(maxsize=256)
-def _gram_step(layout: Layout, copies: int, every: int) -> Step:
+def summing_step(layout: Layout, copies: int, every: int) -> Step:
     """Return the step that sums one tile in `every`. With no `copies`, it skips the design."""
     width = layout.p + layout.k
     return Step(
@@ -180,7 +180,7 @@ class DenseGram:
     def _sum(self, start: int, stop: int, every: int = 1) -> tuple[Array, int]:
         """Return the counts and the products of some rows, and their checksum."""
         copies = pipeline_copies(self.layout, (stop - start) // every)
-        step = _gram_step(self.layout, copies, every)
+        step = summing_step(self.layout, copies, every)
         checksum = self.sweep(step, self.state, start, stop, sums := np.empty(step.size))
         size = (step.size - PRODUCTS) // copies
         for first in range(PRODUCTS + size, step.size, size):
@@ -192,7 +192,7 @@ class DenseGram:
         """Return the sums of all the rows, given the design's `sums` over the first `known`."""
         layout, p, checksum = self.layout, self.layout.p, 0
         if known:
-            step = _gram_step(layout, 0, 1)
+            step = summing_step(layout, 0, 1)
             checksum = self.sweep(step, self.state, 0, known, own := np.empty(step.size))
             products = own[PRODUCTS:].reshape(layout.k, layout.columns)[:, : p + layout.k]
             sums[PRODUCTS:].reshape(-1, layout.columns)[:, p : p + layout.k] = products.T

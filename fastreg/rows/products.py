@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.shrinkage.products import ChosenVectors, combine
+from fastreg_kernels.shrinkage.products import ChosenVectors, combine, cross
 
 from ..data.columns import Array
 
@@ -22,3 +22,14 @@ def multiply(a: Array, b: Array) -> Array:
     rows, out = ChosenVectors(*parts), np.zeros((count, length))
     combine(length, rows, np.ascontiguousarray(a), 1, inner, 1.0, count, out, length)
     return out
+
+
+def inner_products(a: Array, b: Array) -> Array:
+    """Return `multiply(a, b.T)`, with no copy if both are stored by rows."""
+    (count, length), others = a.shape, len(b)
+    if not _UNTHREADED < count * length * others < _WORTH_SPINNING:
+        return a @ b.T
+    parts: Any = np.ascontiguousarray(a), length, np.arange(count), count
+    rows, out = ChosenVectors(*parts), np.zeros((others, count))
+    cross(length, rows, others, np.ascontiguousarray(b), length, out, count)
+    return out.T

@@ -7,16 +7,39 @@ start meanwhile can take ten times as long, so only a very large matrix goes to 
 import numpy as np
 
 from fastreg_kernels.engine.layout import round_up
+from fastreg_kernels.linear.gram import PRODUCTS
+from fastreg_kernels.shrinkage.products import mirror
 from fastreg_kernels.shrinkage.tridiagonal import ROWS, reflect_back, tridiagonalise
 from fastreg_kernels.sparse.factor import solve
 
-from ..data.columns import Array
+from ..data.columns import Array, Columns
+from ..rows.dense_gram import summing_step
 from ..rows.factor import eliminate_all
+from ..rows.memory import MemoryRows
+from ..rows.schedule import pipeline_copies
+from .state import StateParts
 
 #: Up to this side, SciPy's LAPACK stays on one thread.
 _SMALL = 32
 #: Past this side, its threads gain more than a clash of threads can cost.
 _LARGE = 2000
+#: Multiplications that repay setting up a pass.
+_MANY_PRODUCTS = 1 << 24
+
+
+def gram_matrix(matrix: Array) -> Array:
+    """Return AᵀA. At middling sizes our threads are quicker than BLAS's, and do not then spin."""
+    count, side = matrix.shape
+    if count * side * side < _MANY_PRODUCTS or side > _LARGE // 2:
+        return matrix.T @ matrix
+    rows = MemoryRows(Columns("matrix", matrix))
+    layout, state = rows.layout, np.zeros(rows.layout.factor + 1)
+    StateParts(layout, state).scales[:] = 1
+    step = summing_step(layout, pipeline_copies(layout, count), 1)
+    rows.reduce(step, state, sums := np.empty(step.size))
+    upper = sums[PRODUCTS:].reshape(-1, side, layout.columns).sum(axis=0)
+    mirror(side, 0, gram := upper[:, :side].T.copy())
+    return gram
 
 
 def cholesky(system: Array) -> Array | None:
@@ -43,13 +66,14 @@ def least_eigenvalue(factor: Array) -> float:
 
 def divide(factor: Array, right: Array) -> Array:
     """Solve a system whose matrix has this `cholesky` factor."""
-    from scipy.linalg import blas, lapack
+    from scipy.linalg.blas import dtrsv
+    from scipy.linalg.lapack import dpotrs
 
     if right.size <= _SMALL:
-        return lapack.dpotrs(factor.T, right, True)[0]
+        return dpotrs(factor.T, right, True)[0]
     if right.shape[1] == 1:
-        half = blas.dtrsv(factor.T, right[:, 0], lower=True)
-        return blas.dtrsv(factor.T, half, lower=True, trans=True)[:, None]
+        half = dtrsv(factor.T, right[:, 0], lower=True)
+        return dtrsv(factor.T, half, lower=True, trans=True)[:, None]
     table = right.copy()
     for transposed in True, False:
         solve(len(factor), len(factor), factor, table.shape[1], table, transposed)

@@ -11,7 +11,9 @@ import numpy as np
 from fastreg_kernels.shrinkage.columns import add_slopes
 
 from ...data.columns import Array
-from ..symmetric import cholesky, divide, leading_axes, least_eigenvalue
+from ...rows.products import inner_products, multiply
+from ..symmetric import cholesky, divide, gram_matrix, leading_axes, least_eigenvalue
+from .factors import by_columns, column_group
 from .spectrum import SQUARED_CONDITION, nipals
 from .standardised import Components, FactoredMatrix, Standardised
 
@@ -44,38 +46,46 @@ def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penali
     if not (x.size and 1e-50 < (root := math.sqrt(alpha) / data.divisor) < 1e50):
         return None
     wide, penalty = data.most < x.shape[1], root * root
-    gram = x @ x.T if wide else x.T @ x
-    system = gram.copy()
+    gram = gram_matrix(x.T if wide else x)
+    system, trace = gram.copy(), gram.diagonal().sum()
     system.ravel()[:: len(system) + 1] += penalty
     if wide and data.layout.intercept:
         # Centring left X and y nothing in this direction, so it may as well be well conditioned.
-        system += np.outer(data.ones * (gram.trace() / len(gram) / data.mass), data.ones)
-    if (factor := _clear_factor(system, data, data.is_graded and not wide)) is None:
+        system += (data.ones * (trace / len(gram) / data.mass))[:, None] * data.ones
+    # No eigenvalue is under the penalty, so a large one settles the condition.
+    is_clear = penalty > max(2 * trace / _MOST_CONDITION, (_CLEAR * data.coarsest) ** 2)
+    equilibrate = data.is_graded and not wide
+    if (
+        factor := cholesky(system) if is_clear else _clear_factor(system, data, equilibrate)
+    ) is None:
         return None
     if not wide:
-        slopes = divide(factor, x.T @ y)
-        slopes += divide(factor, x.T @ (y - x @ slopes) - penalty * slopes)
-        return slopes.T, y - x @ slopes, Penalised(gram, factor)
+        x, y = x.T, y.T
+        slopes = divide(factor, inner_products(x, y))
+        slopes += divide(factor, inner_products(x, y - multiply(slopes.T, x)) - penalty * slopes)
+        return slopes.T, (y - multiply(slopes.T, x)).T, Penalised(gram, factor)
     slopes, residuals, duals = np.zeros((y.shape[1], x.shape[1])), y.copy("F"), np.zeros(1)
     for _ in range(2):
         duals = divide(factor, residuals - penalty * duals)
         if len(slopes) == 1:
-            add_slopes(*x.shape, x.T, duals.T, slopes, residuals.T)
+            gains = np.zeros((1 + x.shape[1] // column_group(len(x)), len(x)))
+            by_columns(add_slopes, (*x.shape, x.T, duals.T, slopes, gains), *x.shape, 0.4)
+            residuals[:, 0] -= gains.sum(axis=0)
         else:
             slopes += duals.T @ x
             residuals = y - x @ slopes.T
     return slopes, residuals, Penalised(gram, factor)
 
 
-def _clear_factor(system: Array, data: Standardised, by_columns: bool) -> Array | None:
+def _clear_factor(system: Array, data: Standardised, equilibrate: bool) -> Array | None:
     """Return the Cholesky factor, or None if it would lose too many digits.
 
-    With `by_columns` the system is equilibrated first, so that the columns' units do not count.
+    With `equilibrate` the diagonal is made 1 first, so that the columns' units do not count.
     """
     from scipy.linalg.lapack import dlange
 
     rounding, units = data.coarsest, None
-    if by_columns:
+    if equilibrate:
         units = np.sqrt(system.diagonal())
         rounding = (data.rounding / units).max()
         system /= units * units[:, None]

@@ -3,20 +3,24 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg_kernels.engine.layout import DROPPED, ROW_BLOCK, USED, Layout
 from fastreg_kernels.engine.readers import BLOCK
+from fastreg_kernels.engine.team import CHECKSUM
+from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import CENTRE, SAFE, begin
-from fastreg_kernels.shrinkage.columns import make_part, read_part
+from fastreg_kernels.shrinkage.columns import TALLY, make_part, read_part
 from fastreg_kernels.shrinkage.steps import copy_step
 
 from ...data.columns import Array
 from ...rows.base import Rows
 from ...rows.factor import weight_scale_at
+from ...rows.memory import MemoryRows
+from ...rows.schedule import run_team
 from ...rows.step import Step
 from ...support.errors import NoRowsError
 from .. import qr as solver
@@ -34,6 +38,8 @@ _FAR_FROM_TRAINING = 1e4
 _MANY, _FOR_EACH = 256, 32
 #: Floats in a copy that is made only for that reason.
 _COPY = 1 << 23
+#: Floats in one task's columns.
+_GROUP = 1 << 15
 
 
 class FoldFactors(NamedTuple):
@@ -232,18 +238,30 @@ def _copy_rows(rows: Rows, state: Array) -> tuple[Array, Array | None]:
     return planes.compress(weights > 0, axis=1), weights.copy()
 
 
+def by_columns(
+    kernel: Compiled, shared: tuple[Any, ...], rows: int, columns: int, cost: float, work: int = 0
+) -> Array:
+    """Run a kernel whose tasks are groups of a part's columns, at a `cost` for each value."""
+    group = column_group(rows)
+    return run_team(kernel, (*shared, group), 1, 1 + columns // group, cost * rows * columns, work)
+
+
+def column_group(rows: int) -> int:
+    """Return the columns in one task, which stay within the second-level cache if they can."""
+    return max(_GROUP // (rows or 1) & -WIDTH, 32)
+
+
 def read_rows(rows: Rows, state: Array) -> tuple[Array, Array | None]:
     """Return the part that is the rows in the fit themselves, and the weights of `_copy_rows`."""
     layout, descriptors, n_rows = rows.layout, rows.block_descriptors(), rows.x.rows
     begin(layout, descriptors, state, True)
-    if layout.plain and n_rows >= WIDTH and not (rows.costs.fetch or rows.x.sparse):
-        planes, piece = np.empty((layout.p + layout.k + 2, n_rows)), np.empty(BLOCK, np.int64)
-        whole = Layout.from_buffer_copy(layout)
-        whole.stride = n_rows
-        is_finite = rows.drive(
-            lambda _, *rest: read_part(whole, *rest), descriptors, state, planes, piece
-        )
-        weights = None
+    if layout.plain and n_rows >= WIDTH and isinstance(rows, MemoryRows) and not rows.x.sparse:
+        planes, whole = np.empty((layout.p + layout.k + 1, n_rows)), Layout.from_buffer_copy(layout)
+        planes[0], planes[-1], whole.stride = 1, 1, n_rows
+        shared = whole, descriptors, state, n_rows, planes
+        team = by_columns(read_part, shared, n_rows, len(planes), 1.0, BLOCK)
+        rows.verify(team.item(CHECKSUM))
+        weights, is_finite = None, not team.item(TALLY)
     else:
         planes, weights = _copy_rows(rows, state)
         if not planes.size:

@@ -11,7 +11,7 @@ from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.shrinkage import columns as c
 
 from ...data.columns import Array
-from .factors import FoldFactors
+from .factors import FoldFactors, by_columns
 
 #: Ordinary SVD errs by ε times the longest column. Past this ratio of lengths, that matters.
 _GRADED = 1e3
@@ -126,7 +126,8 @@ class Standardised:
     def __init__(self, factors: FoldFactors, part: Array, scale: bool) -> None:
         layout, part = factors.layout, np.asfortranarray(part)
         found = np.zeros(c.HEADER + c.LISTS * (layout.p + layout.k))
-        c.standardise(layout, factors.state, len(part), part.T, scale, found)
+        shared = layout, factors.state, len(part), part.T, scale, found
+        by_columns(c.standardise, shared, *part.shape, 0.5)
         header: list[float] = found[: c.HEADER].tolist()
         self.layout, self.factors, self.scaling = layout, factors, Scaling(layout, found, None)
         self.x, self.y = part[:, layout.intercept : layout.p], part[:, layout.p :]

@@ -4,10 +4,22 @@ import math
 
 from ..engine.layout import WEIGHT, Layout, Tile
 from ..engine.readers import ADDRESS, BLOCK, COLUMN_STRIDE, COUNT, FIRST, READER, read_block
-from ..engine.team import CHECKSUM
-from ..engine.vectors import add_multiple, inner
+from ..engine.team import CHECKSUM, COUNTERS, NEXT, fetch_add
+from ..engine.vectors import as_ints, inner
 from ..jit import Float, Floats, Ints, kernel, routine, traced
-from ..jit.simd import F64, I64, Variables, at_least, fma, intrinsic, largest, loop, total, zeros
+from ..jit.simd import (
+    F64,
+    I64,
+    Variables,
+    at_least,
+    fma,
+    intrinsic,
+    largest,
+    lift,
+    loop,
+    total,
+    zeros,
+)
 from ..jit.target import WIDTH
 from ..linear.factor import TOLERANCE
 from ..maths import exact
@@ -19,8 +31,8 @@ MEANS, NORMS, UNITS, FACTORS, LENGTHS, ROUNDING = range(6)
 LISTS = 6
 #: Sizes between its inverse and this are left as they are, which saves a pass.
 _USUAL = 2.0**40
-#: Floats that are read together, within the second-level cache.
-_GROUP = 1 << 15
+#: The team's counter of the columns that are not finite, or of those that are finished.
+TALLY = COUNTERS
 
 
 @routine
@@ -40,8 +52,8 @@ def multiply(count: int, x: Floats, factor: float) -> None:
     """Multiply a vector by a number, in place."""
     for i in loop(0, count & -WIDTH, WIDTH):
         x.store(i, x.load(i) * factor)
-    for i in loop(count & -WIDTH, count, WIDTH):
-        x.store(i, x.load(i, count=count - i) * factor, count - i)
+    for i in loop(count & -WIDTH, count):
+        x[i] *= factor
 
 
 @traced
@@ -55,9 +67,8 @@ def _scale_for(size: float, mask: int) -> Float:
 def _weigh(rows: int, x: Floats, scale: float, shift: float, roots: Floats) -> None:
     for i in loop(0, rows & -WIDTH, WIDTH):
         x.store(i, fma(x.load(i), scale, -shift) * roots.load(i))
-    for i in loop(rows & -WIDTH, rows, WIDTH):
-        value, root = (part.load(i, count=rows - i) for part in (x, roots))
-        x.store(i, fma(value, scale, -shift) * root, rows - i)
+    for i in loop(rows & -WIDTH, rows):
+        x[i] = fma(x[i], scale, -shift) * roots[i]
 
 
 @routine
@@ -101,83 +112,154 @@ def make_part(layout: Layout, state: Floats, rows: int, planes: Floats) -> bool:
     return finite
 
 
+@routine
+def _read_piece(layout: Layout, state: Floats, rows: int, part: Floats, piece: Ints) -> int:
+    """Read the columns of one descriptor into the part as into a tile, and return their checksum."""
+    whole, checksum = rows & -WIDTH, 0
+    if whole < rows:  # The last rows arrive early, lest their padding spill into the next column.
+        tail = Tile(part + (rows - WIDTH), whole, rows - whole, WIDTH, rows, part, piece, piece, -1)
+        checksum = read_block(piece[READER], layout, state, tail, piece, whole, 0)
+        for j in range(piece[FIRST], piece[FIRST] + piece[COUNT]):
+            for i in range(rows - whole - 1, -1, -1):
+                part[j * rows + whole + i] = part[(j + 1) * rows - WIDTH + i]
+    body = Tile(part, 0, whole, whole, rows, part, piece, piece, -1)
+    return checksum + read_block(piece[READER], layout, state, body, piece, 0, 0)
+
+
 @kernel
 def read_part(
-    layout: Layout, table: Ints, state: Floats, rows: int, part: Floats, piece: Ints
-) -> bool:
-    """Do as `make_part` for plain rows, which are read straight into the part as into a tile.
+    layout: Layout,
+    descriptors: Ints,
+    state: Floats,
+    rows: int,
+    part: Floats,
+    group: int,
+    team: Ints,
+    work: Floats,
+) -> None:
+    """Do as `make_part` for plain rows, and leave their checksum and the TALLY with the team.
 
-    `layout.stride` must be `rows`, at least WIDTH, and the part has two spare columns. `piece` has
-    room for one block's descriptor. The checksum is left after the descriptors, as by `pass_once`.
+    Each task is a `group` of columns. `layout.stride` must be `rows`, at least WIDTH. The part has
+    ones in its first column and in a spare last one. `work` has room for a block's descriptor.
     """
-    finite, checksum = True, 0
-    group = max(_GROUP // rows & -WIDTH, 32)
-    whole, ones = rows & -WIDTH, part + (layout.p + layout.k + 1) * rows
-    for i in range(rows):
-        part[i] = ones[i] = 1.0
-    body = Tile(part, 0, whole, whole, rows, part, piece, piece, -1)
-    tail = Tile(part + whole, whole, rows - whole, WIDTH, rows, part, piece, piece, -1)
-    for b in range(table[0]):
-        block = table + (1 + BLOCK * b)
+    piece, ones = as_ints(work), part + (layout.p + layout.k) * rows
+    task, own = 0, fetch_add(team, NEXT, 1)
+    for b in range(descriptors[0]):
+        block = descriptors + (1 + BLOCK * b)
         for first in range(0, block[COUNT], group):
-            for field in range(BLOCK):
-                piece[field] = block[field]
-            piece[ADDRESS] += first * block[COLUMN_STRIDE]
-            piece[FIRST], piece[COUNT] = block[FIRST] + first, min(group, block[COUNT] - first)
-            if whole < rows:  # First, since its padding spills into the next column.
-                checksum += read_block(block[READER], layout, state, tail, piece, whole, 0)
-            checksum += read_block(block[READER], layout, state, body, piece, 0, 0)
-            for j in range(piece[FIRST], piece[FIRST] + piece[COUNT]):
-                finite &= _prepare(layout, state, rows, j, part + j * rows, ones)
-    table[1 + BLOCK * table[0] + CHECKSUM] = checksum
-    return finite
+            if task == own:
+                for field in range(BLOCK):
+                    piece[field] = block[field]
+                piece[ADDRESS] += first * block[COLUMN_STRIDE]
+                piece[FIRST], piece[COUNT] = block[FIRST] + first, min(group, block[COUNT] - first)
+                fetch_add(team, CHECKSUM, _read_piece(layout, state, rows, part, piece))
+                for j in range(piece[FIRST], piece[FIRST] + piece[COUNT]):
+                    if not _prepare(layout, state, rows, j, part + j * rows, ones):
+                        fetch_add(team, TALLY, 1)
+                own = fetch_add(team, NEXT, 1)
+            task += 1
 
 
 @kernel
-def add_slopes(rows: int, p: int, x: Floats, duals: Floats, slopes: Floats, rest: Floats) -> None:
-    """Add Xᵀ duals to `slopes`, and take X times that from `rest`, with one reading of X."""
-    for j in range(p):
-        change = inner(rows, duals, x + j * rows)
-        slopes[j] += change
-        add_multiple(rows, rest, -change, x + j * rows)
+def add_slopes(
+    rows: int,
+    p: int,
+    x: Floats,
+    duals: Floats,
+    slopes: Floats,
+    gains: Floats,
+    group: int,
+    team: Ints,
+) -> None:
+    """Add Xᵀ duals to `slopes`, and X times that to `gains`, with one reading of X.
+
+    Each `group` of columns has its own row of `gains`.
+    """
+    task = fetch_add(team, NEXT, 1)
+    while task * group < p:
+        for j in range(task * group, min(task * group + group, p)):
+            change = inner(rows, duals, x + j * rows)
+            slopes[j] += change
+            _add_and_square(rows, gains + task * rows, change, x + j * rows)
+        task = fetch_add(team, NEXT, 1)
+
+
+@routine
+@traced
+def _add_and_square(count: int, to: Floats, factor: float, x: Floats) -> Float:
+    """Add a multiple of x to a vector, and return the vector's squared length."""
+    sums, rest, lanes = zeros(1, 4 * WIDTH), Variables([lift(0.0)]), 4 * WIDTH
+    for i in loop(0, count & -lanes, lanes):
+        to.store(i, value := fma(x.load(i, lanes), factor, to.load(i, lanes)))
+        sums[0] = fma(value, value, sums[0])
+    last = zeros(1)
+    for i in loop(count & -lanes, count & -WIDTH, WIDTH):
+        to.store(i, value := fma(x.load(i), factor, to.load(i)))
+        last[0] = fma(value, value, last[0])
+    for i in loop(count & -WIDTH, count):
+        to[i] = value = fma(x[i], factor, to[i])
+        rest[0] = fma(value, value, rest[0])
+    return total(sums[0]) + total(last[0]) + rest[0]
 
 
 @kernel
 def standardise(
-    layout: Layout, state: Floats, rows: int, part: Floats, scale: bool, found: Floats
+    layout: Layout,
+    state: Floats,
+    rows: int,
+    part: Floats,
+    scale: bool,
+    found: Floats,
+    group: int,
+    team: Ints,
 ) -> None:
     """Centre a part in place, and multiply its predictors by FACTORS: 0 for a constant one.
 
     They are then in their UNITS times one DIVISOR, which keeps their squares in range. `found`
-    starts as zeros.
+    starts as zeros. Each task is a `group` of columns, and whoever ends the last sums them up.
     """
     width, lists = layout.p + layout.k, found + HEADER
     means, norms, units = lists + MEANS * width, lists + NORMS * width, lists + UNITS * width
-    factors, lengths = lists + FACTORS * width, lists + LENGTHS * width
-    rounding = lists + ROUNDING * width
+    factors, rounding = lists + FACTORS * width, lists + ROUNDING * width
     mass = inner(rows, part, part) if layout.intercept else 0.0
-    root, longest = math.sqrt(state[layout.scale + layout.columns + WEIGHT]), 0.0
-    for j in range(layout.intercept, width):
-        x = part + j * rows
-        if layout.intercept:
-            means[j] = inner(rows, part, x) / mass
-            add_multiple(rows, x, -means[j], part)
-        squares, mean = inner(rows, x, x), means[j] + state[layout.shift + j]
-        norms[j] = math.sqrt(squares)
-        if j < layout.p:
-            rounding[j] = state[layout.tolerance + j] * math.sqrt(squares + mean * mean * mass)
-            # The shifted values were rounded too, even where the column itself is all zeros.
-            rounding[j] += TOLERANCE * abs(means[j]) * math.sqrt(mass)
-            units[j] = 1.0 if scale else state[layout.scale + j] * root
-            if norms[j] > 3 * rounding[j]:
-                units[j] = norms[j] if scale else units[j]
-                longest, factors[j] = max(longest, norms[j] / units[j]), 1.0
-                if scale:  # while it is in cache
-                    multiply(rows, x, 1 / units[j])
+    root = math.sqrt(state[layout.scale + layout.columns + WEIGHT])
+    first = fetch_add(team, NEXT, group)
+    while first < width:
+        end = min(first + group, width)
+        for j in range(max(first, layout.intercept), end):
+            x = part + j * rows
+            if layout.intercept:
+                means[j] = inner(rows, part, x) / mass
+                squares = _add_and_square(rows, x, -means[j], part)
             else:
-                found[CONSTANTS] += 1
+                squares = inner(rows, x, x)
+            norms[j], mean = math.sqrt(squares), means[j] + state[layout.shift + j]
+            if j < layout.p:
+                rounding[j] = state[layout.tolerance + j] * math.sqrt(squares + mean * mean * mass)
+                # The shifted values were rounded too, even where the column itself is all zeros.
+                rounding[j] += TOLERANCE * abs(means[j]) * math.sqrt(mass)
+                units[j] = 1.0 if scale else state[layout.scale + j] * root
+                if norms[j] > 3 * rounding[j]:
+                    units[j], factors[j] = norms[j] if scale else units[j], 1.0
+                    if scale:  # while it is in cache
+                        multiply(rows, x, 1 / units[j])
+        if fetch_add(team, TALLY, end - first) + end - first == width:
+            found[MASS] = mass
+            _divide(layout, rows, part, scale, found)
+        first = fetch_add(team, NEXT, group)
+
+
+@routine
+def _divide(layout: Layout, rows: int, part: Floats, scale: bool, found: Floats) -> None:
+    """End `standardise`: choose the DIVISOR, and fill the rest of the header."""
+    width, lists = layout.p + layout.k, found + HEADER
+    norms, units, factors = lists + NORMS * width, lists + UNITS * width, lists + FACTORS * width
+    lengths, rounding, longest = lists + LENGTHS * width, lists + ROUNDING * width, 0.0
+    for j in range(layout.intercept, layout.p):
+        if factors[j]:
+            longest = max(longest, norms[j] / units[j])
     divisor = 1.0 if 1 / _USUAL < longest < _USUAL or not longest else longest
-    found[MASS], found[DIVISOR] = mass, divisor
+    found[DIVISOR] = divisor
     found[SHORTEST] = found[LONGEST] = longest / divisor
     for j in range(layout.intercept, layout.p):
         if factors[j]:
@@ -190,6 +272,7 @@ def standardise(
             found[SQUARES] += lengths[j] * lengths[j]
         else:
             lengths[j] = -1.0
+            found[CONSTANTS] += 1
 
 
 @kernel

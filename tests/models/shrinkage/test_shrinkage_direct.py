@@ -105,3 +105,16 @@ def test_units_do_not_send_one_fit_to_the_svd(rng, monkeypatch, p):
     np.testing.assert_allclose(fit.coef, ridge.coef, rtol=1e-10)
     np.testing.assert_allclose(fit.effective_df, ridge.effective_df, rtol=1e-10)
     np.testing.assert_allclose(fr.pls(X, y, 2, scale=False).coef, pls.coef_path[1], rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(131, 2503), (1201, 259)])
+def test_threads_share_the_columns_of_a_ridge_fit(rng, shape):
+    X, y = rng.normal(2, size=shape), rng.normal(size=shape[0])
+    u, sizes, vt = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    fit = fr.ridge(X, y, 3)
+    assert_allclose(fit.coef[1:], (y @ u * sizes / (sizes**2 + 3)) @ vt, atol=1e-13)
+    assert_allclose(
+        fit.fitted + fit.resid, y, atol=1e-13
+    )  # Their pass must find the same checksum.
+    with fr.threads(1):
+        assert (fr.ridge(X, y, 3).coef == fit.coef).all()
