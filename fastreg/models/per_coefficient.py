@@ -1,6 +1,7 @@
 """Arguments that give a value for each coefficient, such as bounds and the weights of a penalty."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,14 +24,29 @@ Bounds: TypeAlias = tuple[PerCoefficient, PerCoefficient] | None
 class Coefficients:
     """The names of a model's coefficients, by which such arguments are read."""
 
-    def __init__(self, names: Sequence[str], intercept: bool, terms: Sequence[Term] = ()) -> None:
-        self.names, self.intercept, self.terms = names, int(intercept), terms
+    def __init__(
+        self, names: Sequence[str] | int, intercept: bool, terms: Sequence[Term] = ()
+    ) -> None:
+        """In place of `names`, the number of slopes stands for the default ones."""
+        self._names, self.intercept, self.terms = names, int(intercept), terms
+        self.count = names + intercept if isinstance(names, int) else len(names)
 
     @classmethod
     def of(cls, rows: Rows) -> "Coefficients":
         """Return those of a linear predictor on these rows."""
-        names = coefficient_names(rows.x.names, rows.x.count, rows.intercept)
-        return cls(names, rows.intercept, rows.x.spec.terms if rows.x.spec else ())
+        x = rows.x
+        names = coefficient_names(x.names, x.count, rows.intercept) if x.names else x.count
+        return cls(names, rows.intercept, x.spec.terms if x.spec else ())
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        """The names, which a number or a list of values does not need."""
+        given = self._names
+        return (
+            coefficient_names(None, given, bool(self.intercept))
+            if isinstance(given, int)
+            else given
+        )
 
     def read(self, argument: str, value: Any, default: float) -> Array:
         """Return a value for each coefficient, which is `default` where none was given.
@@ -38,7 +54,7 @@ class Coefficients:
         A key may be the name of a formula's term, which stands for all its columns. Values may be
         infinite, but not NaN.
         """
-        values = np.empty(len(self.names))
+        values = np.empty(self.count)
         values.fill(default)
         if value is None or (type(value) in (int, float) and -1e308 < value < 1e308):
             values[self.intercept :] = default if value is None else value
@@ -80,9 +96,9 @@ class Coefficients:
         check_pair("bounds", bounds, "lower, upper")
         lower = self.read("the lower side of bounds", bounds[0], -np.inf)
         upper = self.read("the upper side of bounds", bounds[1], np.inf)
-        self.refuse(
-            (lower > upper) | (lower == np.inf) | (upper == -np.inf), "bounds leave no value"
-        )
+        if np.count_nonzero(lower >= upper):
+            is_empty = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+            self.refuse(is_empty, "bounds leave no value")
         return Box(lower, upper)
 
     def refuse(self, wrong: Array, fault: str) -> None:

@@ -17,7 +17,7 @@ from fastreg_kernels.engine.layout import RECENTRED, STEPS, Layout
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear.factor import GRADIENT, QR_PASS, TOLERANCE
 from fastreg_kernels.shrinkage.active_set import work_size
-from fastreg_kernels.shrinkage.bounded import minimise_within
+from fastreg_kernels.shrinkage.bounded import minimise_within, subtract_held
 
 from ..data.columns import Array
 from ..rows.base import Rows
@@ -55,12 +55,16 @@ class Box(NamedTuple):
 
     def scaled(self, solution: Solution) -> "Box":
         """Return the bounds in a solution's scaled units."""
+        if _is_unscaled(solution):
+            return self
         with np.errstate(over="ignore"):
             units = solution.response_scales / solution.column_scales
             return Box(self.lower * units, self.upper * units)
 
     def unscaled(self, solution: Solution, point: Array) -> Array:
         """Return a point in a solution's scaled units in those of these bounds, on any it is on."""
+        if _is_unscaled(solution):
+            return self.clip(point)
         with np.errstate(over="ignore"):
             columns, response = solution.column_scales, solution.response_scales
             units, found = response / columns, point * columns / response
@@ -76,6 +80,10 @@ class Box(NamedTuple):
         """Return the nearest coefficients that are within the bounds."""
         return np.minimum(np.maximum(coef, self.lower), self.upper)
 
+    def reached(self, coef: Array) -> Array:
+        """Mark the coefficients that are on a bound or beyond it."""
+        return (coef <= self.lower) | (coef >= self.upper)
+
     def sides(self, coef: Array) -> Array:
         """Return −1 where a coefficient has reached its lower bound, 1 at its upper, and else 0."""
         return np.where(coef <= self.lower, -1, coef >= self.upper)
@@ -88,6 +96,12 @@ class Box(NamedTuple):
         if (least := room.min()) == np.inf:
             return point
         return np.where(room == least, ends, self.clip(point + least * direction))
+
+
+def _is_unscaled(solution: Solution) -> bool:
+    """Return whether no column was rescaled, as is usual."""
+    layout = solution.layout
+    return not np.count_nonzero(solution.state[layout.scale :][: layout.p + layout.k] != 1)
 
 
 def solve_within(
@@ -107,7 +121,8 @@ def solve_within(
         check_columns("the design", size, floats)
     vectors = np.zeros((6, size + 1))
     if box:
-        vectors[0, :size], vectors[1:3, :size] = 0.0 if start is None else start, box
+        vectors[0, :size] = 0.0 if start is None else start
+        vectors[1, :size], vectors[2, :size] = box
     problem, effort = (
         (size, rows, matrix, box is not None, vectors, np.empty(floats)),
         size * rows * min(size, rows),
@@ -129,8 +144,9 @@ def whole_factor(solution: Solution) -> Array:
     coefficient could use it to get round those columns' bounds.
     """
     kept = solution.kept
-    r = solution.factor[:, : len(kept)] * kept[:, None]
-    if 0 < np.count_nonzero(kept) < len(kept):
+    r = solution.factor[:, : len(kept)].copy()
+    if np.count_nonzero(kept) < len(kept):
+        r *= kept[:, None]
         shares = solution.inverse(shifted=True) @ r[:, ~kept]
         noise = _NOISE * (solution.tolerances * solution.lengths)[~kept]
         r[:, ~kept] -= r @ (shares * (np.abs(shares) * solution.norms[:, None] < noise))
@@ -178,21 +194,24 @@ def minimise_model(
     # An intercept without bounds is found last, so that large means cost the slopes no digits.
     first = int(intercept and box.is_open(0))
     slopes, found = r[first:, first:], point.copy()
-    matrix = np.column_stack([slopes, effects[first:] + slopes @ point[first:]])
     if len(point) > first:
+        matrix = np.concatenate([slopes, (effects[first:] + slopes.dot(point[first:]))[:, None]], 1)
+        if np.count_nonzero(slopes.diagonal()) < len(slopes):
+            matrix = matrix[slopes.any(axis=1)]
         box = Box(box.lower[first:], box.upper[first:])
-        found[first:] = solve_within(matrix[slopes.any(axis=1)], box, point[first:])[0]
+        found[first:] = solve_within(matrix, box, point[first:])[0]
     if first:
         found[0] += (effects[0] - r[0] @ (found - point)) / r[0, 0]
-    moved = r @ (found - point)  # The difference of two sums of squares could cancel.
-    return found, float(moved @ (2 * effects - moved))
+    moved = r.dot(found - point)  # The difference of two sums of squares could cancel.
+    return found, float(moved.dot(effects + effects - moved))
 
 
 def hold(layout: Layout, state: Array, held: Array) -> None:
     """Make the next search for R's rank leave out these columns, and release any others."""
     solution = Solution(layout, state)
-    usual = solution.tolerances / np.where(solution.held, HELD, 1.0)
-    solution.tolerances[:] = np.where(held, np.maximum(usual, _LEAST_TOLERANCE) * HELD, usual)
+    tolerances = solution.tolerances
+    np.divide(tolerances, HELD, out=tolerances, where=solution.held)
+    np.multiply(np.maximum(tolerances, _LEAST_TOLERANCE), HELD, out=tolerances, where=held)
     if layout.intercept:  # Without an intercept to take them up, columns must not be shifted.
         state[RECENTRED] = held[0]
         StateParts(layout, state).shifts[:] *= not held[0]
@@ -216,7 +235,7 @@ def least_squares_within(rows: Rows, bounds: Box) -> tuple[Solution, bool]:
     whole = least_squares(rows)
     layout, box = whole.layout, bounds.scaled(whole)
     point = _scaled_coef(whole) * whole.kept
-    if not np.count_nonzero(box.sides(point)):
+    if not np.count_nonzero(box.reached(point)):
         return whole, True
     effects = np.zeros(layout.p)
     if has_lost_rows(whole):
@@ -254,7 +273,7 @@ def _wide_within(rows: Rows, bounds: Box) -> Solution | None:
     check_memory(rows, rows.layout.p * rows.x.rows)
     units = Solution(rows.layout, np.empty(rows.layout.factor))
     matrix = np.ascontiguousarray(read_rows(rows, units.state)[0])
-    size = math.hypot(*matrix[:, -1])
+    size = math.hypot(*matrix[:, -1].tolist())
     best, least = solve_within(matrix, bounds.scaled(units))
     del matrix
     solution = _settle(partial(solve_wide, rows), bounds, bounds.unscaled(units, best))
@@ -285,10 +304,10 @@ def _scaled_coef(solution: Solution) -> Array:
 def _settle(solve_held: Callable[[Array, Array], Solution], box: Box, point: Array) -> Solution:
     """Return the refined solution that holds the coefficients which a point has on bounds."""
     while True:
-        held = box.sides(point) != 0
+        held = box.reached(point)
         solution = solve_held(held, np.where(held, point, 0.0))
-        found = np.where(solution.aliased, 0.0, solution.coefficients(True))
-        if not (np.count_nonzero(box.sides(found)[~held]) and np.isfinite(found).all()):
+        found = np.where(held | solution.kept, solution.coefficients(True), 0.0)
+        if not (np.count_nonzero(box.reached(found) > held) and np.isfinite(found).all()):
             return solution
         # Refinement, or another choice among dependent columns, has led to one more bound.
         point = box.follow(point, found - point)
@@ -329,19 +348,11 @@ def least_squares_like(rows: Rows, model: Solution, same_response: bool = False)
 
 def _with_held(rows: Rows, whole: Solution, held: Array, unscaled: Array) -> Solution:
     """Solve again from the `whole` fit's R, with some coefficients held at these values."""
-    values = unscaled * whole.response_scales[0] / whole.column_scales
-    layout, state, p, k = whole.layout, whole.state.copy(), whole.layout.p, whole.layout.k
+    values = unscaled * whole.response_scales.item(0) / whole.column_scales
+    layout, state, p = whole.layout, whole.state.copy(), whole.layout.p
     solution, own = Solution(layout, state), StateParts(layout, state)
-    factor, shifts = solution.factor, own.shifts[: p + k]
-    own.r[:] = own.tails[:] = solution.inverse_pivots[:] = 0
-    factor[:, :p], factor[:, p:] = whole_factor(whole), whole.factor[:, p:] * whole.kept[:, None]
-    own.tails[p : p + k] = own.rss
-    if layout.intercept and held[0]:
-        factor[0, 1:] += factor[0, 0] * shifts[1:]
+    subtract_held(layout, state, whole_factor(whole), values, bool(layout.intercept and held[0]))
     hold(layout, state, held)
-    factor[:, p:] -= (factor[:, :p] @ values)[:, None]
-    shifts[p:] -= shifts[1:p] @ values[1:]
-    own.coef_dd[:] = own.header[STEPS] = 0
     # R is inexact for a column that was aliased, and subtracting the held terms may cancel.
     is_doubtful = whole.rank < p or whole.state[STEPS] or np.count_nonzero(values)
     options = machine.ALIAS | (machine.ALWAYS_REFINE if is_doubtful else 0)

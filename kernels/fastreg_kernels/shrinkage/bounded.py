@@ -2,6 +2,9 @@
 
 import math
 
+from ..engine.layout import STEPS, Layout
+from ..engine.sweep import clear
+from ..engine.vectors import add_multiple, copy, inner
 from ..jit import Floats, Ints, kernel
 from .active_set import FREE, Quadratic, minimise
 
@@ -49,3 +52,35 @@ def minimise_within(
     for i in range(int(work[FREE]), rows):
         squares += matrix[i * width + size] * matrix[i * width + size]
     x[size] = math.sqrt(squares) / units[size]
+
+
+@kernel
+def subtract_held(layout: Layout, state: Floats, r: Floats, values: Floats, unshift: bool) -> None:
+    """Make a solved state that of a QR pass in which the terms with these `values` are an offset.
+
+    `r` replaces the design's factor. With `unshift`, every column is first taken about zero.
+    """
+    p, width, factor, shifts = (
+        layout.p,
+        layout.p + layout.k,
+        state + layout.factor,
+        state + layout.shift,
+    )
+    for i in range(p):
+        row = factor + i * layout.columns
+        copy(p, row, r + i * p)
+        end = width if state[layout.inverse + i] else p
+        clear(row + end, layout.columns - end)
+    clear(factor + p * layout.columns, layout.counts - p * layout.columns)
+    copy(layout.k, factor + (layout.tails + p), state + layout.rss)
+    if unshift:
+        add_multiple(width - 1, factor + 1, factor[0], shifts + 1)
+        clear(shifts, layout.columns)
+    for response in range(p, width):
+        for i in range(p):
+            row = factor + i * layout.columns
+            row[response] -= inner(p, row, values)
+        shifts[response] -= inner(p - 1, shifts + 1, values + 1)
+    clear(state + layout.inverse, p)
+    clear(state + layout.coef_dd, 2 * layout.k * p)
+    state[STEPS] = 0

@@ -114,7 +114,7 @@ def make_part(layout: Layout, state: Floats, rows: int, planes: Floats) -> bool:
 
 @routine
 def _read_piece(layout: Layout, state: Floats, rows: int, part: Floats, piece: Ints) -> int:
-    """Read the columns of one descriptor into the part as into a tile, and return their checksum."""
+    """Read one descriptor's columns into the part as into a tile, and return their checksum."""
     whole, checksum = rows & -WIDTH, 0
     if whole < rows:  # The last rows arrive early, lest their padding spill into the next column.
         tail = Tile(part + (rows - WIDTH), whole, rows - whole, WIDTH, rows, part, piece, piece, -1)
