@@ -168,7 +168,8 @@ def solve_wide(rows: Rows, held: Array | None = None, values: Array | None = Non
         scaled = values * solution.response_scales / solution.column_scales
         solution.coef_dd[::2][held] = scaled[held]
         StateParts(short, solution.state).coef[0, held] = values[held]
-    solution.verify(rows)  # to take their checksum
+    if held is None:  # Otherwise the search for the held slopes has taken the rows' checksum.
+        solution.verify(rows)
     if are_repeated(rows):
         solution.count_copies(rows)
     return WideSolution(layout, solution)
