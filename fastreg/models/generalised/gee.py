@@ -203,6 +203,6 @@ def _covariance(rows: Rows, found: GeeEstimate, cov: str) -> Sandwich:
             [[(weight, (axes * np.sqrt(abs(sizes))).T)]], "from the working correlation"
         )
     weight = 1.0 if solution.df_resid else math.nan
-    meat = condensed([(weight, stack_factors(found.scores) @ found.bread)])
+    meat = condensed([(weight, stack_factors(found.scores).dot(found.bread))])
     resting = unreplicated.find(rows, solution, meat, "groups", False)
     return Sandwich([meat], f"robust, from {groups:,} groups", groups, resting)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.irls import estimating as kernels
 from fastreg_kernels.irls import loop
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import GRADIENT, move
@@ -28,6 +29,8 @@ from .working_correlation import Correlation, WorkingCorrelation
 _ROUNDING = 1e-29
 #: A step under this share of the residuals' squares has converged if it has stopped shrinking.
 _STALLED = 1e-13
+#: The most multiplications in one call of a kernel.
+_PRODUCTS = 1 << 27
 #: The parts of a step that are tried in turn.
 _SHARES = *(0.5**halvings for halvings in range(40)), 0.0
 
@@ -74,7 +77,7 @@ def solve_equations(
     working = WorkingCorrelation(rows, used, options.correlation)
     if options.is_robust and len(working.sizes) < 2:
         raise ValueError('groups must have at least two labels in the fit for cov="robust"')
-    total = start.n_obs if counts is None else counts[used].sum()
+    total = start.n_obs if counts is None else float(counts[used].sum())
     pairs = np.rint(working.pair_sums(np.ones(n) if counts is None else np.sqrt(counts))[0])
     fit = IRLS(rows, family.rule(), start.state)
     moving = ReweightedSolution(fit.layout, fit.state, math.nan, family.rule)
@@ -86,20 +89,15 @@ def solve_equations(
     # Only the weights change from one step to the next, so the rows are whitened once.
     scale_block(n, p, x, 1 / np.maximum(roots, 1e-300), np.ones(p), x)
     equations, scores = working.equations(x, roots, residuals)
-    aliased = (start.inverse_pivots == 0).nonzero()[0]
+    step, kept = np.zeros(p + 8), start.inverse_pivots
     for steps in range(options.max_iter + 1):
         if steps:
             rows.map(reweighting, fit.state, 2, buffer, space)
         products, squares = working.pair_sums(residuals)
         if squares <= noise:
             residuals[:] = products[:] = squares = 0.0
-        products *= total / (squares or 1)
-        sums = equations(estimate := working.estimate(products, pairs))
-        derivative, score = sums[:p, :p], sums[:p, p]
-        if len(aliased):
-            derivative[aliased, aliased] = derivative.diagonal().max() or 1.0
-        step = _solve(derivative, score, working)
-        size = float(max(step.dot(step), abs(step.dot(score))))
+        estimate = working.estimate(products, pairs, squares / total or 1.0)
+        size = _solve(sums := equations(estimate), kept, step, working)
         unit = min(squares, first.pearson)  # Residuals that diverge must not hide their steps.
         converged = squares < math.inf and (
             size <= options.tol * unit + noise or last <= size <= _STALLED * unit
@@ -107,40 +105,39 @@ def solve_equations(
         if steps == options.max_iter or not _advance(fit, step, family) or converged:
             break
         last = size
-    bread = np.linalg.inv(np.where(np.tri(p, dtype=bool), derivative.T, derivative))
-    bread[aliased, aliased] = 0
     state = fit.finished_state()
     solution = ReweightedSolution(fit.layout, state, squares / total, family.rule, True)
     is_definite = working.is_positive_definite(estimate)
-    return GeeEstimate(solution, estimate, is_definite, bread, scores, steps, converged)
+    return GeeEstimate(solution, estimate, is_definite, sums[:p, :p], scores, steps, converged)
 
 
-def _solve(upper: Array, side: Array, working: WorkingCorrelation) -> Array:
-    """Solve with the equations' derivative, given its upper triangle, or raise if it is singular.
-
-    It may be indefinite, so it is factorised as by Bunch and Kaufman (1977).
-    """
-    from scipy.linalg import lapack
-
-    if not len(upper):
-        return side
-    factor, pivots, solved, failed = lapack.dsysv(upper, side)
-    norm = lapack.dlange("M", upper)
-    if not failed and norm < math.inf and lapack.dsycon(factor, pivots, norm)[0] > 1e-13:
-        return solved
-    raise FitError(
-        f'the equations have no solution under correlation="{working.name}", as its estimate is '
-        'singular or they diverge; use one with fewer parameters, or "independence"'
-    )
+def _solve(sums: Array, kept: Array, step: Array, working: WorkingCorrelation) -> float:
+    """Do the kernel `solve_equations`, in calls that are short enough for Ctrl-C, or raise."""
+    p, size = len(kept), 0.0
+    for first in range(0, p, count := 1 + _PRODUCTS // sums.size):
+        size = kernels.solve_equations(p, len(sums), kept, first, min(first + count, p), sums, step)
+    if math.isnan(size):
+        raise FitError(
+            f'the equations have no solution under correlation="{working.name}", as its estimate '
+            'is singular or they diverge; use one with fewer parameters, or "independence"'
+        )
+    return size
 
 
 def _advance(fit: IRLS, step: Array, family: FamilyLink) -> bool:
     """Add a step in the effects, halved until every mean is valid. Return whether any part is."""
+    if not family.is_bounded:
+        _move(fit, step)
+        return True
     before = fit.coef_dd.copy()
     for share in _SHARES:
-        move(fit.layout, fit.state, 0, step * share)
-        loop.prepare(fit.layout, fit.state, GRADIENT)
-        if not (share and family.is_bounded) or fit.sums().loss < math.inf:
-            break
         fit.coef_dd[:] = before
+        _move(fit, step * share)
+        if fit.sums().loss < math.inf:
+            break
     return share > 0
+
+
+def _move(fit: IRLS, step: Array) -> None:
+    move(fit.layout, fit.state, 0, step)
+    loop.prepare(fit.layout, fit.state, GRADIENT)

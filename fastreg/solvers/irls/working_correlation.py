@@ -119,21 +119,21 @@ class WorkingCorrelation:
             sums[1:span] += np.fft.irfft(spectrum)[1:span]
         return sums[:-1], sums.item(-1)
 
-    def estimate(self, products: Array, pairs: Array) -> Array:
-        """Return the least-squares fit to the `pair_sums` of standardised residuals and of ones.
+    def estimate(self, products: Array, pairs: Array, variance: float) -> Array:
+        """Return the least-squares fit to the `pair_sums` of residuals and of ones.
 
-        It is one number, or a matrix with NaN for two times that no group has together. The caller
-        silences floating-point warnings.
+        The residuals have this `variance`. The fit is one number, or a matrix with NaN for two
+        times that no group has together. The caller silences floating-point warnings.
         """
         if self.name == "unstructured":
-            upper = (products / pairs).reshape(self.periods, -1)
+            upper = (products / variance / pairs).reshape(self.periods, -1)
             return np.triu(upper, 1) + np.triu(upper, 1).T + np.eye(self.periods)
-        if self.name == "independence" or not np.count_nonzero(products):
+        if self.name == "exchangeable" and (total := products.item()):
+            return np.array([total / variance / pairs.item()])
+        if self.name != "ar1" or not products.any():
             return np.zeros(1)
-        if self.name == "exchangeable":
-            return products / pairs
         lags = np.flatnonzero(pairs)
-        return np.array([_fit_decay(lags, pairs[lags], products[lags])])
+        return np.array([_fit_decay(lags, pairs[lags], products[lags] / variance)])
 
     def is_positive_definite(self, estimate: Array) -> bool:
         """Return whether an estimate is a correlation that the groups could have."""

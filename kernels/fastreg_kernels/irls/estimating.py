@@ -5,15 +5,19 @@ Group g has the rows order[starts[g] : starts[g + 1]], whose rising times lie at
 lag if it is autoregressive, and else the matrix for all the `periods`.
 """
 
+import math
 from typing import NamedTuple
 
 from ..engine.layout import PANEL
+from ..engine.vectors import add_multiple
 from ..jit import Floats, Ints, kernel, routine, traced
 from ..jit.simd import fma, loop, vector, where, zeros
 
 EXCHANGEABLE, AUTOREGRESSIVE, UNSTRUCTURED = range(3)
 #: Rows wait in a buffer until there are this many, and their products are then added together.
 BUFFERED_ROWS = 64
+#: The derivative is singular if a pivot is under this share of another.
+_SINGULAR = 1e-13
 
 
 class _Rows(NamedTuple):
@@ -108,21 +112,63 @@ def _add_products(z: _Rows, v: Floats, sums: Floats) -> None:
 
 
 @routine
+def _sweep(size: int, stride: int, k: int, matrix: Floats) -> None:
+    """Exchange variable k for equation k, in place, as in Gauss and Jordan's inversion."""
+    row, reciprocal = matrix + k * stride, 1.0 / matrix[k * stride + k]
+    row[k] = 1.0
+    for j in range(size):
+        row[j] *= reciprocal
+    for i in range(size):
+        if i != k:
+            factor = matrix[i * stride + k]
+            add_multiple(size, matrix + i * stride, -factor, row)
+            matrix[i * stride + k] = -factor * reciprocal
+
+
+@kernel
+def solve_equations(
+    p: int, width: int, kept: Floats, first: int, end: int, sums: Floats, step: Floats
+) -> float:
+    """Take some of the p sweeps that replace the derivative in `sums` by its inverse.
+
+    `sums` are those of `add_equations`. The largest pivot goes first, among the columns where
+    `kept` is not 0. The last sweep leaves Fisher's `step`, and returns the greater of its squared
+    length and its product with the score. That is NaN if the derivative is singular.
+    """
+    pivots, size = step, p + 1
+    if first == 0:
+        for i in range(p):
+            pivots[i] = math.inf if kept[i] else 0.0  # until it is used
+            for j in range(i + 1, size):
+                sums[j * width + i] = sums[i * width + j]
+        sums[p * width + p] = 0.0
+    for _ in range(first, end):
+        best, largest = -1, -1.0
+        for k in range(p):
+            if pivots[k] == math.inf and abs(sums[k * width + k]) > largest:
+                best, largest = k, abs(sums[k * width + k])
+        if best >= 0:
+            pivots[best] = largest
+            _sweep(size, width, best, sums)
+    if end < p:
+        return 0.0
+    least, most, squares = math.inf, 0.0, 0.0
+    for k in range(p):
+        if kept[k]:
+            least, most = min(least, pivots[k]), max(most, pivots[k])
+        step[k] = sums[k * width + p]
+        squares += step[k] * step[k]
+    return max(squares, abs(sums[p * width + p])) if least > _SINGULAR * most else math.nan
+
+
+@routine
 def _invert(size: int, times: Ints, periods: int, matrix: Floats, out: Floats) -> None:
     """Write the inverse of a matrix's rows and columns at some times, by Gauss and Jordan."""
     for i in range(size):
         for j in range(size):
             out[i * size + j] = matrix[times[i] * periods + times[j]]
     for k in range(size):
-        row, reciprocal = out + k * size, 1.0 / out[k * size + k]
-        row[k] = 1.0
-        for j in range(size):
-            row[j] *= reciprocal
-        for i in range(size):
-            if i != k:
-                factor, out[i * size + k] = out[i * size + k], 0.0
-                for j in range(size):
-                    out[i * size + j] -= factor * row[j]
+        _sweep(size, size, k, out)
 
 
 @routine
