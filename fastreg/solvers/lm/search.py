@@ -220,7 +220,10 @@ def _from_sample(
 def _has_low_leverage(fit: Marquardt, start: Sequence[float]) -> bool:
     """Return whether no parameter rests on a few rows at this start, as a narrow peak's would."""
     fit.point[:] = start
-    return fit.factorise() and not (fit.tangent().leverage(fit.rows) > _MOST_LEVERAGE).any()
+    if not fit.factorise():
+        return False
+    tangent = fit.tangent().shifted(1.0) if fit.program.shifting else fit.tangent()
+    return not (tangent.leverage(fit.rows) > _MOST_LEVERAGE).any()
 
 
 def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max_steps: int) -> int:
