@@ -73,7 +73,7 @@ def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
     Where the rows are `many`, they round that corner off between them.
     """
     if many and _GENTLE <= p <= 4:
-        easier = [(p, 1e-4, 1e-10)] if p < 2 else []
+        easier = [(p, 1e-4, 1e-8)] if p < 2 else []
     elif p >= 2:
         easier = [(2.0**i, _LEAST_SMOOTHING, 1e-3) for i in range(2, math.ceil(math.log2(p)))]
     else:
