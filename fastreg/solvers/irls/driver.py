@@ -129,9 +129,13 @@ class IRLS:
         else:  # The less that a QR pass costs, the longer R is renewed at every step.
             c.refactor_above = 1e-2 if costs.qr_ratio == math.inf else 3e-4
             c.double_double = float(rows.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
+        #: The powers of two that the (first) response and the weights are multiplied by.
+        self.scales = 1.0, 1.0
         if start is not None:
             state[: len(start)] = start
             state[EQUILIBRATED] = 1  # so that coefficients keep the scales that they have there
+            scales = self.parts.data_scales
+            self.scales = scales.item(layout.p), scales.item(-1)
         elif begin(layout, self._workspace.descriptors, state, True) == CENTRE and layout.p > 1:
             step, at, limit = linear_passes(layout)[CENTRE]
             self.reduce(step, state[at : at + step.size], limit)
@@ -154,15 +158,10 @@ class IRLS:
         c = self.controls
         return max(self.total.item(s.LOSS) - (float(c.decrement) if c.qr_is_current else 0), 0.0)
 
-    @property
-    def scales(self) -> tuple[float, float]:
-        """The powers of two that the (first) response and the weights are multiplied by."""
-        scales = self.parts.data_scales
-        return scales.item(self.layout.p), scales.item(-1)
-
-    @scales.setter
-    def scales(self, scales: tuple[float, float]) -> None:
-        self.parts.data_scales[[self.layout.p, -1]] = scales
+    def set_scales(self, response: float, weights: float) -> None:
+        """Set `scales`, in the state too."""
+        scales, self.scales = self.parts.data_scales, (response, weights)
+        scales[self.layout.p], scales[-1] = self.scales
 
     @property
     def gradient(self) -> Array:

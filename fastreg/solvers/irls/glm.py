@@ -31,8 +31,8 @@ from .search import FEW_STEPS, follow_barrier, search
 from .solution import ReweightedSolution
 from .theta import MAX_THETA, estimate_theta
 
-#: Responses and weights are rescaled if their typical size is past two to this power.
-_EXTREME = 64
+#: Responses and weights are rescaled if their typical size is not between these.
+_TINY, _HUGE = 2.0**-65, 2.0**64
 #: A row is on the boundary if a typical row's deviance is this many times what would take it there.
 _JAMMED = 1e8
 #: Residuals need double-double if y's sum of squares is this many times theirs, as in the loop.
@@ -242,8 +242,7 @@ def _finish(
 
 def _exponent(size: float) -> int:
     """Return the even power of two that brings an extreme size near 1, or 0 for any other size."""
-    exponent = math.frexp(size)[1]
-    return min(-(exponent & -2), 1022) if abs(exponent) > _EXTREME else 0
+    return 0 if _TINY <= size < _HUGE else min(-(math.frexp(size)[1] & -2), 1022)
 
 
 @lru_cache(maxsize=64)
@@ -274,7 +273,7 @@ def set_controls(family: FamilyLink, response: ResponseSums, fit: IRLS, l2: floa
         log_unit = math.log(2) * (weight + shift * (2 - (family.power or 0)))
         c.response_factor = 2.0 ** (shift - eta)
         c.eta_shift = shift * math.log(2) if family.link == "log" else 0.0
-        fit.scales = 2.0**eta, 2.0**weight
+        fit.set_scales(2.0**eta, 2.0**weight)
     # For so few rows, or for rows that must be fetched, a QR pass costs no more than a gradient.
     if is_newton and (fit.is_fetching or c.double_double):
         c.refactor_above = 0

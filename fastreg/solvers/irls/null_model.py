@@ -63,7 +63,8 @@ class NullModel:
             return found
         fit = IRLS(self._rows, self.main.rule)
         fit.controls.values[: s.SHARED_OPTIONS] = controls.values[: s.SHARED_OPTIONS]
-        fit.controls.check_weight_lag, fit.scales = 0, scales
+        fit.controls.check_weight_lag = 0
+        fit.set_scales(*scales)
         if not rows.intercept:
             return fit.sums().loss
         if rows.offset is None:

@@ -21,7 +21,7 @@ def start_from(rows: Rows, plain: Solution, rule: Compiled) -> IRLS:
     n, reader = plain.n_obs, fit
     if not (fit.is_fetching or rows.drop or rows.x.rows * fit.layout.p < _FEW_VALUES):
         reader = IRLS(rows.without_design(), rule)
-        reader.scales = fit.scales
+        reader.set_scales(*fit.scales)
     for c in reader.controls, fit.controls:
         c.sees_residual, c.n_obs, c.data_checked = 1, n, 1
     start, reader.coef_dd[:] = fit.coef_dd.copy(), 0
