@@ -68,7 +68,8 @@ def multiply(term: str, axes: list[Axis], rows: int, missing: Array | None) -> I
     last = max((i for i, axis in enumerate(axes) if isinstance(axis, Indicators)), default=0)
     # A factor's columns are side by side unless a matrix comes before it.
     together = bool(coded) and not any(isinstance(a, dict) and len(a) > 1 for a in axes[:last])
-    check_size(term, math.prod(sizes), 0 if together else 8 * rows)
+    if len(axes) > 1:  # A lone factor was checked when it was coded.
+        check_size(term, math.prod(sizes), 0 if together else 8 * rows)
     names = tuple(_names(axes[0]))
     for axis in axes[1:]:
         names = tuple([f"{earlier}:{name}" for name in _names(axis) for earlier in names])

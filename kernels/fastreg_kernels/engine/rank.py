@@ -11,7 +11,7 @@ import math
 from ..jit import Float, Floats, routine, traced
 from ..jit.simd import F64, Value, Variables, fma, loop, splat, sqrt, total, vector, when, where
 from ..jit.target import WIDTH
-from .layout import CONDITION, RANK, USED, Layout
+from .layout import CONDITION, PANEL, RANK, USED, Layout
 
 _PROBES = 8
 #: Floats of workspace for each column.
@@ -41,11 +41,24 @@ def _pivot(z: Floats, j: int, rounding: float, norm: float, inverse: float) -> N
 
 
 @traced
-def _eliminate(z: Floats, j: int, row: Floats, p: int) -> None:
-    """Take the solved entry j of each probe out of the later entries."""
+def _eliminate(z: Floats, j: int, row: Floats, end: int) -> None:
+    """Take the solved entry j of each probe out of the later entries, up to `end`."""
     solved = -z.load(j * LANES, LANES)
-    for i in loop(j + 1, p):
+    for i in loop(j + 1, end):
         z.store(i * LANES, fma(solved, row[i], z.load(i * LANES, LANES)))
+
+
+@traced
+def _eliminate_panel(layout: Layout, z: Floats, first: int, r: Floats) -> None:
+    """Do the same for a panel of entries, beyond it. The later ones are then read only once."""
+    rows = [r + (first + a) * layout.columns for a in range(PANEL)]
+    for lane in loop(0, LANES, 2 * WIDTH):
+        solved = [-z.load((first + a) * LANES + lane, 2 * WIDTH) for a in range(PANEL)]
+        for i in loop(first + PANEL, layout.p):
+            rest = z.load(i * LANES + lane, 2 * WIDTH)
+            for entry, row in zip(solved, rows, strict=True):
+                rest = fma(entry, row[i], rest)
+            z.store(i * LANES + lane, rest)
 
 
 @traced
@@ -92,13 +105,15 @@ def find_rank(layout: Layout, state: Floats, z: Floats, alias: bool) -> bool:
             state[layout.inverse + j] = inverse
             rank += 1
             condition = max(condition, spread(z, j, 1))
-            _eliminate(z, j, row, layout.p)
+            _eliminate(z, j, row, min((j & -PANEL) + PANEL, layout.p))
         elif alias:
             _clear(z, j, j + 1)
             if rank < used:
                 _remove(layout, state, j)
         else:
             return False
+        if (j + 1) % PANEL == 0:
+            _eliminate_panel(layout, z, j + 1 - PANEL, state + layout.factor)
     state[RANK], state[CONDITION] = rank, condition
     return True
 
