@@ -59,6 +59,10 @@ class Deletion(NamedTuple):
         return self.one_minus_leverage > 0
 
 
+class RefitNeededError(Exception):
+    """A closed form has cancelled at a row that has not been refitted yet."""
+
+
 class Refits:
     """The refits that have been made so far, as the work on one chunk sees them."""
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 
+from ...data.columns import Array
 from ...data.labels import Grouping
 from ...rows.base import Rows
 from ...solvers.sandwich.score_sums import (
@@ -18,7 +19,7 @@ from ...solvers.sandwich.score_sums import (
     sparse_group_factors,
     sum_by_group,
 )
-from ...solvers.sandwich.scores import Meat, Scores
+from ...solvers.sandwich.scores import Scores
 from .estimator import Counts, CovEstimator
 from .factored import Sandwich
 
@@ -46,7 +47,7 @@ class Clustered(CovEstimator[list[GroupSums]]):
 
     def counts(self, rows: Rows, n_obs: int, df_resid: float, least_squares: bool) -> Counts:
         """Return the counts, in which effects that are nested in a clustering cost nothing."""
-        if least_squares and (nested := rows.nested_rank("clusters")):
+        if least_squares and rows.absorbed and (nested := rows.nested_rank("clusters")):
             return Counts(n_obs, df_resid, (n_obs - 1) / (df_resid + nested))
         return super().counts(rows, n_obs, df_resid, least_squares)
 
@@ -68,15 +69,15 @@ def _groupings(scores: Scores) -> list[Sequence[Grouping]]:
 
 def _sandwich(found: list[GroupFactors], counts: Counts) -> Sandwich:
     """Return the sandwich from the factors for each of the `_subsets`."""
-    groups, ways = [way.groups for way in found], len(found).bit_length()
-    if min(groups) < 2:
-        raise ValueError("clusters must divide the rows in the fit into at least two groups")
-    weights = [
-        (1 if len(some) % 2 else -1) * counts.model_factor * g / (g - 1)
-        for some, g in zip(_subsets(ways), groups, strict=True)
-    ]
-    by_response = zip(*[way.factors for way in found], strict=True)
-    meats: list[Meat] = [list(zip(weights, factors, strict=True)) for factors in by_response]
-    sizes = ", ".join(map(str, groups[: ways - 1])) + " and " * (ways > 1) + str(groups[ways - 1])
-    description = f"clustered in {sizes} groups"
-    return Sandwich(meats, description, clusters=min(groups), df_test=min(groups) - 1)
+    ways, sizes = len(found).bit_length(), []
+    meats: list[list[tuple[float, Array]]] = [[] for _ in found[0].factors]
+    for some, (groups, factors) in zip(_subsets(ways), found, strict=True):
+        if groups < 2:
+            raise ValueError("clusters must divide the rows in the fit into at least two groups")
+        weight = (1 if len(some) % 2 else -1) * counts.model_factor * groups / (groups - 1)
+        for response, factor in enumerate(factors):
+            meats[response].append((weight, factor))
+        sizes.append(groups)
+    least, last = min(sizes), sizes[ways - 1]
+    others = f"{', '.join(map(str, sizes[: ways - 1]))} and " if ways > 1 else ""
+    return Sandwich(meats, f"clustered in {others}{last} groups", least, None, least - 1)

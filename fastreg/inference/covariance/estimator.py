@@ -10,11 +10,12 @@ from ...data.columns import Array
 from ...data.labels import Grouping
 from ...data.order import check_order
 from ...rows.base import Rows
-from ...solvers.deletion import Deletion, Refits, reduce_with_refits
+from ...solvers.deletion import Deletion, RefitNeededError, Refits, reduce_with_refits
 from ...solvers.sandwich.scores import (
     Meat,
     Scores,
     has_lost_digits,
+    is_near_classic,
     whitening_correction,
 )
 from ...solvers.solution import Solution
@@ -134,28 +135,34 @@ class CovEstimator(ABC, Generic[Total]):
         """
         if not solution.rank and (not solution.n_columns or solution.n_held):
             return None
-        df_resid, role = solution.df_resid, self.grouped_by
-        found = self.sandwich(rows, solution, df_resid, least_squares)
-        if self.is_jackknife and (units := outlying.wild_units(rows, solution, found, role)):
-            counts = self.counts(rows, solution.n_obs, df_resid, least_squares)
-            light = self._from_scores(rows, solution, counts, units)
-            if not role:
-                resting = unreplicated.find(rows, solution, light.meats[0], None, least_squares)
-                light = light._replace(unreplicated=resting)
-            found = outlying.with_refits(found, light, rows, solution, units)
-        return found.condensed()
+        return self.sandwich(rows, solution, solution.df_resid, least_squares).condensed()
 
     def sandwich(
         self, rows: Rows, solution: Solution, df_resid: int, least_squares: bool = True
     ) -> Sandwich:
         """Return `estimate`, not yet condensed, for a model with these degrees of freedom."""
         counts = self.counts(rows, solution.n_obs, df_resid or math.nan, least_squares)
-        found = self._from_scores(rows, solution, counts)
-        if found.unreplicated:
+        found, role = self._from_scores(rows, solution, counts), self.grouped_by
+        if self._is_ordinary(rows, solution, found):
             return found
-        meat, role = found.meats[0], self.grouped_by
-        resting = unreplicated.find(rows, solution, meat, role, least_squares)
-        return found._replace(unreplicated=resting) if resting else found
+        search = partial(unreplicated.find, rows, solution, role=role, is_linear=least_squares)
+        found = found._replace(unreplicated=found.unreplicated or search(found.meats[0]))
+        if self.is_jackknife and (units := outlying.wild_units(rows, solution, found, role)):
+            light = self._from_scores(rows, solution, counts, units)
+            light = light if role else light._replace(unreplicated=search(light.meats[0]))
+            return outlying.with_refits(found, light, rows, solution, units)
+        return found
+
+    def _is_ordinary(self, rows: Rows, solution: Solution, found: Sandwich) -> bool:
+        """Return whether a meat alone shows that nothing is unreplicated, and no row is wild."""
+        if rows.absorbed or solution.ridge_penalty or found.unreplicated:
+            return False
+        meat, *others = found.meats
+        most = outlying.HARMLESS if self.is_jackknife else math.inf
+        for weight, factor in meat:
+            if weight > 0 and not is_near_classic(factor, solution, unreplicated.SUSPECT, most):
+                return False
+        return not (others and self.is_jackknife)
 
     def counts(self, rows: Rows, n_obs: int, df_resid: float, least_squares: bool) -> Counts:
         """Return the counts for this estimator's small-sample factors."""
@@ -172,15 +179,17 @@ class CovEstimator(ABC, Generic[Total]):
         """Return the sandwich of the scores that are not `left_out`, with the digits it needs."""
         accumulate = partial(self._accumulate, solution, correction)
         finish = partial(self._finish, counts, left_out)
-        is_sparse = correction is None and rows.gram
-        if not (found := self.from_sparse(Scores(rows, solution), counts) if is_sparse else None):
-            if self.uses_leverage:
-                known = (
-                    dict.fromkeys(left_out.rows, Deletion.undefined(solution)) if left_out else {}
+        found = None
+        if rows.gram and correction is None:
+            found = self.from_sparse(Scores(rows, solution), counts)
+        if found is None:
+            try:
+                found = rows.map_reduce(accumulate, self.merge, finish)
+            except RefitNeededError:
+                known = dict.fromkeys(
+                    left_out.rows if left_out else (), Deletion.undefined(solution)
                 )
                 found = reduce_with_refits(rows, solution, known, accumulate, self.merge, finish)
-            else:
-                found = rows.map_reduce(accumulate, self.merge, finish)
         if correction is not None or not has_lost_digits(rows, solution, found.meats):
             return found
         correction = whitening_correction(rows, solution)

@@ -42,7 +42,11 @@ class Sandwich(NamedTuple):
 
     def condensed(self) -> "Sandwich":
         """Return the same covariance with small factors, which a fit may keep and save."""
-        return Sandwich(list(map(condensed, self.meats)), *self[1:])
+        for meat in self.meats:
+            for _, factor in meat:
+                if len(factor) > factor.shape[1] or len(meat) > 2:
+                    return Sandwich(list(map(condensed, self.meats)), *self[1:])
+        return self
 
 
 class FactoredCovariance(NamedTuple):

@@ -91,7 +91,7 @@ class NeweyWest(Lagged[_Stretch]):
     def _checked_dates(self, scores: Scores) -> list[Any]:
         """Check a chunk's order, and return its first and last dates unless it may be a panel."""
         index = scores.rows.index
-        if (dates := self.check_order(index)) is None or index.nlevels > 1:
+        if index is None or (dates := self.check_order(index)) is None or index.nlevels > 1:
             return []
         dates = dates.dropna() if dates.hasnans else dates
         return [dates[0], dates[-1]] if len(dates) else []

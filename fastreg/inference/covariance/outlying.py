@@ -22,7 +22,7 @@ from .factored import Sandwich
 from .unreplicated import with_lost_rank
 
 #: A meat that is under this multiple of the classic variance magnifies rounding by only its root.
-_HARMLESS = 1e6
+HARMLESS = 1e6
 #: With more coefficients that rest on one cluster, we do not refit without each such cluster.
 _MOST_SUSPECTS = 8
 
@@ -88,13 +88,13 @@ def _members(role: str, label: Any, chunk: Rows) -> list[int]:
 def _far_from(fit: Solution, chunk: Rows) -> set[int]:
     """Return the positions of the rows that would have a huge leverage as new rows for a fit."""
     leverage = fit.leverage(chunk.reweighted(chunk.row_weights()))
-    return set((chunk.first_row + np.flatnonzero(leverage > _HARMLESS)).tolist())
+    return set((chunk.first_row + np.flatnonzero(leverage > HARMLESS)).tolist())
 
 
 def _is_long(found: Sandwich, solution: Solution) -> bool:
     """Return whether any response's meat is far larger than its classic variance."""
     for [(_, factor)], variance in zip(found.meats, solution.variance.tolist(), strict=True):
-        if np.vdot(factor, factor) > _HARMLESS * variance:
+        if np.vdot(factor, factor) > HARMLESS * variance:
             return True
     return False
 

@@ -53,23 +53,26 @@ def choose_covariance(
     """
     if type(cov) is str and cov == "classic" and not keywords and frequencies is None:
         return None, {}
-    for keyword in keywords:
+    given = {}
+    for keyword, value in keywords.items():
         if keyword not in CovOptions.__annotations__:
             raise TypeError(f"{model}() got an unexpected keyword argument {keyword!r}")
-    if not isinstance(cov, str) or (cov != "classic" and cov not in ESTIMATORS):
+        if value is not None:
+            given[keyword] = value
+    kind = ESTIMATORS.get(cov) if isinstance(cov, str) else None
+    if not (kind or (isinstance(cov, str) and cov == "classic")):
         names = ", ".join(map(repr, ["classic", *ESTIMATORS]))
         raise ValueError(f"cov must be one of {names}, not {cov!r}")
-    kind = ESTIMATORS.get(cov)
     if kind and kind.models and model not in kind.models:
         raise ValueError(f'cov="{cov}" is for {" and ".join(kind.models)}, and not for {model}')
-    given = {keyword: value for keyword, value in keywords.items() if value is not None}
+    roles = {}
     for role in kind.roles if kind else ():
         if role not in given:
             raise ValueError(f'{role} and cov="{cov}" must be given together')
+        roles[role] = given.pop(role)
     for keyword in given:
         if not kind or keyword not in _keywords(kind):
-            raise _misplaced(keyword, cov)
-    roles = {role: given.pop(role) for role in (kind.roles if kind else ())}
+            raise _misplaced(keyword, str(cov))
     if frequencies is not None:
         if kind is NeweyWest:
             raise ValueError(

@@ -21,14 +21,14 @@ from ...solvers.bounded import least_squares_like
 from ...solvers.deletion import rows_of_leverage_one
 from ...solvers.sandwich.halves import null_vectors_of_halves
 from ...solvers.sandwich.score_sums import factors_by_group
-from ...solvers.sandwich.scores import Meat, exceeds_share_of_classic
+from ...solvers.sandwich.scores import Meat, is_near_classic
 from ...solvers.solution import Solution
 from ...support.frozen import lazy
 
 #: A meat is worth a closer look if it has under this share of the classic variance along some line.
 #: Most fits need no more than that test, which reads no rows.
 #: The share is generous, since a GLM's scores sum to zero only as closely as it has converged.
-_SUSPECT = 1e-3
+SUSPECT = 1e-3
 #: Along b, the scores of noise are at most this share of their usual size.
 _NEGLIGIBLE = 1e-6
 #: Noise is uniform on the 16-bit integers, which take little memory. This is its spread.
@@ -116,7 +116,7 @@ def find(
     """
     spans, penalised = [], solution.ridge_penalty > 0  # Then the scores do not sum to zero.
     for way, (weight, factor) in enumerate(meat[: len(rows.roles[role]) if role else 1]):
-        if weight > 0 and (penalised or not exceeds_share_of_classic(factor, solution, _SUSPECT)):
+        if weight > 0 and (penalised or not is_near_classic(factor, solution, SUSPECT)):
             if role:
                 span = _within_one_group(rows, solution, factor, role, way)
             else:

@@ -13,7 +13,13 @@ from ...rows.base import Rows
 from ...rows.repeated import are_repeated, copies
 from ...rows.step import RowValues
 from ...solvers import influence as compiled
-from ...solvers.deletion import Deletion, Refits, leverage_rounding, reduce_with_refits
+from ...solvers.deletion import (
+    Deletion,
+    RefitNeededError,
+    Refits,
+    leverage_rounding,
+    reduce_with_refits,
+)
 from ...solvers.solution import Solution
 from ...support.checks import to_at_least
 from ...support.frozen import lazy, quiet
@@ -125,13 +131,9 @@ class Influence(Diagnostics):
         if not (fit.definitions.exact and rows.gathers_lazily):
             try:
                 return rows.gather(partial(fit.apply_known, function, dict(self._refits)))
-            except _RefitNeededError:
+            except RefitNeededError:
                 pass
         return rows.gather(partial(fit.apply_known, function, self._all_refits))
-
-
-class _RefitNeededError(Exception):
-    """A closed form has cancelled at a row that has not been refitted yet."""
 
 
 class _ChunkResiduals:
@@ -204,7 +206,7 @@ class _Fit:
         refits = Refits(self.solution, known, chunk.first_row)
         result = function(_ChunkMeasures(self, self.residuals_of(chunk), refits))
         if refits.wanted:
-            raise _RefitNeededError
+            raise RefitNeededError
         return result
 
 
@@ -267,7 +269,7 @@ class _ChunkMeasures(RowMeasures):
         """Return DFBETAS, with the shape (k, rows, p)."""
         solution, by_row = self._solution, self.measure("dfbetas")
         if self._refits.wanted:
-            raise _RefitNeededError
+            raise RefitNeededError
         inverse = solution.inverse()
         with quiet():
             by_column = np.vecdot(inverse, inverse) ** -0.5  # An aliased column's is 0 times ∞.

@@ -18,7 +18,7 @@ from ...data.labels import Grouping, intersection, labels_at
 from ...rows.base import Rows
 from ...rows.schedule import LEAST_VALUES, table_rows
 from ...rows.step import Step
-from ...support.frozen import lazy
+from ...support.frozen import once
 from ...support.jobs import map_items, map_runs, thread_runs
 from ..qr import copy_of_factor
 from ..solution import Solution
@@ -71,8 +71,11 @@ class GroupSums:
 
     def factors(self) -> GroupFactors:
         """Return the number of groups, and factors of their sums."""
-        factors = [self.whiten(stack_factors(self.sums[i])) for i in range(len(self.sums))]
-        return GroupFactors(self.sums.shape[1], factors)
+        return self._factors(self.sums.shape[1], self.sums)
+
+    def _factors(self, groups: int, sums: Array) -> GroupFactors:
+        # To iterate over an array would cost more than to index it.
+        return GroupFactors(groups, [self.whiten(stack_factors(sums[k])) for k in range(len(sums))])
 
 
 class _ChunkSums(GroupSums):
@@ -84,25 +87,24 @@ class _ChunkSums(GroupSums):
         """`examples` has the number, from 1, of a row in each group, or 0 if it has none."""
         self._all, self._inverse, self._examples, self._ways = sums, inverse, examples, ways
 
-    @lazy
+    @once
     def sums(self) -> Array:
-        is_whole = np.count_nonzero(self._examples) == len(self._examples)
-        return self._all if is_whole else self._all.compress(self._examples > 0, axis=1)
+        present = self._examples.nonzero()[0]
+        return self._all if len(present) == len(self._examples) else self._all.take(present, 1)
 
-    @lazy
+    @once
     def labels(self) -> list[Array]:
         rows = self._examples[self._examples > 0].astype(np.intp) - 1
         return [labels_at(way, rows) for way in self._ways]
 
     def factors(self) -> GroupFactors:
-        if self._all.size < LEAST_VALUES:
-            return super().factors()
-        examples = self._examples
-        groups = sum(map_runs(len(examples), lambda run: int(np.count_nonzero(examples[run] > 0))))
-        if groups * self._all.shape[2] < LEAST_VALUES:
-            return super().factors()
-        # So many sums are not worth copying, only to leave out some rows of zeros.
-        return GroupFactors(groups, [self.whiten(stack_factors(own)) for own in self._all])
+        examples, sums = self._examples, self._all
+        if sums.size >= LEAST_VALUES:
+            groups = sum(map_runs(len(examples), lambda run: np.count_nonzero(examples[run] > 0)))
+            # So many sums are not worth copying, only to leave out some rows of zeros.
+            if groups * sums.shape[2] >= LEAST_VALUES:
+                return self._factors(int(groups), sums)
+        return self._factors((sums := self.sums).shape[1], sums)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Nothing with a value for each row travels.
@@ -116,24 +118,23 @@ def _crossed(codes: Sequence[Array]) -> Array:
 
 def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> list[GroupSums]:
     """Return the sums for several groupings in one pass. Each is one way, or several crossed."""
-    codes = [np.ascontiguousarray(_crossed([way.codes for way in ways])) for ways in groupings]
-    counts = [max(value_range(own)[1], 0) + 1 for own in codes]
+    codes, counts = [], []
+    for ways in groupings:
+        codes.append(ways[0].codes if len(ways) == 1 else _crossed([way.codes for way in ways]))
+        counts.append(max(value_range(codes[-1])[1], 0) + 1)
     if len(codes[0]) * scores.p > _FEW_SCORES and scores.suits_one_pass:
+        codes = list(map(np.ascontiguousarray, codes))
         solution, tables = scores.solution, _sum_in_tables(scores, groupings, codes, counts)
         inverse = solution.inverse(shifted=True) * solution.factor.diagonal()[:, None]
         parts = zip(tables, groupings, strict=True)
         return [_ChunkSums(t[None, :, : scores.p], t[:, -1], ways, inverse) for t, ways in parts]
-    p, responses = scores.p, range(scores.k)
-    sums = [np.zeros((scores.k, count, p)) for count in counts]
-    examples = [np.zeros(count, np.int64) for count in counts]
-    for run, (residuals, roots, _, vectors) in scores.whitened_blocks():
-        for g, own in enumerate(codes):
-            for k in responses:
-                block = vectors, roots, residuals[k]
-                meat.add_scores_by_group(
-                    run.start, run.stop, p, own, *block, sums[g][k], examples[g]
-                )
-    return list(map(_ChunkSums, sums, examples, groupings))
+    p, k = scores.p, scores.k
+    totals = [(np.zeros((k, count, p)), np.zeros(count, np.int64)) for count in counts]
+    for run, (residuals, roots, _, whitened) in scores.whitened_blocks():
+        block = run.start, run.stop, p, k, whitened, roots, residuals.ravel()
+        for g, (sums, examples) in enumerate(totals):
+            meat.add_scores_by_group(*block, codes[g], counts[g], sums, examples)
+    return [_ChunkSums(*totals[g], ways) for g, ways in enumerate(groupings)]
 
 
 def _sum_in_tables(

@@ -19,7 +19,8 @@ from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import QR_PASS
 from fastreg_kernels.linear.influence import CANCELLATION
-from fastreg_kernels.linear.scores import exceeds_everywhere, scale_block, score_step
+from fastreg_kernels.linear.meat import lies_between
+from fastreg_kernels.linear.scores import scale_block, score_step
 
 from ...data.columns import Array
 from ...rows.base import Rows
@@ -28,13 +29,14 @@ from ...rows.memory import MemoryRows
 from ...rows.repeated import are_repeated, per_copy
 from ...rows.step import RowValues, Step
 from ...support.frozen import quiet
-from ..deletion import Refits
+from ..deletion import RefitNeededError, Refits
 from ..qr import copy_of_factor, run_stage, triangular_factor
 from ..solution import Meat as Meat
 from ..solution import Solution
 from ..state import StateParts
 
 _NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS
+_FOR_SCORES = outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE
 #: Rounding that is magnified no more than this leaves ten digits.
 _HARMLESS = 1e6
 #: With a lower condition, or with less cancelling, the classic errors are no more accurate.
@@ -65,10 +67,17 @@ def condensed(meat: Meat) -> Meat:
     A tall factor may be the rows' own scores, from which X and y could be read in a saved fit.
     """
     if len(meat) > 2 and not math.isnan(meat[0][0]):
-        added = np.concatenate([math.sqrt(w) * factor for w, factor in meat if w > 0])
-        taken = np.concatenate([math.sqrt(-w) * factor for w, factor in meat if w < 0])
-        meat = (1.0, added), (-1.0, taken)
+        meat = [
+            _joined([part for part in meat if sign * part[0] > 0], sign) for sign in (1.0, -1.0)
+        ]
     return [(w, copy_of_factor(f) if len(f) > f.shape[1] > 0 else f) for w, f in meat]
+
+
+def _joined(parts: Meat, sign: float) -> tuple[float, Array]:
+    """Return one part of a meat for several whose weights have this sign."""
+    if len(parts) == 1:
+        return parts[0]
+    return sign, np.concatenate([factor * math.sqrt(sign * w) for w, factor in parts])
 
 
 class Scores:
@@ -163,8 +172,9 @@ class Scores:
             return values
         run = slice(start, start + len(values.leverage))
         divisors = 1 - per_copy(values.leverage, self.rows, 1, run)
-        assert self._refits  # The estimator `uses_leverage`.
         for row in np.flatnonzero(divisors < CANCELLATION).tolist():
+            if self._refits is None:
+                raise RefitNeededError
             deletion = self._refits.look_up(start + row)
             divisors[row], residuals[:, row] = deletion.one_minus_leverage, deletion.residuals
         with quiet():
@@ -176,17 +186,17 @@ class Scores:
 
         It cannot if there are refits to make, or threads that share one R.
         """
-        layout, solution = self.rows.layout, self.solution
-        row_step = solution.row_step(self.rows, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE, 0.0)
+        rows, layout, solution, p = self.rows, self.rows.layout, self.solution, self.p
+        row_step = solution.row_step(rows, _FOR_SCORES, 0.0)
         step = _score_step(layout, row_step.option, row_step.rule)
         if step is None:
             return None
         state, total = solution.state.copy(), np.empty(step.size)
         state[layout.gradient] = power
-        self.rows.reduce(step, state, total)
+        rows.reduce(step, state, total)
         if total.item(layout.counts + DROPPED):
             return None
-        return total[: self.p * layout.columns].reshape(self.p, -1)[:, : self.p]
+        return total[: p * layout.columns].reshape(p, -1)[:, :p].copy()
 
     def _weighted_factor(self, by_row: Array) -> Array:
         """Return a factor for one response, from R of X weighted by its `multiples` squared."""
@@ -225,15 +235,20 @@ def squared_lengths(rows: Rows, solution: Solution, factors: Sequence[Array]) ->
     return found
 
 
-def exceeds_share_of_classic(factor: Array, solution: Solution, share: float) -> bool:
-    """Return whether the first response's meat FᵀF exceeds a share of σ² in every direction."""
-    (rows, p), least = factor.shape, share * solution.first_variance
-    if rows < solution.rank:
-        return False
+def is_near_classic(
+    factor: Array, solution: Solution, least: float, most: float = math.inf
+) -> bool:
+    """Return whether the first response's meat FᵀF is over `least` times σ² in every direction.
+
+    Its trace must also be within `most` times σ².
+    """
+    (rows, p), variance = factor.shape, solution.first_variance
+    least, most = least * variance, most * variance
     if rows * p * p <= _FEW_PRODUCTS:
-        kept, work = solution.inverse_pivots, np.empty(p * p)
-        return bool(exceeds_everywhere(rows, p, factor.ravel(), kept, least, work))
-    meat = factor.T @ factor
+        layout, state, work = solution.layout, solution.state, np.empty(p * p)
+        return bool(lies_between(layout, state, rows, factor.ravel(), least, most, work))
+    if rows < solution.rank or (meat := factor.T @ factor).trace() > most:
+        return False
     meat.flat[:: p + 1] += np.where(solution.kept, -least, 1.0)
     try:  # SciPy's Cholesky has other threads, which NumPy's would slow tenfold as they spin.
         np.linalg.cholesky(meat)

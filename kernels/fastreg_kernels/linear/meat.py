@@ -3,13 +3,15 @@
 import math
 
 from ..engine.grouping import _item
-from ..engine.layout import Layout
+from ..engine.layout import RANK, Layout
 from ..engine.pair import DESCRIPTORS
 from ..engine.readers import describe
 from ..engine.sweep import Pass, clear, pass_once
 from ..engine.vectors import add_multiple, as_ints, copy
 from ..jit import Floats, Ints, Strided, kernel, traced
-from .scores import _along_row
+from ..jit.simd import fma, loop, zeros
+from ..jit.target import WIDTH
+from .scores import _along_row, eliminate
 
 
 @kernel
@@ -29,27 +31,69 @@ def factor_once(
         copy(layout.p, r + j * layout.p, total + j * layout.columns)
 
 
+@traced
+def _lower_gram(rows: int, p: int, factor: Floats, gram: Floats) -> None:
+    """Write FᵀF, at least in its lower triangle."""
+    for a in loop(0, p):
+        for j in loop(0, a + 1, WIDTH):
+            sums = zeros(1)
+            for i in loop(0, rows * p, p):
+                sums[0] = fma(factor.load(i + j, count=p - j), factor[i + a], sums[0])
+            gram.store(a * p + j, sums[0], p - j)
+
+
+@kernel
+def lies_between(
+    layout: Layout,
+    state: Floats,
+    rows: int,
+    factor: Floats,
+    least: float,
+    most: float,
+    gram: Floats,
+) -> bool:
+    """Return whether FᵀF exceeds least·I in a fit's kept columns, with a trace of at `most` that.
+
+    It tries an LDLᵀ factorisation, in the p² floats of `gram`. It is meant for a narrow F.
+    """
+    p, trace = layout.p, 0.0
+    _lower_gram(rows, p, factor, gram)
+    for k in range(p):
+        trace += gram[k * p + k]
+        gram[k * p + k] += -least if state[layout.inverse + k] else 1.0
+    for k in range(p):
+        if not gram[k * p + k] > 0:
+            return False
+        eliminate(p, k, gram)
+    return rows >= state[RANK] and not trace > most
+
+
 @kernel
 def add_scores_by_group(
     start: int,
     stop: int,
     p: int,
-    codes: Strided,
+    k: int,
     whitened: Floats,
     roots: Floats,
     residuals: Floats,
+    codes: Strided,
+    groups: int,
     sums: Floats,
     examples: Ints,
 ) -> None:
     """Add a block's whitened rows times their residuals to the rows of `sums` that `codes` pick.
 
     The block has the rows from `start` to `stop`, and those count whose weights have positive
-    `roots`. `examples` gets the number, from 1, of one such row in each group.
+    `roots`. `residuals` and `sums` have a leading axis for the k responses. `examples` gets the
+    number, from 1, of one such row in each group.
     """
     for i in range(stop - start):
         if roots[i] > 0:
             group = max(_item(codes, start + i), 0)
-            add_multiple(p, sums + group * p, residuals[i], whitened + i * p)
+            for response in range(k):
+                own, residual = response * groups + group, residuals[response * (stop - start) + i]
+                add_multiple(p, sums + own * p, residual, whitened + i * p)
             examples[group] = start + i + 1
 
 
