@@ -5,13 +5,18 @@ noise's variance over the process's, so that y has the covariance amplitude² (C
 """
 
 import math
+from functools import reduce
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.shrinkage.products import ChosenVectors, cross
-from fastreg_kernels.toolkit.stationary import SMOOTHNESS, add_derivatives, correlate
+from fastreg_kernels.toolkit.stationary import (
+    SMOOTHNESS,
+    add_band_derivatives,
+    add_derivatives,
+    correlate,
+)
 
 from ...data.columns import Array
 from ...rows.factor import eliminate_all, invert_triangle
@@ -43,7 +48,7 @@ class Correlation(NamedTuple):
     def between(self, a: Array, b: Array, out: Array | None = None) -> Array:
         """Return the correlations, with a row for each point of a."""
         out = np.empty((a.shape[1], b.shape[1])) if out is None else out
-        correlate(*self._arguments(a, b), out)
+        correlate(*self._arguments(a, b), out, -len(out))
         return out
 
     def derivatives(self, a: Array, b: Array, weights: Array) -> Array:
@@ -55,9 +60,13 @@ class Correlation(NamedTuple):
     def factor(self, points: Array, ridge: float) -> Array:
         """Return the Cholesky factor U of C + ridge·I, with junk below its diagonal."""
         n = points.shape[1]
-        matrix = np.empty((n, n))
-        map_runs(n, lambda run: self.between(points[:, run], points, matrix[run]), 4 * _BAND)
-        matrix.flat[:: n + 1] += ridge
+        matrix = np.zeros((n, n))
+
+        def fill(run: slice) -> None:
+            correlate(*self._arguments(points[:, run], points), matrix[run], run.start)
+
+        map_runs(n, fill, 4 * _BAND)
+        matrix.ravel()[:: n + 1] = 1 + ridge
         eliminate_all(n, n, matrix, np.zeros(n))
         return matrix
 
@@ -96,7 +105,7 @@ class Exact:
     """The likelihood by Cholesky's method (Rasmussen and Williams, 2006, sections 2.2 and 5.4)."""
 
     def __init__(self, x: Array, y: Array) -> None:
-        self.points, self.y = x, y
+        self.points, self.y = np.ascontiguousarray(x), y
         #: Under this ratio, rounding could make the matrix indefinite.
         self.least_ratio = 2.0**-50 * max(len(y), 16)
 
@@ -106,32 +115,27 @@ class Exact:
         """Return the likelihood, with at least this many of its derivatives."""
         x, y, n = self.points, self.y, len(self.y)
         u = correlation.factor(x, ratio)
-        if not u.diagonal().all():
+        if np.count_nonzero(pivots := u.diagonal()) < n:
             return MarginalLikelihood(-math.inf, np.zeros(n), np.zeros(derivatives))
         weights = divide(u, y[:, None])[:, 0]
-        squares, scaled = float(y @ weights), weights / amplitude
-        loglik = _loglik(n, amplitude**2, 2 * np.log(u.diagonal()).sum(), squares)
+        squares = float(y.dot(weights))
+        loglik = _loglik(n, amplitude**2, 2 * float(np.add.reduce(np.log(pivots))), squares)
         if not derivatives:
             return MarginalLikelihood(loglik, weights, np.empty(0))
-        inverse = inverse_of(u)
+        inverse, scaled = invert_triangle(n, n, u, 1 / pivots), weights / amplitude
+        smoothness, points = float(SMOOTHNESS[correlation.kernel]), x / correlation.lengths[:, None]
+        # A small matrix is not worth threads, and low bands then follow its triangle closely.
+        size, height = (_BAND, _BAND) if n > 3 * _BAND else (n, _BAND // 4)
 
         def band_derivatives(run: slice) -> Array:
-            """Return some rows' share of ½ tr((w wᵀ − C⁻¹) ∂C), from the lower triangle."""
-            top, end = run.start, run.stop
-            band, flat = np.multiply.outer(-scaled[run], scaled[:end]), inverse.ravel()
-            for first in range(top, n, 512):  # so that the band's own rows stay in cache
-                parts: Any = flat[first:], n, np.arange(end), end
-                rows = ChosenVectors(*parts)
-                cross(min(512, n - first), rows, end - top, flat[top * n + first :], n, band, end)
-            band[:, top:] /= 2
-            return -correlation.derivatives(x[:, run], x[:, :end], band)
+            problem, out = (smoothness, len(x), n, points, inverse, scaled), np.zeros(1 + len(x))
+            band = np.empty(height * n)
+            add_band_derivatives(*problem, run.start, run.stop, height, np.arange(n), band, out)
+            return out
 
-        noise = ratio * (scaled @ scaled - np.einsum("ij,ij", inverse, inverse))
-        size = _BAND if n > 3 * _BAND else n  # A small matrix is not worth threads.
-        lengths = np.sum(map_runs(n, band_derivatives, size), axis=0) if derivatives > 2 else []
-        return MarginalLikelihood(
-            loglik, weights, np.array([squares / amplitude**2 - n - noise, noise, *lengths])
-        )
+        trace, *lengths = (-reduce(np.add, map_runs(n, band_derivatives, size))).tolist()
+        gradient = squares / amplitude**2 - n - ratio * trace, ratio * trace, *lengths
+        return MarginalLikelihood(loglik, weights, np.array(gradient))
 
 
 class Variational:

@@ -6,6 +6,7 @@ rows. It then moves to more rows, where the ladder gets another chance to show f
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,9 +108,10 @@ class _Search:
         self, model: Exact | Variational, scales: Array, derivatives: int
     ) -> MarginalLikelihood:
         """Evaluate the model, with the noise raised to the least that rounding allows."""
-        ratio, least = (scales[1] / scales[0]) ** 2, model.least_ratio
+        amplitude, least = scales.item(0), model.least_ratio
+        ratio = float((scales[1] / amplitude) ** 2)
         correlation = Correlation(self.kernel, scales[2:])
-        found = model.evaluate(correlation, scales[0], max(ratio, least), derivatives)
+        found = model.evaluate(correlation, amplitude, max(ratio, least), derivatives)
         if derivatives and ratio < least:
             found.gradient[:2] = found.gradient[:2].sum(), 0
         return found
@@ -128,17 +130,21 @@ class _Search:
         if free[1]:  # Under the least ratio, the likelihood is flat in the noise.
             scales[1] = max(scales[1], 3 * scales[0] * math.sqrt(model.least_ratio))
 
-        def objective(point: Array) -> tuple[float, Array]:
-            scales[free] = np.exp(point[:-1] / units)
+        @lru_cache(maxsize=1)  # SciPy's own memory of the last point is far slower.
+        def objective(point: bytes) -> tuple[float, Array]:
+            scales[free] = np.exp(np.frombuffer(point)[:-1] / units)
             found = self.evaluate(model, scales.copy(), derivatives)
-            gradient = found.gradient[free[: len(found.gradient)]]
-            return min(-found.loglik, 1e300), np.append(-gradient / units, 0)
+            gradient = np.zeros(len(units) + 1)
+            gradient[:-1] = found.gradient[free[: len(found.gradient)]] / -units
+            return min(-found.loglik, 1e300), gradient
+
+        heights = np.array([other.loglik for other in known])
+        peaks = np.log([other.scales[free] for other in known])
 
         def stop_if_known(intermediate_result: Any) -> None:
-            for other in known:
-                gaps = intermediate_result.x[:-1] / units - np.log(other.scales[free])
-                if -intermediate_result.fun < other.loglik and np.abs(gaps).max() < _SAME_HILL:
-                    raise StopIteration
+            gaps = np.maximum.reduce(abs(intermediate_result.x[:-1] / units - peaks), axis=1)
+            if np.count_nonzero(gaps[heights > -intermediate_result.fun] < _SAME_HILL):
+                raise StopIteration
 
         # Inside a whole box, the method's first step would be the gradient, however long. So it has
         # a spare variable without bounds, which makes that step one unit long.
@@ -146,13 +152,13 @@ class _Search:
         bounds = [*zip(-limits, limits, strict=True), (None, None)]
         options = {"maxiter": _MAX_STEPS, "ftol": 1e-11, "gtol": 1e-3, "maxcor": 30, "maxls": 12}
         best = minimize(
-            objective,
+            lambda point: objective(point.tobytes())[0],
             first,
-            jac=True,
+            jac=lambda point: objective(point.tobytes())[1],
             method="L-BFGS-B",
             bounds=bounds,
             options=options,
-            callback=stop_if_known,
+            callback=stop_if_known if known else None,
         )
         scales[free] = np.exp(best.x[:-1] / units)
         return _Maximum(-best.fun, scales, best.nit < _MAX_STEPS)

@@ -23,6 +23,8 @@ _MOST_CONDITION = 1e7
 _LEAST_SIZE, _LEAST_COVARIANCE = 1e-5, 1e-12
 #: So is a direction that is this many times the longest rounding of a column.
 _CLEAR = 100
+#: Up to this many components, BLAS spends most of a product in copying X.
+_FEW = 6
 
 
 class Penalised(NamedTuple):
@@ -108,7 +110,8 @@ def principal_components(data: Standardised, count: int) -> Components | None:
         return None
     sizes = np.sqrt(squares)
     scores = axes if len(x) == side else axes @ x.T / sizes[:, None]
-    projections = scores @ x  # which gives each column its own digits, however short it is
+    # This gives each column its own digits, however short it is.
+    projections = inner_products(x.T, scores).T if count <= _FEW else scores @ x
     weights = FactoredMatrix(None, projections / squares[:, None])
     return Components(weights, scores @ data.y, FactoredMatrix(None, projections), sizes)
 

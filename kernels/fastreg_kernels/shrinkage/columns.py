@@ -226,13 +226,14 @@ def standardise(
     first = fetch_add(team, NEXT, group)
     while first < width:
         end = min(first + group, width)
+        # Separate loops let the CPU overlap the work on short columns.
+        for j in range(max(first, 1), end if layout.intercept else 0):
+            means[j] = inner(rows, part, part + j * rows) / mass
         for j in range(max(first, layout.intercept), end):
             x = part + j * rows
-            if layout.intercept:
-                means[j] = inner(rows, part, x) / mass
-                squares = _add_and_square(rows, x, -means[j], part)
-            else:
-                squares = inner(rows, x, x)
+            squares = (
+                _add_and_square(rows, x, -means[j], part) if layout.intercept else inner(rows, x, x)
+            )
             norms[j], mean = math.sqrt(squares), means[j] + state[layout.shift + j]
             if j < layout.p:
                 rounding[j] = state[layout.tolerance + j] * math.sqrt(squares + mean * mean * mass)
@@ -241,8 +242,9 @@ def standardise(
                 units[j] = 1.0 if scale else state[layout.scale + j] * root
                 if norms[j] > 3 * rounding[j]:
                     units[j], factors[j] = norms[j] if scale else units[j], 1.0
-                    if scale:  # while it is in cache
-                        multiply(rows, x, 1 / units[j])
+        for j in range(first, end if scale else 0):
+            if factors[j]:
+                multiply(rows, part + j * rows, 1 / units[j])
         if fetch_add(team, TALLY, end - first) + end - first == width:
             found[MASS] = mass
             _divide(layout, rows, part, scale, found)
