@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.batch.products import multiply_each
+from fastreg_kernels.batch.products import LARGEST, multiply_each
 from fastreg_kernels.batch.unreplicated_lanes import UNAFFECTED
 
 from ..data.columns import Array
@@ -18,8 +18,6 @@ from .measures import Measures
 
 #: An eigenvalue of a meat is not negative unless it is under minus this share of the largest.
 _ROUNDING = 1e-14
-#: With more coefficients, BLAS multiplies their matrices faster than a plain loop does.
-_SMALL = 6
 
 
 class BatchUnreplicated(NamedTuple):
@@ -66,7 +64,7 @@ def from_sandwiches(
 
 def _multiply(a: Array, b: Array, transposed: bool) -> Array:
     """Return A B, or A Bᵀ, for each pair of square matrices."""
-    if (p := a.shape[-1]) > _SMALL:
+    if (p := a.shape[-1]) > LARGEST:
         return a @ (b.mT.copy() if transposed else b)
     out, (a, b) = np.empty(a.shape), (np.ascontiguousarray(own, np.float64) for own in (a, b))
     multiply_each(math.prod(a.shape[:-2]), p, a, b, transposed, out)

@@ -14,6 +14,7 @@ from ..data.groups import Groups
 from ..data.keys import key_list
 from ..data.lazy import lazy_library
 from ..data.sparse import Sparse
+from ..rows.base import DataChangedError
 from ..support.jobs import even_cuts
 from .axes import Axes, Coordinates, batch_axes, check_rows, row_index
 from .lazy import LazyBlock
@@ -109,9 +110,12 @@ class Problems(ABC):
 
     def first_column(self, name: str) -> int:
         """Return the place of a part among all the columns, or -1 if there is no such part."""
-        if name not in self.parts:
-            return -1
-        return sum(part.count for part in list(self.parts.values())[: list(self.parts).index(name)])
+        place = 0
+        for own, part in self.parts.items():
+            if own == name:
+                return place
+            place += part.count
+        return -1
 
     def one(self, b: int) -> dict[str, Columns]:
         """Return the arguments of problem b, each in its own dtype."""
@@ -144,15 +148,12 @@ class Problems(ABC):
         """Raise unless more arguments, such as clusters, have these rows and their labels."""
 
     @abstractmethod
-    def strides(self, block: Array) -> tuple[int, int, int, bool]:
-        """Return a dense block's bytes between problems, rows and columns.
+    def geometry(self, block: Array, count: int) -> tuple[int, int, int, int, bool]:
+        """Return a dense block's bytes between problems, rows and columns, then their `count`.
 
-        The last value is whether each problem is a contiguous float64 matrix.
+        The last value is whether each problem is a contiguous float64 matrix. It raises if the
+        caller has reshaped the array.
         """
-
-    @abstractmethod
-    def block_shapes(self, count: int) -> list[tuple[int, ...]]:
-        """Return the shapes that a block of so many columns may have."""
 
     @abstractmethod
     def in_rows(self, values: Array) -> Array:
@@ -234,13 +235,12 @@ class Stack(Problems):
     def check_aligned(self, others: Sequence[Any]) -> None:
         check_rows(next(iter(self.parts)), self.rows, others, self.axes)
 
-    def strides(self, block: Array) -> tuple[int, int, int, bool]:
+    def geometry(self, block: Array, count: int) -> tuple[int, int, int, int, bool]:
+        if block.shape != (self.count, self.rows, count) and block.shape != (1, self.rows, count):
+            raise DataChangedError
         problem, row, column = block.strides
-        packed = block.dtype == _FLOAT and block[0].flags.c_contiguous
-        return problem if len(block) > 1 else 0, row, column, packed
-
-    def block_shapes(self, count: int) -> list[tuple[int, ...]]:
-        return [(1, self.rows, count), (self.count, self.rows, count)]
+        packed = row == 8 * count and (column == 8 or count == 1) and block.dtype == _FLOAT
+        return problem if len(block) > 1 else 0, row, column, count, packed
 
     def in_rows(self, values: Array) -> Array:
         values = values.reshape(*self.shape, self.rows, *values.shape[1:])
@@ -309,11 +309,10 @@ class Grouped(Problems):
         first, *rest = self.parts.values()
         check_aligned(first, [*rest, *others])
 
-    def strides(self, block: Array) -> tuple[int, int, int, bool]:
-        return 0, block.strides[0], block.strides[-1], False
-
-    def block_shapes(self, count: int) -> list[tuple[int, ...]]:
-        return [(self.rows, count), *[(self.rows,)] * (count == 1)]
+    def geometry(self, block: Array, count: int) -> tuple[int, int, int, int, bool]:
+        if block.shape != (self.rows, count) and (count != 1 or block.shape != (self.rows,)):
+            raise DataChangedError
+        return 0, block.strides[0], block.strides[-1], count, False
 
     def in_rows(self, values: Array) -> Array:
         result = np.full((self.rows, *values.shape[1:]), np.nan)

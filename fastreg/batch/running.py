@@ -283,10 +283,11 @@ def _shape(problems: Problems, p: int, request: OutputSpec, group_values: int) -
     """Return the sizes that the kernels index by."""
     rows, buffer = (-1, group_values) if problems.groups else (problems.rows, _BUFFER)
     capacity = min(problems.most_rows, max(buffer // (problems.columns or 1), 256))
+    stride = round_up(capacity, WIDTH) + WIDTH
     width = p if request.wanted == j.COV_FACTOR else request.width
-    columns = len(problems.blocks), problems.columns, problems.first_column("weights")
-    sizes = problems.count, rows, problems.total, *columns, capacity
-    return Shape(*sizes, round_up(capacity, WIDTH) + WIDTH, request.wanted, request.planes, width)
+    places = p - problems.first_column("y"), problems.first_column("weights")
+    sizes = problems.count, rows, problems.total, len(problems.blocks), problems.columns, *places
+    return Shape(*sizes, capacity, stride, request.wanted, request.planes, width)
 
 
 def _new_buffers(shape: Shape, p: int) -> tuple[Array, ...]:
@@ -320,7 +321,7 @@ def check_unchanged(
 ) -> None:
     """Raise if the rows differ from those of the `first` run: all of them, or problem b's."""
     problems, reader = problems.without(fitter.trusted), Fitter()
-    reader.names, reader.compiled = (), False
+    reader.names, reader.compiled = fitter.names, False
     found = run(problems if b is None else problems.select(np.array([b])), reader, ESTIMATES)
     if np.count_nonzero(found.measures.checksum != first.checksum[slice(None) if b is None else b]):
         raise DataChangedError
@@ -328,17 +329,15 @@ def check_unchanged(
 
 def _descriptors(problems: Problems) -> "array[int]":
     """Return the integers that tell the kernels how to read each block: `Job.blocks`."""
-    fields = []
+    fields: list[int] = []
     for block, count in problems.blocks:
-        sparse = isinstance(block, Sparse)
-        shape = (block.rows, block.width) if sparse else block.shape
-        if shape not in problems.block_shapes(count):
-            raise DataChangedError
-        if sparse:
-            fields += [pick_sparse.address, address_of(block.description), 0, 0, 0, count, 0]
+        if type(block) is not Sparse:
+            fields += picker(block.dtype).address, address_of(block)
+            fields += problems.geometry(block, count)
+        elif (block.rows, block.width) == (problems.rows, count):
+            fields += pick_sparse.address, address_of(block.description), 0, 0, 0, count, 0
         else:
-            *strides, packed = problems.strides(block)
-            fields += [picker(block.dtype).address, address_of(block), *strides, count, packed]
+            raise DataChangedError
     return array("q", fields)
 
 

@@ -305,3 +305,16 @@ def test_each_of_several_keys_picks_its_fit(rng):
     x, y, codes = rng.normal(size=40), rng.normal(size=40), np.arange(40) % 4
     fits = fr.batch.ols(x, y, by=[codes // 2, np.datetime64("2020-01-01") + codes % 2])
     assert_allclose([fits[key].coef for key in fits.keys], fits.coef)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.MissingDataWarning")
+@pytest.mark.parametrize("intercept", [True, False])
+def test_long_problems_have_the_same_bits_in_place_and_after_a_gap(intercept, rng):
+    X, y = rng.normal(size=(4, 3001, 3)).astype(np.float32), rng.normal(size=(4, 3001))
+    whole, gappy = fr.batch.ols(X, y, intercept=intercept), y.copy()
+    gappy[0, 5] = np.nan  # It sends the later problems through the buffer too.
+    np.testing.assert_array_equal(fr.batch.ols(X, gappy, intercept=intercept).se[1:], whole.se[1:])
+    np.testing.assert_allclose(whole.resid[2], whole[2].resid, atol=1e-13)
+    X[3, 7, 1] += 1
+    with pytest.raises(ValueError, match="changed"):
+        _ = whole.cov

@@ -27,6 +27,8 @@ class BoundedFitter(LinearFitter):
     The lanes give estimates and the classic covariance, and single fits give anything else.
     """
 
+    reads_in_place = False
+
     def __init__(self, problems: Problems, intercept: bool, bounds: Bounds) -> None:
         super().__init__(problems, intercept)
         self.options["bounds"] = Coefficients(self.names, intercept, self.terms).read_bounds(bounds)

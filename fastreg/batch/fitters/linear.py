@@ -1,12 +1,13 @@
 """The fitter of least squares, which factorises a design just once if all problems share it."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job
-from fastreg_kernels.batch.linear import fit_linear
+from fastreg_kernels.batch.linear import fit_in_place, fit_linear
 from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
 from fastreg_kernels.batch.rows import FIELDS
 from fastreg_kernels.batch.shared_results import fit_shared_lanes
@@ -16,6 +17,7 @@ from ...data.columns import Array
 from ...inference.influence.definitions import LEAST_SQUARES
 from ...models.linear.linear_fit import LinearFit
 from ...models.linear.ols import ols
+from ...rows.memory import MemoryRows
 from ...rows.schedule import SHARED_COST, repays_sharing
 from ...rows.step import Step
 from ...solvers.responses import SharedDesign
@@ -39,6 +41,8 @@ class LinearFitter(DesignFitter):
     is_linear = True
     #: Whether all problems have one design and one set of weights.
     has_one_design = False
+    #: Whether a stack's problems that are too long for the lanes may be fitted without a copy.
+    reads_in_place = True
 
     @property
     def members(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -68,7 +72,12 @@ class LinearFitter(DesignFitter):
 
     def tiers(self, problems: Problems, request: OutputSpec) -> list[Tier]:
         tiers = super().tiers(problems, request)
-        if not self.has_one_design or self.cov != "classic":
+        if self.cov != "classic":
+            return tiers
+        is_plain = self.compiled and len(problems.parts) == 2 and request.wanted != j.ROWS
+        if is_plain and self.reads_in_place and len(tiers) == 1 and not problems.groups:
+            tiers.insert(0, Tier(partial(self._in_place, problems)))
+        if not self.has_one_design:
             return tiers
         plain = request.step and request.step.option in (FITTED.option, RESIDUALS.option)
         if request.wanted == j.ROWS and (not plain or "weights" in problems.parts):
@@ -89,10 +98,11 @@ class LinearFitter(DesignFitter):
         own = {name: part.blocks[0][0][0] for name, part in problems.parts.items()}
         others = (own[name][:, 0] if name in own else None for name in ("weights", "offset"))
         shared = SharedDesign(own["X"], *others, self.intercept)
-        read, count = problems.without(self.trusted), own["X"].shape[1]  # Jobs lack a trusted X.
-        places = [-1] * count if self.trusted else [*range(count)]
-        places += map(read.first_column, ("weights", "offset"))
-        shared.number_columns(places, read.first_column("y"), 0)
+        p, y = len(self.names), problems.first_column("y")
+        places = [-1] * y if self.trusted else [*range(p - y, p)]  # Jobs lack a trusted X.
+        for name in "weights", "offset":
+            places.append(p - y + problems.first_column(name) if name in own else -1)
+        shared.number_columns(places, p, 0)
         return shared if shared.factorise(self.tolerances(problems)) else None
 
     def shared_worker(self, job: Job, *own: Any) -> Worker:
@@ -114,6 +124,13 @@ class LinearFitter(DesignFitter):
     def worker(self, problems: Problems, job: Job) -> Worker:
         machine, passes = linear_machine(problems, self.buffer_rows(problems, job))
         return calling(fit_linear, job, machine, passes, self.loop_sandwich(problems, _SCORES))
+
+    def _in_place(self, problems: Problems, job: Job) -> Worker:
+        """Return a general loop that reads the caller's arrays, for problems that are not huge."""
+        rows = MemoryRows(*problems.one(0).values(), intercept=self.intercept)
+        if problems.rows > job.shape.capacity:
+            return lambda _: None
+        return calling(fit_in_place, job, *linear_machine(problems, rows))
 
     def influence_model(self, measures: Measures) -> BatchModel:
         """Return how the deletion diagnostics are made."""

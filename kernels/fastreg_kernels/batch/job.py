@@ -53,6 +53,7 @@ class Shape(Record):
     total: int  # rows in all the problems
     blocks: int
     columns: int  # that are read, in all the blocks
+    first: int  # the number of the first in checksums, so that y's is the same as in a single fit
     weights: int  # which of them holds the weights, or -1
     capacity: int  # the most rows of a problem that is fitted here
     stride: int  # between the buffer's columns

@@ -1,25 +1,29 @@
 """Bringing a problem into each lane: reading its rows, finding NaN, centring and weighting."""
 
 import math
+from collections.abc import Iterator
+from itertools import accumulate
 
 from ..engine.readers import ROW_KEY
 from ..jit import Bool, Floats, Ints, routine, traced
 from ..jit.simd import (
     F64,
     I64,
+    Operand,
     Value,
     Variables,
     any_of,
     join,
+    largest,
     lift,
     loop,
     prefetch,
     read,
     repeat,
+    shuffle,
     splat,
     sqrt,
     transpose,
-    when,
     where,
     zeros,
 )
@@ -74,37 +78,57 @@ def _assign(job: Job, lanes: Lanes, chosen: Ints, count: int) -> bool:
 
 
 @traced
-def _scan(lanes: Lanes, c: int) -> Bool:
+def _scan(job: Job, lanes: Lanes, c: int) -> Bool:
     """Take a column's checksum, and return whether any of its values is not finite."""
     x, lengths = column(lanes, lanes.plan.first + c), _noted(lanes, v.LENGTHS)
     sums, faults = Variables([splat(0)]), Variables([splat(0)])
-    key, left = Variables([splat(place_key(0, c))]), Variables([lengths])
-    for i in loop(0, lanes.notes[v.ROWS]):
-        value = x[i]
-        sums[0] += where(left[0] > 0, mix(value, key[0]), 0)
-        faults[0] |= (value - value).cast("bitcast", I64)
-        key[0], left[0] = key[0] + ROW_KEY, left[0] - 1
+    key, shortest = Variables([splat(place_key(0, job.shape.first + c))]), -largest(-lengths)
+    for is_ragged, rows in enumerate([(0, shortest), (shortest, lanes.notes[v.ROWS])]):
+        for i in loop(*rows):
+            value = x[i]
+            hashed = mix(value, key[0])
+            sums[0] += where(lengths > i, hashed, 0) if is_ragged else hashed
+            faults[0] |= (value - value).cast("bitcast", I64)
+            key[0] += ROW_KEY
     for lane in range(WIDTH):
         lanes.notes[v.CHECKSUMS + c * WIDTH + lane] = sums[0][lane]
     return any_of(faults[0] != 0)
 
 
+def _square(origins: list[Value], i: Value) -> Iterator[Value]:
+    """Yield values i to i + WIDTH of each lane's run of float64, as a vector for each.
+
+    Loading halves spares a step of the transposition.
+    """
+    half = WIDTH // 2
+    for first in 0, half:
+        own = [read(at + 8 * (i + first), F64, half) for at in origins]
+        yield from transpose([shuffle(own[a], own[a + half], range(WIDTH)) for a in range(half)])
+
+
 @traced
 def _transpose(job: Job, lanes: Lanes, block: Ints, to: Floats) -> None:
     """Read a PACKED block into the lanes, by transposing WIDTH × WIDTH squares."""
-    count, stride, at = block[COUNT], lanes.plan.stride, Variables([lift(0), lift(0)])
+    count, stride = block[COUNT], lanes.plan.stride
     size, problems = job.shape.rows * count, lanes.notes + v.PROBLEMS
     origins = [problems[lane] * block[PROBLEM_STRIDE] + block[ADDRESS] for lane in range(WIDTH)]
     coming = origins[0] + WIDTH * block[PROBLEM_STRIDE]
-    for i in loop(0, size, WIDTH):
+
+    def moved(at: Value, step: Operand) -> Value:
+        """Return a place after a step, which past the last column leads to the next row."""
+        return where(at + step < count * stride, at + step, at + step - (count * stride - WIDTH))
+
+    *first, step = accumulate([stride] * WIDTH, moved, initial=lift(0))
+    places = Variables(first)
+    for i in loop(0, size & -WIDTH, WIDTH):
         for line in range(0, WIDTH * WIDTH, 8):  # The next problems, in the order of memory.
             prefetch(coming + 8 * (i * WIDTH + line))
-        square = [read(origin + 8 * i, F64, WIDTH, size - i) for origin in origins]
-        for a, value in enumerate(transpose(square)):
-            with when(i + a < size):
-                to.store(at[0] * stride + at[1], value)
-            wraps = at[0] + 1 == count
-            at[0], at[1] = where(wraps, 0, at[0] + 1), where(wraps, at[1] + WIDTH, at[1])
+        for a, value in enumerate(_square(origins, i)):
+            to.store(places[a], value)
+            places[a] = moved(places[a], step)
+    for i in loop(size & -WIDTH, size):
+        to.store(places[0], join([read(origin + 8 * i, F64) for origin in origins]))
+        places[0] = moved(places[0], stride)
 
 
 @routine
@@ -175,7 +199,7 @@ def read_lanes(job: Job, lanes: Lanes, chosen: Ints, count: int, start: int) -> 
         if c >= start:
             _read_block(job, lanes, block, lanes.data + (lanes.plan.first + c) * lanes.plan.stride)
             for a in range(block[COUNT]):
-                gaps |= _scan(lanes, c + a)
+                gaps |= _scan(job, lanes, c + a)
         c += block[COUNT]
     notes[v.MASKED] = gaps | ragged | (job.shape.weights >= 0)
     _mask(job, lanes, start)

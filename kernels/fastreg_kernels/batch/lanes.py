@@ -165,16 +165,16 @@ def _orthogonalise(lanes: Lanes, k: int) -> None:
     multiple, norm, coming = zeros(1), zeros(1), Variables([lanes.notes[AHEAD]])
     end = lanes.notes[LAST]
     for i in loop(0, k + 1):
-        last, q = column(lanes, where(i > 0, i - 1, k)).floats, column(lanes, i).floats
-        sums = zeros(UNROLL)
-        for top in loop(0, size, UNROLL * WIDTH):
-            prefetch(coming[0])
-            coming[0] = intrinsic("smin", coming[0] + 8 * WIDTH, end)
-            for a in range(UNROLL):
-                at = top + a * WIDTH
-                value = fma(last.load(at), multiple[0], x.load(at))
-                x.store(at, value)
-                sums[a] = fma(value, q.load(at), sums[a])
+        last, q, sums = column(lanes, i - 1).floats, column(lanes, i).floats, zeros(UNROLL)
+        for is_first in True, False:  # The first has nothing to subtract, and stores are dear.
+            for top in loop(0, where((i == 0) == is_first, size, 0), UNROLL * WIDTH):
+                prefetch(coming[0])
+                coming[0] = intrinsic("smin", coming[0] + 8 * WIDTH, end)
+                for a in range(UNROLL):
+                    value = x.load(at := top + a * WIDTH)
+                    if not is_first:
+                        x.store(at, value := fma(last.load(at), multiple[0], value))
+                    sums[a] = fma(value, q.load(at), sums[a])
         product = (sums[0] + sums[1]) + (sums[2] + sums[3])
         with when(i == k):
             part(lanes, SQUARE)[k], part(lanes, INVERSE)[k] = product, 1.0 / product

@@ -166,14 +166,9 @@ def place_key(row: Operand, column: Operand) -> Value:
 
 
 def mix(value: Value, key: Value) -> Value:
-    """Return a hash of a value's bits and its place's key."""
+    """Return a hash of a value's bits and its place's key. A checksum is the sum of these."""
     mixed = value.cast("bitcast", I64) ^ key
     return (mixed & 0xFFFFFFFF) * (mixed >> 32)
-
-
-def digest(value: Value, row: Value, column: Operand) -> Value:
-    """Return a hash of values with their places. A problem's checksum is the sum of these."""
-    return mix(value, place_key(row, column))
 
 
 def as_measure(checksum: Value) -> Value:
@@ -182,9 +177,9 @@ def as_measure(checksum: Value) -> Value:
 
 
 @traced
-def _note_checksum(job: Job, b: int) -> None:
-    """Record the checksum that `_screen` has summed."""
-    job.measures[job.shape.count * j.CHECKSUM + b] = as_measure(job.kept[job.shape.stride + 2])
+def note_checksum(job: Job, b: int, checksum: int) -> None:
+    """Record problem b's checksum."""
+    job.measures[job.shape.count * j.CHECKSUM + b] = as_measure(lift(checksum))
 
 
 @routine
@@ -199,14 +194,15 @@ def _screen(job: Job, first: int, rows: int) -> Int:
     lanes, last = vector(range(WIDTH)), (rows - 1) & -WIDTH
     weights = job.buffer + where(shape.weights >= 0, shape.weights, 0) * shape.stride
     for c in loop(0, shape.columns):
-        x, key = job.buffer + c * shape.stride, Variables([place_key(lanes + first, c)])
+        number = shape.first + c
+        x, key = job.buffer + c * shape.stride, Variables([place_key(lanes + first, number)])
         peaks, gaps = zeros(2), Variables([splat(0)])
         for i in loop(0, rows, WIDTH):
             value = x.load(i)
             checksum[0], key[0] = checksum[0] + mix(value, key[0]), key[0] + WIDTH * ROW_KEY
             peaks[0] = at_least(peaks[0], abs(value))
             gaps[0] |= (value != value).cast("sext", I64)
-        ending = digest(x.load(last), lanes + (first + last), c)
+        ending = mix(x.load(last), place_key(lanes + (first + last), number))
         checksum[0] -= where(lanes < rows - last, 0, ending)  # The padding does not count.
         peaks[1] = where(shape.weights >= 0, 0.0, peaks[0])
         for i in loop(0, where(shape.weights >= 0, rows, 0), WIDTH):
@@ -294,7 +290,7 @@ def load(job: Job, b: int) -> int:
         found |= _screen(job, first, size)
         if found & _MISSING:
             left -= size - _drop_missing(job, size)
-    _note_checksum(job, b)
+    note_checksum(job, b, job.kept[shape.stride + 2])
     note(job, b, j.DROPPED, rows - left)
     status = j.HANDED_OVER
     if found & _INFINITE:
