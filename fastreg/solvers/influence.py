@@ -11,6 +11,7 @@ from ..rows.base import Rows
 from ..rows.repeated import per_copy
 from ..rows.step import RowValues
 from ..support.frozen import quiet
+from ..support.jobs import map_runs
 from .deletion import Deletion
 from .irls.solution import RULE_OUTPUTS, output
 from .solution import Solution
@@ -47,7 +48,8 @@ def leverage_alone(rows: Rows, solution: Solution) -> Array:
 def _round_to_one(leverage: Array, solution: Solution) -> Array:
     """Replace by 1, in place, the leverages that are 1 but for rounding."""
     near = 1 - min(4e-16 * (solution.condition + solution.rank), CANCELLATION)
-    round_up_to_one(len(leverage), leverage, near)
+    round_up_to_one.load()  # here, where Ctrl-C can stop a compilation
+    map_runs(len(leverage), lambda run: round_up_to_one(run.stop - run.start, leverage[run], near))
     return leverage
 
 
@@ -57,7 +59,13 @@ def closed_form(
     """Fill `out` with a measure for one response. Return the rows where it cancelled, if any."""
     df, compute = solution.df_resid, measure(name)
     rank = solution.n_obs - df  # with any absorbed effects
-    if not compute(len(out), leverage, residuals, _NOTHING, False, rss, df, rank, out):
+    compute.load()
+
+    def fill(run: slice) -> float:
+        given = run.stop - run.start, leverage[run], residuals[run]
+        return float(compute(*given, _NOTHING, False, rss, df, rank, out[run]))
+
+    if not any(map_runs(len(out), fill)):
         return None
     doubtful = 1 - leverage < CANCELLATION
     if MEASURES[name][1] and df > 1:
@@ -88,6 +96,7 @@ def scaled_dfbeta(rows: Rows, solution: Solution, by_row: Array, by_column: Arra
     p, by_row = solution.layout.p, per_copy(by_row, rows, 0.5)
     out = np.empty((*by_row.shape, p))
     for block, values in solution.row_blocks(rows, outputs.DFBETA_ROWS) if p else ():
-        for factors, to in zip(by_row[:, block], out[:, block], strict=True):
-            scale_block(len(to), p, values.vectors, factors, by_column, to)
+        for k in range(len(out)):
+            to = out[k, block]
+            scale_block(len(to), p, values.vectors, by_row[k, block], by_column, to)
     return out

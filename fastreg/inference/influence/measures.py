@@ -272,7 +272,7 @@ class _ChunkMeasures(RowMeasures):
             raise RefitNeededError
         inverse = solution.inverse()
         with quiet():
-            by_column = np.vecdot(inverse, inverse) ** -0.5  # An aliased column's is 0 times ∞.
+            by_column = 1 / np.sqrt(np.vecdot(inverse, inverse))  # An aliased column gets 0·∞.
             out = compiled.scaled_dfbeta(self._residuals.chunk, solution, by_row, by_column)
             for row, deletion in self._refits.used.items():
                 sigma = np.sqrt(deletion.rss_loo / (solution.df_resid - 1 or np.nan))

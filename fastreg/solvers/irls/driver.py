@@ -21,7 +21,7 @@ from fastreg_kernels.linear.factor import CENTRE, DONE, EQUILIBRATE, GRADIENT, Q
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.factor import eliminate_all, find_peaks, keeps_digits
+from ...rows.factor import MOST_LOSS, eliminate_all, find_peaks, keeps_digits
 from ...rows.schedule import WORTH_A_THREAD
 from ...rows.step import Step
 from ..qr import FREE_REFINEMENT, check_memory, linear_passes
@@ -233,7 +233,8 @@ class IRLS:
                 stage = rows.drive(loop.run, descriptors, state, *arguments, whole=stride == 1)
             else:
                 passes = reweighted_steps(*key)
-                if not (stage == QR_PASS and max_steps and self._take_gram(passes[GRAM_PASS])):
+                loss = _MOST_GRAM_LOSS if max_steps else MOST_LOSS  # Leverages need more digits.
+                if not (stage == QR_PASS and self._take_gram(passes[GRAM_PASS], loss)):
                     self._take_pass(stage, passes[stage], residuals)
                 stage = loop.advance(layout, state, work, descriptors, stage)
         c = self.controls
@@ -283,10 +284,10 @@ class IRLS:
             assert self.rescale
             self.rescale(c.values, rows.x.rows, rows.map(step, state, 1, residuals))
 
-    def _take_gram(self, step: Step) -> bool:
+    def _take_gram(self, step: Step, loss: float) -> bool:
         """Do a QR pass's work by Cholesky's method, and say whether that has kept enough digits."""
         layout, total, p = self.layout, self.total, self.layout.p
-        is_sound = self.state.item(CONDITION) ** 2 < _MOST_GRAM_LOSS and self.rank in (0, p)
+        is_sound = self.state.item(CONDITION) ** 2 < loss and self.rank in (0, p)
         if not (self._may_square and p >= _LEAST_GRAM_COLUMNS and is_sound):
             return False
         self.rows.reduce(step, self.state, total[: step.size])
@@ -300,7 +301,7 @@ class IRLS:
             eliminate_all(p, layout.columns, u, np.zeros(p))
             u[:] = np.triu(u)
             is_full = bool(u.diagonal().all())
-            self._may_square = is_full and keeps_digits(gram, u, squares, _MOST_GRAM_LOSS)
+            self._may_square = is_full and keeps_digits(gram, u, squares, loss)
         return self._may_square
 
     def _check_data(self, problem: int) -> int:
