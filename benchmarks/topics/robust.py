@@ -15,7 +15,7 @@ from ..peers import (
     sm,
 )
 from ..workload import BOTH, FEWER, MEDIUM, Workload, cases
-from .glm import afresh, fitted
+from .glm import again, fitted
 
 heavy = partial(responses, "heavy")
 #: The weight of a residual of u scales, for each loss at its default tuning.
@@ -144,7 +144,7 @@ def survey():
         yield from cases(f"lp {p}", FEWER, heavy, lp(p), peers, tolerance=1e-5)
     make, ours = (
         partial(fitted, kind="heavy", call=fr.robust),
-        afresh(lambda fit, _: fit.robust_weights),
+        again("robust_weights"),
     )
     yield from cases("robust_weights", FEWER, make, ours, {"NumPy": huber_weights})
 

@@ -1,5 +1,6 @@
 """Predictions for new rows."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict, get_args
 
@@ -11,7 +12,7 @@ from ..data.lazy import lazy_library
 from ..data.units import in_units
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from ..solvers.new_rows import all_finite, errors_and_limits, with_meat_in_factor
+from ..solvers.new_rows import all_finite, errors_and_limits, limits_plainly, with_meat_in_factor
 from ..solvers.predictor import LinearPredictor
 from ..solvers.sandwich.scores import squared_lengths
 from ..solvers.solution import Solution
@@ -222,6 +223,17 @@ def predict_at(
         return [mean, *parts]
     weights = precisions.vector() if precisions else None  # The limits differ from row to row.
     return list(with_interval(mean, parts[0], multiple, sigma[:, None], weights))
+
+
+def interval_plainly(
+    solution: Solution, x: Array, interval: str, level: float
+) -> list[Array] | None:
+    """Return `predict_at` for a small array, in vectors and with classic errors, or else None."""
+    multiple, variance, sigma = t_quantile(level, solution.df_test), solution.first_variance, 0.0
+    if interval == "prediction":
+        sigma = math.sqrt(variance) / solution.response_scales.item(0)
+        sigma /= math.sqrt(solution.weight_scale)
+    return limits_plainly(solution, x, variance, multiple, sigma)
 
 
 def _as_classic(solution: Solution, sandwich: Sandwich, rows: Rows) -> Solution | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple, Self, Unpack, overload
+from typing import Any, Literal, NamedTuple, Self, Unpack, cast, overload
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from ..inference.prediction import (
     Unseen,
     check_interval,
     default_weights,
+    interval_plainly,
     new_rows,
     new_weights,
     predict_at,
@@ -31,7 +32,7 @@ from ..reports import summary as text
 from ..reports.effects import AverageEffects
 from ..reports.reporting import RowReports
 from ..rows.base import Rows
-from ..solvers.new_rows import fitted_at_once
+from ..solvers.new_rows import predict_plainly
 from ..solvers.predictor import LinearPredictor
 from ..support.frozen import lazy
 from ..support.saved import saved
@@ -239,12 +240,17 @@ class BaseFit(RowReports, AverageEffects):
         array([11.92])
         """
         check_interval(interval, scale, self._normal, weights, unseen)
+        space = self._null_space  # It is found here, so that all chunks share it.
+        if type(new) is np.ndarray and offset is None and weights is None and space is None:
+            if not interval:
+                if (found := self._predict_plainly(new, scale)) is not None:
+                    return found if self._flat else found[:, None]
+            elif self._flat and not self._sandwich and self._takes_plainly():
+                solution: Any = self._solution
+                if parts := interval_plainly(solution, new, interval, level):
+                    return Prediction(*self._to_response(parts) if scale == "response" else parts)
         if interval == "prediction" and weights is None and self._spec:
             weights = default_weights(self._spec.weights, new, self._spec.variables)
-        space = self._null_space  # It is found here, so that all chunks share it.
-        is_plain = type(new) is np.ndarray and not interval and offset is None and space is None
-        if is_plain and (found := self._predict_plainly(new)) is not None:
-            return self._like_y(self._to_response([found])[0] if scale == "response" else found)
         if lazy_library(new):
             from ..inference.chunked_members import predict_chunks
 
@@ -264,13 +270,22 @@ class BaseFit(RowReports, AverageEffects):
             parts = self._to_response(parts)
         return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])
 
-    def _predict_plainly(self, new: Any) -> Array | None:
-        """Return the linear predictors of a small array, if this fit takes arrays as they are."""
-        solution = self._solution
-        classes: Any = type(self), type(solution)
-        if self._spec or any(self._units) or not _is_ordinary(*classes):
+    def _takes_plainly(self) -> bool:
+        """Return whether this fit predicts X·coef from new rows just as they are given."""
+        classes: Any = type(self), type(self._solution)
+        return not self._spec and _is_ordinary(*classes) and not any(self._units)
+
+    def _predict_plainly(self, new: Any, scale: Scale) -> Array | None:
+        """Return a vector of predictions for an array or `Columns`, if nothing is unusual."""
+        solution, family = self._solution, self._family
+        if not self._takes_plainly():
             return None
-        return fitted_at_once(solution, new)
+        if scale == "link":
+            return predict_plainly(solution, new, None)
+        if family and not family.is_bounded:
+            return predict_plainly(solution, new, family.link)
+        eta = predict_plainly(solution, new, None)
+        return None if eta is None else self._to_response([eta])[0]
 
     def _predict_at(
         self, rows: Rows, interval: Interval | None, level: float, precisions: Columns | None
@@ -319,8 +334,8 @@ class BaseFit(RowReports, AverageEffects):
         """The units of the caller's arrays. `compact` stores them before the rows go."""
         if (rows := self._kept_rows) is None:
             return Units()
-        parts = rows.x, rows.weights, rows.offset, rows.y
-        return Units._make([part.units if part else None for part in parts])
+        x, y, weights, offset = cast(Any, rows.parts)
+        return Units(x.units, weights and weights.units, offset and offset.units, y and y.units)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         """Map the members of a `Prediction` from the linear predictor's scale to the mean's."""

@@ -135,6 +135,14 @@ class Rows(ABC):
     ) -> Array:
         """Return the `width` floats that a step writes for each row, in the step's own order."""
 
+    def stream(self, step: Step, state: Array) -> Array | None:
+        """Return the value for each row from a step that needs the `streaming` readers, or None.
+
+        Those serve only dense rows in memory with no weights, offset or missing value. For new
+        rows it is None too if any linear predictor is not finite.
+        """
+        return None
+
     @abstractmethod
     def blocks(self, step: Step, state: Array, width: int) -> Iterator[tuple[slice, Array]]:
         """Yield what `map` returns, a run of rows at a time. A run may overwrite the last."""

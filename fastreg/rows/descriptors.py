@@ -3,28 +3,45 @@
 It is done again for each pass, since the caller may have reshaped or resized an array in place.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from fastreg_kernels.engine.pair import Reader
-from fastreg_kernels.engine.readers import BLOCK, READABLE, describe, reader
+from fastreg_kernels.engine.layout import UNREFINED, Layout
+from fastreg_kernels.engine.pair import DESCRIPTORS, Reading
+from fastreg_kernels.engine.readers import BLOCK, READABLE, READER, describe, reader
+from fastreg_kernels.linear import streaming
 from fastreg_kernels.sparse.entries import expand
 
 from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
-from .base import DataChangedError
+from .base import DataChangedError, Rows
 
 
 @cache
-def reader_of(dtype: np.dtype[Any]) -> Reader:
+def reader_of(dtype: np.dtype[Any]) -> Reading:
     """Return how kernels read a dtype."""
     if dtype not in READABLE:
         raise DataChangedError
     digits = np.finfo(dtype if dtype.kind == "f" else np.float64).nmant
-    return Reader(reader(dtype).address, digits, dtype.itemsize)
+    return Reading(reader(dtype).address, digits, dtype.itemsize)
+
+
+@lru_cache(maxsize=256)
+def summing_plan(
+    layout: Layout, dtype: np.dtype[Any], in_pairs: bool
+) -> tuple[Layout, Reading, int] | None:
+    """Return the layout, X's reader and the floats of `sweep_pair`'s work for a streamed step.
+
+    It is None unless the rows are plain, and their dtype has a reader that sums as it reads.
+    """
+    found = streaming.READERS.get((dtype, in_pairs, layout.filled > layout.p))
+    if not (found and layout.plain and layout.k == 1):
+        return None
+    summing = Reading(found.address, 0, dtype.itemsize)
+    return streaming.unpadded(layout), summing, DESCRIPTORS + layout.work_size
 
 
 def describe_places(places: list[tuple[Columns, int]], rows: int) -> Array:
@@ -42,4 +59,28 @@ def describe_places(places: list[tuple[Columns, int]], rows: int) -> Array:
             if not describe(descriptors, array, address, digits, first, rows, count):
                 raise DataChangedError
             first += count
+    return descriptors
+
+
+def pair_of(rows: Rows) -> tuple[Any, ...] | None:
+    """Return the kernels' `Pair`, if the rows are one dense array of X and at most one of y."""
+    x, y = rows.x, rows.y or rows.x
+    if rows.weights or rows.offset or x.sparse or not len(x.blocks) == 1 == len(y.blocks):
+        return None
+    (X, p), (Y, k) = x.blocks[0], y.blocks[0]
+    return x.rows, X, p, reader_of(X.dtype), Y, k if rows.y else 0, reader_of(Y.dtype)
+
+
+def summing_descriptors(rows: Rows, state: Array) -> Array | None:
+    """Return descriptors whose readers sum X·coef as they read, if the rows are plain."""
+    layout, x = rows.layout, rows.x
+    if x.sparse or rows.absorbed or not x.blocks:
+        return None
+    in_pairs = state.item(layout.moved) != UNREFINED
+    plans = [summing_plan(layout, block.dtype, in_pairs) for block, _ in x.blocks]
+    if None in plans:
+        return None
+    descriptors = rows.block_descriptors()
+    for b, found in enumerate(plans):
+        descriptors[1 + BLOCK * b + READER] = found and found[1].address
     return descriptors

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import MAX_HEIGHT, OFFSET, UNREFINED, WEIGHT, plan
 from fastreg_kernels.engine.pair import DESCRIPTORS, MISSHAPEN, describe_pair, sweep_pair
-from fastreg_kernels.engine.readers import BLOCK, READER
+from fastreg_kernels.engine.readers import BLOCK
 from fastreg_kernels.engine.sweep import pass_once
 from fastreg_kernels.engine.team import CHECKSUM
 from fastreg_kernels.irls.scale import order_statistic, room
@@ -20,7 +20,7 @@ from ..data.labels import Roles
 from ..support.errors import BadValueError
 from . import dense_gram, schedule
 from .base import Costs, DataChangedError, Rows, View, Workspace
-from .descriptors import describe_places
+from .descriptors import describe_places, pair_of, summing_descriptors, summing_plan
 from .descriptors import reader_of as reader_of
 from .schedule import FEW_ROWS, WORTH_A_THREAD
 from .sparse_gram import SPARSE_COSTS, SparseGram, find_gram
@@ -29,6 +29,7 @@ from .step import RowValues, Step
 T = TypeVar("T")
 
 _DENSE_COSTS = Costs()
+_ONE_THREAD = 2 * WORTH_A_THREAD
 _NO_ROLES: Roles = {}
 #: Where a small pass leaves its checksum, counted from the end of the blocks' descriptors.
 _CHECKSUM = 1 + CHECKSUM
@@ -141,6 +142,26 @@ class MemoryRows(Rows):
             self.verify(self._small_pass(step, state, rows, out, workspace))
         else:
             self.verify(self._sweep(step, state, 0, rows, schedule.split_map(step, rows), out))
+        return out
+
+    def stream(self, step: Step, state: Array) -> Array | None:
+        layout, rows = self.layout, self.x.rows
+        if 0 < rows * step.cost < _ONE_THREAD and (pair := self._pair or self._find_pair()):
+            _, X, p, _, Y, k, y_reader = pair
+            if not (found := summing_plan(layout, X.dtype, state.item(layout.moved) != UNREFINED)):
+                return None
+            (layout, reader, size), out = found, np.empty(rows)
+            pair = rows, X, p, reader, Y, k, y_reader
+            checksum = sweep_pair(layout, pair, state, step.job, out, np.empty(size))
+        elif (descriptors := summing_descriptors(self, state)) is not None:
+            layout, out = streaming.unpadded(layout), np.empty(rows)
+            span = 0, rows, schedule.split_map(step, rows)
+            checksum = schedule.run_tasks(layout, descriptors, state, step, step.job, *span, out)
+        else:
+            return None
+        if self.y is None:
+            return None if checksum else out
+        self.verify(checksum)
         return out
 
     def blocks(self, step: Step, state: Array, width: int) -> Iterator[tuple[slice, Array]]:
@@ -310,13 +331,8 @@ class MemoryRows(Rows):
         return places
 
     def _find_pair(self) -> tuple[Any, ...] | None:
-        """Return the kernels' `Pair`, if the rows are one dense array of X and at most one of y."""
-        x, y = self.x, self.y or self.x
-        if self.weights or self.offset or x.sparse or type(self).places is not MemoryRows.places:
-            return None
-        if len(x.blocks) == 1 == len(y.blocks):
-            (X, p), (Y, k) = x.blocks[0], y.blocks[0]
-            self._pair = x.rows, X, p, reader_of(X.dtype), Y, k if self.y else 0, reader_of(Y.dtype)
+        if type(self).places is MemoryRows.places:
+            self._pair = pair_of(self)
         return self._pair
 
     def __getstate__(self) -> Any:
@@ -334,15 +350,13 @@ class MemoryRows(Rows):
 
     def verify(self, checksum: int) -> None:
         """Raise if a pass over all the rows had another checksum than an earlier one."""
-        if not checksum and self.y is None:  # New rows were read without one.
+        if checksum % 2**64 == self.checksum or not (checksum or self.y):  # New rows may have none.
             return
-        checksum %= 2**64
-        if self.checksum is None:
-            if self.gram:
-                self.gram.verify()
-            self.checksum = checksum
-        elif checksum != self.checksum:
+        if self.checksum is not None or checksum == MISSHAPEN:
             raise DataChangedError
+        if self.gram:
+            self.gram.verify()
+        self.checksum = checksum % 2**64
 
     def _small_pass(
         self, step: Step, state: Array, rows: int, out: Array, workspace: Workspace | None
@@ -362,24 +376,14 @@ class MemoryRows(Rows):
         self, step: Step, state: Array, start: int, stop: int, task_rows: int, totals: Array
     ) -> int:
         """Sweep some rows as `schedule` has split them, and return their checksum."""
-        layout, descriptors, job = self.layout, self.block_descriptors(), step.job
-        if step.streamed and layout.plain and layout.k == 1 and self._stream(descriptors, state):
+        layout, job = self.layout, step.job
+        if step.streamed and (descriptors := summing_descriptors(self, state)) is not None:
             layout, job = streaming.unpadded(layout), step.streamed.job
+        else:
+            descriptors = self.block_descriptors()
         return schedule.run_tasks(
             layout, descriptors, state, step, job, start, stop, task_rows, totals
         )
-
-    def _stream(self, descriptors: Array, state: Array) -> bool:
-        """Describe X by readers that sum as they read, and return whether every block has one."""
-        kind = streaming.PAIRS
-        if state.item(self.layout.moved) == UNREFINED:
-            kind = streaming.PLAIN if self.y else streaming.UNCHECKED
-        readers = [streaming.READERS.get((block.dtype, kind)) for block, _ in self.x.blocks]
-        if self.x.sparse or not readers or None in readers:
-            return False
-        for b, summing in enumerate(readers):
-            descriptors[1 + BLOCK * b + READER] = summing and summing.address
-        return True
 
 
 class _Unsearched(MemoryRows):

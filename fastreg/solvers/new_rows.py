@@ -1,58 +1,100 @@
 """Compiled work on a solver's predictions, which needs no temporary arrays."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fastreg_kernels.engine import vectors
 from fastreg_kernels.engine.layout import MAX_HEIGHT, UNREFINED, Layout, plan
+from fastreg_kernels.engine.pair import DESCRIPTORS, MISSHAPEN, Reading, sweep_pair
+from fastreg_kernels.engine.readers import READABLE
 from fastreg_kernels.engine.sweep import Pass
-from fastreg_kernels.linear import streaming
-from fastreg_kernels.linear.new_rows import DESCRIPTORS, fill_limits, predict_once
-from fastreg_kernels.linear.rows import FITTED
+from fastreg_kernels.linear.new_rows import fill_limits
+from fastreg_kernels.linear.rows import FITTED, LEVERAGE, row_step
 
-from ..data.columns import Array
+from ..data.columns import Array, Columns
+from ..rows.descriptors import reader_of, summing_plan
+from ..rows.memory import MemoryRows
 from ..rows.step import Step
-from ..support.jobs import map_items, map_runs, thread_runs
+from ..support.jobs import call_on_runs, map_items, thread_runs
 from .predictor import LinearPredictor
 from .qr import copy_of_factor
 from .solution import Solution
+from .streamed import prediction_step
 
 #: With fewer values for each, threads take longer to wake than they save.
 _SHARED = 1 << 18
 #: So many values of a design take one thread less time than waking a second would.
 _FEW_VALUES = 200_000
+#: The same for the values times the columns, when each row is multiplied by R⁻¹.
+_FEW_PRODUCTS = 500_000
 #: Inverting a meat's factor may magnify rounding by about this much.
 _MOST_CONDITION = 100.0
 
 
-def fitted_at_once(solution: LinearPredictor, x: Array) -> Array | None:
-    """Return `fitted` for a small array of new rows, in a third of the time of a planned pass.
+def predict_plainly(
+    solution: LinearPredictor, x: Array | Columns, link: str | None
+) -> Array | None:
+    """Return the linear predictors of new rows or, with a link, their means.
 
-    It is None if the rows or the fit are in any way unusual, or a result is not finite.
+    It is None if the rows or the fit are in any way unusual, or a linear predictor is not finite.
     """
     own, state = solution.layout, solution.state
-    if not (0 < x.size < _FEW_VALUES and 0 < x.ndim < 3 and own.k == 1) or own.offset:
+    if isinstance(x, np.ndarray):
+        found = _one_call(own, x.dtype, link, state.item(own.moved) != UNREFINED)
+        if not (found and 0 < x.ndim < 3):
+            return None
+        if 0 < x.size < _FEW_VALUES:  # Making `Rows` would take longer than the pass.
+            (layout, reader, size, columns, job), out = found, np.empty(rows := len(x))
+            pair = rows, x, columns, reader, x, 0, reader
+            return None if sweep_pair(layout, pair, state, job, out, np.empty(size)) else out
+        x = Columns("new", x)
+    if own.k > 1 or own.offset or x.count != own.p - own.intercept:
         return None
-    is_plain = state.item(own.moved) == UNREFINED
-    if not (found := _one_call(own.p, own.intercept, x.dtype, is_plain)):
+    new = MemoryRows(x, None, None, None, bool(own.intercept), False, 1)
+    return new.stream(prediction_step(own.p, link), state)
+
+
+def limits_plainly(
+    solution: Solution, x: Array, variance: float, multiple: float, sigma: float
+) -> list[Array] | None:
+    """Return the linear predictors of a small array, with their `errors_and_limits`.
+
+    It is None where `predict_plainly` is, and for a large array.
+    """
+    own, state = solution.layout, solution.state
+    if not (0 < x.ndim < 3 and 0 < x.size * own.p < _FEW_PRODUCTS):
         return None
-    (layout, reader, job, size), out = found, np.empty((1, len(x)))
-    return out if predict_once(layout, state, x, reader, job, out, np.empty(size)) else None
+    if not (found := _one_call(own, x.dtype, None, None)):
+        return None
+    (layout, reader, size, columns, job), planes = found, np.empty((4, rows := len(x)))
+    mean, se, pair = planes[0], planes[1], (rows, x, columns, reader, x, 0, reader)
+    is_read = sweep_pair(layout, pair, state, job, planes, np.empty(size)) != MISSHAPEN
+    if not (is_read and vectors.all_finite(rows, mean)):
+        return None
+    scale = state.item(own.scale + own.p)
+    fill_limits(multiple, variance, scale, sigma, mean, se, planes[1:], 0, rows, 0, rows)
+    return [mean, se, planes[2], planes[3]]
 
 
 @lru_cache(maxsize=256)
 def _one_call(
-    p: int, intercept: int, dtype: np.dtype[Any], is_plain: bool
-) -> tuple[Layout, int, Pass, int] | None:
-    """Return the layout, reader, job and size of workspace for `predict_once`, if it can serve."""
-    reader = streaming.READERS.get((dtype, streaming.UNCHECKED if is_plain else streaming.PAIRS))
-    if not reader:
+    own: Layout, dtype: np.dtype[Any], link: str | None, in_pairs: bool | None
+) -> tuple[Layout, Reading, int, int, Pass] | None:
+    """Return the layout, reader, size of workspace, columns and job for new rows, if they serve.
+
+    The job is the `prediction_step` or, if `in_pairs` is None, gives fitted values and leverages.
+    """
+    if own.k > 1 or own.offset or dtype not in READABLE:
         return None
-    layout = streaming.unpadded(plan(MAX_HEIGHT, p, 1, bool(intercept), False, False, False, 0, 0))
-    job = Step(streaming.streamed_step, 0.0, option=FITTED).job
-    return layout, reader.address, job, DESCRIPTORS + layout.work_size
+    layout = plan(MAX_HEIGHT, own.p, 1, bool(own.intercept), False, False, False, 0, 0)
+    columns = own.p - own.intercept
+    if in_pairs is None:
+        job = Step(row_step, 0.0, option=FITTED | LEVERAGE).job
+        return layout, reader_of(dtype), DESCRIPTORS + layout.work_size, columns, job
+    found = summing_plan(layout, dtype, in_pairs)
+    return found and (*found, columns, prediction_step(own.p, link).job)
 
 
 def with_meat_in_factor(solution: Solution, factor: Array) -> Solution | None:
@@ -90,17 +132,12 @@ def errors_and_limits(
 ) -> list[Array]:
     """Return the `se`, `lower` and `upper` of `fill_limits`, with a row for each response.
 
-    Each array has an entry for each response, or one for all.
+    Each array but `mean` and `sigmas` has an entry for each response, or one for all.
     """
-    block = np.empty((3, *mean.shape))  # It takes fewer page faults than three arrays would.
-    se, lower, upper = block[0], block[1], block[2]
-    for k in range(len(mean)):
-        numbers = [array.item(k % len(array)) for array in (variances, scales, sigmas)]
-        rows = mean[k], squares[k % len(squares)], se[k], lower[k], upper[k]
-        map_runs(mean.shape[1], partial(_fill_run, multiple, *numbers, *rows))
-    return [se, lower, upper]
-
-
-def _fill_run(*arguments: Any) -> None:
-    run = arguments[-1]
-    fill_limits(run.start, run.stop, *arguments[:-1])
+    planes = np.empty((3, *mean.shape))  # They take fewer page faults than three arrays would.
+    count, rows = mean.shape
+    for k in range(count):
+        numbers = variances.item(k % len(variances)), scales.item(k % len(scales)), sigmas.item(k)
+        arrays = mean, squares[k % len(squares)], planes
+        call_on_runs(rows, fill_limits, multiple, *numbers, *arrays, k * rows, count * rows)
+    return [planes[0], planes[1], planes[2]]

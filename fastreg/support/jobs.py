@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -94,3 +94,12 @@ def map_runs(rows: int, function: Callable[[slice], T], most: int = _RUN) -> lis
         return [function(slice(0, rows))]
     size = 1 + rows // (2 + 2 * (rows // (2 * most)))
     return map_items(function, [slice(*ends) for ends in pairwise(even_cuts(rows, size))])
+
+
+def call_on_runs(rows: int, kernel: Any, *arguments: Any) -> None:
+    """Call a kernel with these arguments and then the start and stop of each run of rows."""
+    if rows <= _RUN:
+        kernel(*arguments, 0, rows)
+    else:
+        kernel.load()  # here, where Ctrl-C can stop a compilation
+        map_runs(rows, lambda run: kernel(*arguments, run.start, run.stop))

@@ -14,6 +14,7 @@ from .irls.families import FAMILIES
 from .irls.family_rules import family_rule, remainder_rule, remainders, theta_rule
 from .irls.links import LINKS, transform
 from .irls.losses import LOSSES, robust_rule
+from .irls.outputs import link_limits, weight_step
 from .irls.repeated import sum_saturated
 from .irls.response import response_step
 from .linear.influence import MEASURES, measure
@@ -53,6 +54,8 @@ def declare_kernels() -> None:
         family_terms(name)
     for name in LINKS:
         transform(name)
+        link_limits(name)
     for name in LOSSES:
         robust_rule(name)
         robust_rule(name, True)
+        weight_step(name)

@@ -16,6 +16,7 @@ from ...reports import summary as text
 from ...solvers.irls.robust import DEFAULT_TUNING, RobustOptions, minimise_loss, refit_robust
 from ...solvers.irls.solution import ReweightedSolution
 from ...solvers.refits import repeated
+from ...solvers.streamed import streamed_weights
 from ...support.alerts import RankWarning, warn
 from ...support.checks import check_choice, check_limits, to_number
 from ...support.frozen import lazy
@@ -59,8 +60,9 @@ class RobustFit(IterativeFit):
     @lazy
     def robust_weights(self) -> Array:
         """Each row's weight, from 1 down to 0 for a rejected one, without the caller's weights."""
-        rows = self._rows()
-        return self._weighted.rule_output(rows, "robust_weights")[0]
+        rows, weighted = self._rows(), self._weighted
+        found = streamed_weights(weighted, rows, self._settings.loss)
+        return weighted.rule_output(rows, "robust_weights")[0] if found is None else found
 
     def influence(self) -> Influence:
         """Return deletion diagnostics of the last weighted fit.

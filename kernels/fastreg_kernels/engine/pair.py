@@ -18,7 +18,7 @@ DESCRIPTORS = 3 * BLOCK
 MISSHAPEN = -1
 
 
-class Reader(NamedTuple):
+class Reading(NamedTuple):
     """How to read one dtype."""
 
     address: int  # of its `read_block`
@@ -32,14 +32,14 @@ class Pair(NamedTuple):
     rows: int
     x: Strided
     x_columns: int
-    x_reader: Reader
+    x_reader: Reading
     y: Strided
     y_columns: int  # 0 for new rows, and then y is not looked at
-    y_reader: Reader
+    y_reader: Reading
 
 
 @routine
-def _add(to: Ints, x: Strided, read: Reader, first: int, rows: int, columns: int) -> bool:
+def _add(to: Ints, x: Strided, read: Reading, first: int, rows: int, columns: int) -> bool:
     fits = describe(to, x, read.address, read.digits, first, rows, columns)
     return fits and x.itemsize == read.itemsize
 
