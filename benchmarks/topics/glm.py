@@ -137,6 +137,16 @@ def afresh(member):
     return lambda fit, X, *_: member(unread(fit), X)
 
 
+def again(name):
+    """Return a call that computes a member anew. It must rest on no other that is cached."""
+
+    def call(fit, *_):
+        fit.__dict__.pop(name, None)
+        return getattr(fit, name)
+
+    return call
+
+
 def means(fit, _, A, y):
     return 1 / (1 + np.exp(-(A @ fit.coef)))
 
@@ -191,14 +201,14 @@ def softmax(fit, _, A, y):
 
 #: A logistic member has its sizes, our call, and the same by hand from `coef` and `cov`.
 MEMBERS = {
-    "fitted": (SIZES, lambda fit, _: fit.fitted, means),
-    "resid": (SIZES, lambda fit, _: fit.resid, lambda *given: given[3] - means(*given)),
-    "residuals": (SIZES, lambda fit, _: fit.residuals(), deviance_residuals),
-    "predict": (SIZES, lambda fit, X: fit.predict(X), means),
-    "predict with limits": (SIZES, lambda fit, X: fit.predict(X, interval="confidence").se,
+    "fitted": (SIZES, again("fitted"), means),
+    "resid": (SIZES, again("resid"), lambda *given: given[3] - means(*given)),
+    "residuals": (SIZES, lambda fit, *_: fit.residuals(), deviance_residuals),
+    "predict": (SIZES, lambda fit, X, *_: fit.predict(X), means),
+    "predict with limits": (SIZES, afresh(lambda fit, X: fit.predict(X, interval="confidence").se),
                             mean_errors),
-    "cooks_distance": (SIZES, lambda fit, _: fit.influence().cooks_distance, cooks),
-    "profile limits": (FEWER, lambda fit, _: fit.conf_int(method="profile"), profile),
+    "cooks_distance": (SIZES, afresh(lambda fit, _: fit.influence().cooks_distance), cooks),
+    "profile limits": (FEWER, afresh(lambda fit, _: fit.conf_int(method="profile")), profile),
 }  # fmt: skip
 
 
@@ -236,9 +246,9 @@ def survey():
         {"NumPy": sandwich},
     )
     for name, (rows, ours, theirs) in MEMBERS.items():
-        yield from cases(f"logistic {name}", rows, fitted, afresh(ours), {"NumPy": theirs})
+        yield from cases(f"logistic {name}", rows, fitted, ours, {"NumPy": theirs})
     make, peers = partial(fitted, kind="classes", call=fr.multinomial), {"NumPy": softmax}
-    yield from cases("multinomial fitted", FEWER, make, afresh(lambda fit, _: fit.fitted), peers)
+    yield from cases("multinomial fitted", FEWER, make, again("fitted"), peers)
     yield from cases("multinomial predict", FEWER, make, lambda fit, X, *_: fit.predict(X), peers)
 
 

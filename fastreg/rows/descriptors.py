@@ -20,6 +20,10 @@ from ..data.sparse import Sparse
 from .base import DataChangedError, Rows
 
 
+#: The second of a `Pair` that has only one array.
+NO_ARRAY: tuple[Any, ...] = (b"", Reading(0, 0, 1), 0, 0)
+
+
 @cache
 def reader_of(dtype: np.dtype[Any]) -> Reading:
     """Return how kernels read a dtype."""
@@ -60,15 +64,6 @@ def describe_places(places: list[tuple[Columns, int]], rows: int) -> Array:
                 raise DataChangedError
             first += count
     return descriptors
-
-
-def pair_of(rows: Rows) -> tuple[Any, ...] | None:
-    """Return the kernels' `Pair`, if the rows are one dense array of X and at most one of y."""
-    x, y = rows.x, rows.y or rows.x
-    if rows.weights or rows.offset or x.sparse or not len(x.blocks) == 1 == len(y.blocks):
-        return None
-    (X, p), (Y, k) = x.blocks[0], y.blocks[0]
-    return x.rows, X, p, reader_of(X.dtype), Y, k if rows.y else 0, reader_of(Y.dtype)
 
 
 def summing_descriptors(rows: Rows, state: Array) -> Array | None:

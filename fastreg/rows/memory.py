@@ -20,7 +20,7 @@ from ..data.labels import Roles
 from ..support.errors import BadValueError
 from . import dense_gram, schedule
 from .base import Costs, DataChangedError, Rows, View, Workspace
-from .descriptors import describe_places, pair_of, summing_descriptors, summing_plan
+from .descriptors import NO_ARRAY, describe_places, summing_descriptors, summing_plan
 from .descriptors import reader_of as reader_of
 from .schedule import FEW_ROWS, WORTH_A_THREAD
 from .sparse_gram import SPARSE_COSTS, SparseGram, find_gram
@@ -29,7 +29,6 @@ from .step import RowValues, Step
 T = TypeVar("T")
 
 _DENSE_COSTS = Costs()
-_ONE_THREAD = 2 * WORTH_A_THREAD
 _NO_ROLES: Roles = {}
 #: Where a small pass leaves its checksum, counted from the end of the blocks' descriptors.
 _CHECKSUM = 1 + CHECKSUM
@@ -146,12 +145,12 @@ class MemoryRows(Rows):
 
     def stream(self, step: Step, state: Array) -> Array | None:
         layout, rows = self.layout, self.x.rows
-        if 0 < rows * step.cost < _ONE_THREAD and (pair := self._pair or self._find_pair()):
-            _, X, p, _, Y, k, y_reader = pair
+        if 0 < rows * step.cost < 2 * WORTH_A_THREAD and (pair := self._pair or self._find_pair()):
+            _, (X, _, first, p), y = pair
             if not (found := summing_plan(layout, X.dtype, state.item(layout.moved) != UNREFINED)):
                 return None
             (layout, reader, size), out = found, np.empty(rows)
-            pair = rows, X, p, reader, Y, k, y_reader
+            pair = rows, (X, reader, first, p), y
             checksum = sweep_pair(layout, pair, state, step.job, out, np.empty(size))
         elif (descriptors := summing_descriptors(self, state)) is not None:
             layout, out = streaming.unpadded(layout), np.empty(rows)
@@ -331,8 +330,15 @@ class MemoryRows(Rows):
         return places
 
     def _find_pair(self) -> tuple[Any, ...] | None:
-        if type(self).places is MemoryRows.places:
-            self._pair = pair_of(self)
+        """Return the kernels' `Pair`, if the rows are one dense array of X and at most one of y."""
+        x, y, second = self.x, self.y, NO_ARRAY
+        if self.weights or self.offset or x.sparse or type(self).places is not MemoryRows.places:
+            return None
+        if len(x.blocks) == 1 and (y is None or len(y.blocks) == 1):
+            ((X, p),) = x.blocks
+            for Y, k in y.blocks if y else ():
+                second = Y, reader_of(Y.dtype), self.layout.p, k
+            self._pair = x.rows, (X, reader_of(X.dtype), self.layout.intercept, p), second
         return self._pair
 
     def __getstate__(self) -> Any:
@@ -343,8 +349,8 @@ class MemoryRows(Rows):
     def block_descriptors(self) -> Array:
         if not (pair := self._pair or self._find_pair()):
             return describe_places(self.places(), self.x.rows)
-        descriptors = np.zeros(BLOCK * (3 if self.y else 2), np.int64)
-        if not describe_pair(descriptors, self.layout, pair):
+        descriptors = np.zeros(BLOCK * (3 if pair[2][3] else 2), np.int64)
+        if not describe_pair(descriptors, pair):
             raise DataChangedError
         return descriptors
 

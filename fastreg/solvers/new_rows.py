@@ -14,7 +14,7 @@ from fastreg_kernels.linear.new_rows import fill_limits
 from fastreg_kernels.linear.rows import FITTED, LEVERAGE, row_step
 
 from ..data.columns import Array, Columns
-from ..rows.descriptors import reader_of, summing_plan
+from ..rows.descriptors import NO_ARRAY, reader_of, summing_plan
 from ..rows.memory import MemoryRows
 from ..rows.step import Step
 from ..support.jobs import call_on_runs, map_items, thread_runs
@@ -47,7 +47,7 @@ def predict_plainly(
             return None
         if 0 < x.size < _FEW_VALUES:  # Making `Rows` would take longer than the pass.
             (layout, reader, size, columns, job), out = found, np.empty(rows := len(x))
-            pair = rows, x, columns, reader, x, 0, reader
+            pair = rows, (x, reader, own.intercept, columns), NO_ARRAY
             return None if sweep_pair(layout, pair, state, job, out, np.empty(size)) else out
         x = Columns("new", x)
     if own.k > 1 or own.offset or x.count != own.p - own.intercept:
@@ -69,7 +69,7 @@ def limits_plainly(
     if not (found := _one_call(own, x.dtype, None, None)):
         return None
     (layout, reader, size, columns, job), planes = found, np.empty((4, rows := len(x)))
-    mean, se, pair = planes[0], planes[1], (rows, x, columns, reader, x, 0, reader)
+    mean, se, pair = planes[0], planes[1], (rows, (x, reader, own.intercept, columns), NO_ARRAY)
     is_read = sweep_pair(layout, pair, state, job, planes, np.empty(size)) != MISSHAPEN
     if not (is_read and vectors.all_finite(rows, mean)):
         return None

@@ -1,6 +1,7 @@
 """The result of `glm`."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, Self, get_args
 
@@ -21,6 +22,7 @@ from ...solvers.irls.profile import profile_limits
 from ...solvers.irls.solution import ReweightedSolution
 from ...solvers.null_space import NullSpace
 from ...solvers.predictor import LinearPredictor
+from ...solvers.streamed import streamed_means
 from ...support.checks import check_choice
 from ...support.frozen import lazy
 from ...support.saved import saved
@@ -67,16 +69,19 @@ class LinkedFit(IterativeFit):
     @lazy
     def fitted(self) -> Array:
         """The fitted means. They are NaN at dropped rows."""
-        rows = self._rows()
-        space = self._null_space if rows.weights else None
-        return rows.gather(partial(fitted_means, self._family, self._solution, space))
+        found = streamed_means(self._solution, self._rows(), self._family, False)
+        return self._by_chunk(fitted_means) if found is None else found
 
     @lazy
     def resid(self) -> Array:
         """The response residuals, y − `fitted`."""
+        found = streamed_means(self._solution, self._rows(), self._family, True)
+        return self._by_chunk(response_residuals) if found is None else found
+
+    def _by_chunk(self, function: Callable[..., Array]) -> Array:
         rows = self._rows()
         space = self._null_space if rows.weights else None
-        return rows.gather(partial(response_residuals, self._family, self._solution, space))
+        return rows.gather(partial(function, self._family, self._solution, space))
 
     def residuals(self, kind: ResidualKind = "deviance") -> Array:
         """Return the "deviance", "pearson", "working" or "response" residuals, as R defines them.

@@ -18,6 +18,7 @@ from fastreg_kernels.irls.families import (
 )
 from fastreg_kernels.irls.family_rules import family_rule
 from fastreg_kernels.irls.links import LINKS, MEAN, SLOPE, transform
+from fastreg_kernels.irls.outputs import link_limits
 from fastreg_kernels.irls.response import ResponseSums
 from fastreg_kernels.jit import Compiled
 
@@ -27,8 +28,7 @@ from ...rows.base import Rows
 from ...rows.step import Step
 from ...support.checks import check_choice, to_number
 from ...support.errors import NoRowsError, OneClassError, OutOfRangeError
-from ...support.frozen import quiet
-from ...support.jobs import even_cuts, map_runs, run_jobs
+from ...support.jobs import call_on_runs, even_cuts, run_jobs
 from .driver import IRLS
 
 #: Families with another's deviance, but an estimated dispersion and no likelihood.
@@ -168,23 +168,13 @@ class FamilyLink(NamedTuple):
         """
         if len(parts) == 1:
             return [self.means(parts[0], coef)]
-        eta, se, lower, upper = parts
-
-        def scale_errors(run: slice) -> None:
-            slopes = self.convert(eta[..., run], SLOPE)
-            se[..., run] *= np.abs(slopes, out=slopes)
-
-        transform(self.link).load()  # here, where Ctrl-C can stop a compilation
-        with quiet():
-            map_runs(eta.shape[-1], scale_errors)
+        eta, se, lower, upper = map(np.ascontiguousarray, parts)
         spans_pole = None
         if (LINKS[self.link].power or 0) < 0:
             spans_pole = None if self.is_bounded else (lower <= 0) & (upper >= 0)
             lower, upper = upper, lower
-        if self.is_bounded:
-            least, most = predictor_range(self.kernel, self.link)
-            lower, upper = (np.minimum(np.maximum(end, least), most) for end in (lower, upper))
-        lower, upper = self.convert(lower, MEAN, True), self.convert(upper, MEAN, True)
+        least, most = predictor_range(self.kernel, self.link)
+        call_on_runs(eta.size, link_limits(self.link), least, most, eta, se, lower, upper)
         if spans_pole is not None:
             lower[spans_pole], upper[spans_pole] = -np.inf, np.inf
         means = self.means(eta, coef)

@@ -85,7 +85,7 @@ class MultinomialSolution(ReweightedSolution):
     def probabilities(self, rows: Rows) -> Array:
         """Return the probability of each class, in a row for each of the fit's own rows."""
         values = self.design.per_row(rows, "weighted_residuals", "sqrt_weights", kind=DETAIL)
-        return np.vstack([values.sqrt_weights, values.responses]).T
+        return np.concatenate([values.sqrt_weights[None], values.responses]).T
 
     def standard_errors(self, rows: Rows, probabilities: Array | None) -> Array:
         """Return the delta method's errors of each class's log odds at new rows.

@@ -26,30 +26,35 @@ class Reading(NamedTuple):
     itemsize: int
 
 
+class Placed(NamedTuple):
+    """An array, and the columns of a tile that it is expected to fill."""
+
+    array: Strided
+    reading: Reading
+    first: int
+    columns: int
+
+
 class Pair(NamedTuple):
-    """X and y, each with its expected number of columns. Python passes a plain tuple."""
+    """Two arrays of so many rows, such as X and y. Python passes plain tuples."""
 
     rows: int
-    x: Strided
-    x_columns: int
-    x_reader: Reading
-    y: Strided
-    y_columns: int  # 0 for new rows, and then y is not looked at
-    y_reader: Reading
+    x: Placed
+    y: Placed  # which is not looked at if it is to fill no columns
 
 
 @routine
-def _add(to: Ints, x: Strided, read: Reading, first: int, rows: int, columns: int) -> bool:
-    fits = describe(to, x, read.address, read.digits, first, rows, columns)
-    return fits and x.itemsize == read.itemsize
+def _add(descriptors: Ints, rows: int, placed: Placed) -> bool:
+    array, (reader, digits, itemsize), first, columns = placed
+    fits = describe(descriptors, array, reader, digits, first, rows, columns)
+    return fits and array.itemsize == itemsize
 
 
 @kernel
-def describe_pair(descriptors: Ints, layout: Layout, pair: Pair) -> bool:
+def describe_pair(descriptors: Ints, pair: Pair) -> bool:
     """Add both arrays to the descriptors, and return whether they have the expected shapes."""
-    rows, x, p, x_reader, y, k, y_reader = pair
-    fits = _add(descriptors, x, x_reader, layout.intercept, rows, p)
-    return fits and (k == 0 or _add(descriptors, y, y_reader, layout.p, rows, k))
+    rows, x, y = pair
+    return _add(descriptors, rows, x) and (y.columns == 0 or _add(descriptors, rows, y))
 
 
 @kernel
@@ -62,7 +67,7 @@ def sweep_pair(
     """
     clear(work, DESCRIPTORS)
     descriptors = as_ints(work)
-    if not describe_pair(descriptors, layout, pair):
+    if not describe_pair(descriptors, pair):
         return MISSHAPEN
     pass_once(layout, descriptors, state, pair.rows, job, total, work + DESCRIPTORS)
     return descriptors[1 + BLOCK * descriptors[0] + CHECKSUM]
