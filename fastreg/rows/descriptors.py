@@ -19,7 +19,6 @@ from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
 from .base import DataChangedError, Rows
 
-
 #: The second of a `Pair` that has only one array.
 NO_ARRAY: tuple[Any, ...] = (b"", Reading(0, 0, 1), 0, 0)
 

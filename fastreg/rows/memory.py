@@ -158,10 +158,9 @@ class MemoryRows(Rows):
             checksum = schedule.run_tasks(layout, descriptors, state, step, step.job, *span, out)
         else:
             return None
-        if self.y is None:
-            return None if checksum else out
-        self.verify(checksum)
-        return out
+        if self.y:
+            self.verify(checksum)
+        return out if self.y or not checksum else None
 
     def blocks(self, step: Step, state: Array, width: int) -> Iterator[tuple[slice, Array]]:
         size = schedule.block_rows(self.layout, width)
