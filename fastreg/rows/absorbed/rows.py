@@ -163,9 +163,6 @@ class AbsorbedRows(MemoryRows):
     def assume_complete(self, work: Callable[[Rows], T]) -> tuple[Rows, T]:
         return self, work(self)
 
-    def _stream(self, descriptors: Array, state: Array) -> bool:
-        return False
-
     def _with_effects(self, step: Step, run: slice, values: RowValues) -> RowValues:
         if values.leverage.size:
             np.add(values.leverage, self.projection.leverage[run], out=values.leverage)
