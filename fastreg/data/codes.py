@@ -72,13 +72,16 @@ def renumber(values: Array, low: int, high: int, dtype: Any = np.int8) -> tuple[
 
     None is over `high`, and those under `low` get -1.
     """
-    slots, block = np.zeros(max(high - low + 1, 1), np.int64), _new_block(len(values))
-    codes, levels, count = np.empty(len(values), dtype), np.empty_like(slots), 0
+    slots, codes = np.zeros(max(high - low + 1, 1), np.int64), np.empty(len(values), dtype)
+    levels, count = np.empty(len(slots), np.int64), 0
+    block = None if codes.itemsize == 8 else _new_block(len(values))
     may_share = len(values) > _ROWS_FOR_LEVEL * max(len(slots), _BLOCK)
     for start in range(0, len(values), _BLOCK):
         own, known, end = values[start : start + _BLOCK], count, start + _BLOCK
-        count = grouping.code_integers(own, low, slots, levels, count, block)
-        codes = _store(codes, start, block[: len(own)], count)
+        out = codes[start:] if block is None else block
+        count = grouping.code_integers(own, low, slots, levels, count, out)
+        if block is not None:
+            codes = _store(codes, start, block[: len(own)], count)
         if may_share and count in (known, len(slots)):  # It seems that every level has been seen.
             table, may_share = np.append(np.where(slots, slots - 1, _UNSEEN), -1), False
             if look_up(table, values[end:], codes[end:], low) != _UNSEEN:
@@ -101,7 +104,7 @@ def look_up(table: Array, codes: Array, out: Array, low: int = 0) -> int:
 
 def value_range(values: Array) -> tuple[int, int]:
     """Return the least and the greatest of some whole numbers."""
-    if len(values) <= 1024:  # Starting a reduction takes longer than these searches do.
+    if len(values) <= _BLOCK:  # Starting a reduction takes longer than these searches do.
         return values.item(values.argmin()), values.item(values.argmax())
     ends = map_runs(len(values), lambda run: (values[run].min(), values[run].max()), LONG_RUN)
     return int(min(end[0] for end in ends)), int(max(end[1] for end in ends))

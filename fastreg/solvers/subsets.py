@@ -34,7 +34,9 @@ class ColumnSubsets:
     def __init__(self, full: Solution) -> None:
         self.full = full
         #: [R, Qᵀy], with zeros in the rows of aliased columns.
-        self.factor = np.where(full.kept[:, None], full.factor, 0.0)
+        self.factor = full.factor.copy()
+        if full.rank < full.n_columns:
+            self.factor[~full.kept] = 0
 
     def fit(self, columns: Sequence[int]) -> tuple[Solution, float]:
         """Return the fit on these columns, and its scaled rss less that of the whole fit."""

@@ -123,15 +123,16 @@ class Stages(NamedTuple):
 
     def _check_identified(self, kept: Array, projected: Solution) -> None:
         """Raise unless every regressor that least squares has `kept` stays so when projected."""
-        needed = np.count_nonzero(kept[self.first_excluded :])
-        found = np.count_nonzero(self.wide.kept[self.first_excluded : self.first_endogenous])
+        wide, first, split = self
+        needed = np.count_nonzero(kept[first:])
+        found = np.count_nonzero(wide.inverse_pivots[first:split])
         if found < needed:
             raise UnderidentifiedError(
                 f"too few instruments: the formula has {needed} endogenous columns, but only "
                 f"{found} excluded instruments that are not collinear with the exogenous columns"
             )
         pivots = np.abs(projected.factor.diagonal())
-        rounding = (self.wide.tolerances * self.wide.lengths).take(self.regressors)
+        rounding = (wide.tolerances * wide.lengths).take(self.regressors)
         if np.count_nonzero(kept & (pivots <= rounding)):
             raise UnderidentifiedError(
                 "the instruments do not identify the model: what they predict of an endogenous "

@@ -261,7 +261,7 @@ def df_for_tests(solution: Solution, sandwich: Sandwich | None) -> float:
 
 def projected(sandwich: Sandwich, narrow: Solution, scores: Array) -> Sandwich:
     """Return the sandwich of a `narrow` fit, whose whitened scores are a wider one's @ `scores`."""
-    meats = [[(weight, factor @ scores) for weight, factor in meat] for meat in sandwich.meats]
+    meats = [[(weight, factor.dot(scores)) for weight, factor in meat] for meat in sandwich.meats]
     resting = sandwich.unreplicated and sandwich.unreplicated.within(narrow, scores)
     return sandwich._replace(meats=meats, unreplicated=resting).condensed()
 

@@ -51,8 +51,8 @@ class InstrumentDesign(NamedTuple):
         """Return the rows with the exogenous and the endogenous columns."""
         whole = self.rows.x.spec
         excluded, endogenous = whole.parsed.stages
-        spec = narrow_spec(whole, [*range(excluded), *range(endogenous, len(whole.terms))])
-        spec.formula = whole.formula
+        chosen = [*range(excluded), *range(endogenous, len(whole.terms))]
+        spec = narrow_spec(whole, chosen, whole.formula)
         return self.rows.viewed(partial(_some_columns, self.stages, spec, None))
 
     def first_stage(self, column: int) -> Rows:

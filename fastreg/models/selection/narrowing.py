@@ -108,11 +108,13 @@ def _select_entries(block: Sparse, wanted: Array) -> Sparse:
     return Sparse(int(wanted.sum()), codes, block.values[kept], pointers, block.dtype)
 
 
-def narrow_spec(whole: "ModelSpec", chosen: Sequence[int], **parts: Any) -> "ModelSpec":
+def narrow_spec(
+    whole: "ModelSpec", chosen: Sequence[int], formula: str | None = None, **parts: Any
+) -> "ModelSpec":
     """Return the specification of a formula with only the chosen terms.
 
     It asks a new table only for the variables that those need. `parts` replace fields of the
-    parsed formula.
+    parsed formula, and its text is spelled anew unless a `formula` is given.
     """
     parsed, spec = whole.parsed._replace(stages=None, **parts), copy.copy(whole)
     used = sorted({factor for i in chosen for factor in parsed.terms[i]})
@@ -132,7 +134,9 @@ def narrow_spec(whole: "ModelSpec", chosen: Sequence[int], **parts: Any) -> "Mod
         terms.append(Term(name, factors, range(first, first + len(columns))))
         first += len(columns)
     spec.terms = tuple(terms)
-
+    if formula:
+        spec.formula = formula
+        return spec
     right = [":".join(_spell(parsed.factors[f]) for f in parsed.terms[i]) for i in chosen]
     right += map(_spell, parsed.offsets)
     left, end = " + ".join(map(_spell, parsed.responses)), "" if parsed.intercept else " - 1"

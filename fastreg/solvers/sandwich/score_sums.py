@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg_kernels.engine.grouping import PICKED, add_to_firsts
 from fastreg_kernels.irls import group_sums as kernels
+from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import meat
 
 from ...data.codes import is_sorted, value_range
@@ -49,7 +50,7 @@ class GroupSums:
 
     def whiten(self, combinations: Array) -> Array:
         """Return linear combinations of the groups' `sums` as those of whitened scores."""
-        return combinations if self._inverse is None else combinations @ self._inverse
+        return combinations if self._inverse is None else combinations.dot(self._inverse)
 
     def merge(self, other: "GroupSums") -> "GroupSums":
         """Return the sums over both sets of rows, in which groups of equal labels are one."""
@@ -170,10 +171,8 @@ def _sum_in_tables(
     tables = np.zeros(ends[True] * width)
     state.view(np.int64)[rows.layout.gradient] = described.ctypes.data
     like = solution.row_step(rows, 0, 0.0)
-    run = kernels.ruled_step if like.rule else kernels.linear_step
     cost = like.cost + width * (1 + len(codes) / 2)
-    step = Step(run, cost, option=like.option, rule=like.rule, task_rows=task_rows)
-    rows.map(step, state, 0, tables)
+    rows.map(_table_step(like.rule, like.option, cost, task_rows), state, 0, tables)
     if tasks > 1 and apart:
         merge = partial(kernels.merge_tables, tasks, size, width)
         most = 1 + 4 * LEAST_VALUES // (tasks * width)
@@ -189,6 +188,12 @@ def _sum_in_tables(
         parts = 1 << len(thread_runs(n)).bit_length() - 1
         map_items(partial(_add_to_firsts, table, own, parts), range(parts))
     return found
+
+
+@lru_cache(maxsize=64)
+def _table_step(rule: Compiled | None, option: int, cost: float, task_rows: int) -> Step:
+    run = kernels.ruled_step if rule else kernels.linear_step
+    return Step(run, cost, option=option, rule=rule, task_rows=task_rows)
 
 
 def _add_to_firsts(table: Array, firsts: Array, parts: int, part: int) -> None:
