@@ -352,8 +352,9 @@ def stacks():
     yield from cases("stack, nearly collinear", [100_003], collinear, coef, peers)
     for n in 1001, 10_333:
         yield from cases(f"shared X of {n} rows", [LARGE], partial(shared, n=n), coef, SHARED)
-    make = partial(shared, n=53)
-    yield from cases("shared X, se", [LARGE], make, MEMBERS["se"], {"NumPy": shared_se})
+    for n in 53, 1001, 10_333:  # The pseudoinverse alone gives no standard errors.
+        make, name = partial(shared, n=n), f"shared X of {n} rows, se"
+        yield from cases(name, [LARGE], make, MEMBERS["se"], {"NumPy": shared_se})
 
 
 def groups_and_models():

@@ -63,7 +63,7 @@ def _sorted_key(labels: Any) -> tuple[Key, Any]:
     import narwhals as nw
 
     # Whole numbers, the commonest keys, are taken without the cost of narwhals.
-    numbers = plain_numbers(labels)
+    numbers = plain_numbers(nw.to_native(labels, pass_through=True))
     values, index = (
         (numbers.arrays[0], numbers.index) if numbers and numbers.flat else (labels, None)
     )

@@ -64,7 +64,7 @@ class LinearFitter(DesignFitter):
             return
         self.compiled, part = False, problems.parts["X"]
         if (x := part.blocks[0][0]).size <= _RESPONSES and np.isfinite(x).all():
-            part.blocks, self.trusted = ((x.copy(), part.count),), "X"
+            part.blocks, self.trusted = ((x.copy("F"), part.count),), "X"
 
     def evaluating(self, coef: Array) -> Self:
         # One product with Q serves every problem of a shared design.

@@ -199,8 +199,8 @@ def place_by_code(codes: Strided, low: int, first: int, ends: Ints, order: Ints)
     for i in range(codes.rows):
         group = _item(codes, i) - low
         if group >= 0:
-            order[ends[group]] = first + i
-            ends[group] += 1
+            place = ends[group]
+            ends[group], order[place] = place + 1, first + i
 
 
 @kernel
