@@ -82,6 +82,12 @@ class ModelSpec:
             second = parsed.terms[:excluded] + parsed.terms[endogenous:]
             self.products += products(second, tuple(spanning), parsed.intercept)[excluded:]
 
+    def with_state(self, state: FormulaState) -> "ModelSpec":
+        """Return a copy with another state, in a fraction of the time that `copy.copy` takes."""
+        other = object.__new__(ModelSpec)
+        vars(other).update(vars(self), state=state)
+        return other
+
     @property
     def variables(self) -> list[str]:
         """The columns that new rows must have."""

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import warnings
 
 import dask.dataframe as dd
 import numpy as np
@@ -311,3 +312,17 @@ def test_a_value_beyond_a_spline_says_what_to_do():
     fit = fr.ols("y ~ bs(z, df=4)", make())
     with pytest.raises(ValueError, match='value 3 is outside.*extrapolation="extend"'):
         fit.predict({"z": [1.5, 3]})
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + k", "y ~ . - 1", "y ~ 1", "y ~ x | k"])
+def test_a_sum_of_columns_is_read_afresh_from_each_table(formula, rng):
+    """The same text meets numbers, Booleans, labels and a gap. Weights take the general route."""
+    data = pd.DataFrame({"y": rng.normal(size=40), "x": rng.normal(size=40), "k": [1, 2] * 20})
+    gapped = data["x"].where(data.index != 7)
+    for x in data["x"], data["x"] > 0, list("abcde") * 8, gapped, data["x"].astype("float32"):
+        table = data.assign(x=x)
+        with warnings.catch_warnings(action="ignore"):
+            found, expected = (fr.ols(formula, table, weights=w) for w in (None, np.ones(40)))
+        assert (found.names, found.n_obs) == (expected.names, expected.n_obs)
+        assert found._spec.booleans == expected._spec.booleans
+        assert_allclose(found.predict(table), expected.predict(table))

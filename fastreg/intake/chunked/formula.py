@@ -22,8 +22,10 @@ from ...rows.base import Rows
 from ...rows.chunked.batches import column_names
 from ...rows.chunked.parts import without_index
 from ...rows.chunked.reader import HEAD, Chunk, ChunkJob, ChunkReader, Parts, Place, follow, naming
+from ...rows.chunked.rows import rows_of
 from ...rows.chunked.runner import PassRunner
 from ...rows.memory import MemoryRows
+from ..formula import plain_rows
 from ..inputs import Inputs
 from .feeds import roles_of, to_feed, with_chunk_roles
 from .learning import ChunkRun, learn, table_of
@@ -148,10 +150,10 @@ def feed_for(
     return feed, head, table
 
 
-def read_formula(inputs: Inputs, arguments: Parts, whole: bool) -> PassRunner:
-    """Learn a formula from all its chunks. `arguments` are the weights, offset and roles.
+def read_formula(inputs: Inputs, arguments: Parts, whole: bool) -> Rows:
+    """Learn a formula from all its chunks, and return its rows.
 
-    For `whole`, see `ChunkReader.head`.
+    `arguments` are the weights, offset and roles. For `whole`, see `ChunkReader.head`.
     """
     formula, data, intercept, progress = inputs.X, inputs.y, inputs.intercept, inputs.progress
     assert isinstance(formula, str)
@@ -168,6 +170,8 @@ def read_formula(inputs: Inputs, arguments: Parts, whole: bool) -> PassRunner:
     names -= {name for name in constants.difference(keys) if hides_index_level(name)}
     read = names | set(named.values())
     feed, head, table = feed_for("data", data, read, others, progress, whole)
+    if feed.is_whole and (plain := plain_rows(inputs, table, False)):
+        return plain
     for argument, name in named.items():
         table.column(name, argument)
 
@@ -203,4 +207,4 @@ def read_formula(inputs: Inputs, arguments: Parts, whole: bool) -> PassRunner:
     spec = ModelSpec(formula, parsed, state, values, None, offset, rows)
     spec.weights = named.get("weights")
     build = partial(_build, reader, spec)
-    return PassRunner(feed, build, head, partial(build, known=known))
+    return rows_of(PassRunner(feed, build, head, partial(build, known=known)))

@@ -23,7 +23,7 @@ def to_chunked_rows(inputs: Inputs, binomial: bool) -> Rows:
     if isinstance(X, str):
         from .formula import read_formula
 
-        return rows_of(read_formula(inputs, others, whole))
+        return read_formula(inputs, others, whole)
     for name, value in {"y": y, **others}.items():
         if isinstance(value, str) or (name == "y" and value is None):
             to_columns(name, value)  # It raises.

@@ -9,8 +9,8 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow import types
 
-#: A file with fewer values than this is decoded sooner than Arrow's threads can be woken.
-_WORTH_THREADS = 1 << 17
+#: A file with no more values than this is quickest to decode with no threads and no buffers.
+_FEW_VALUES = 1 << 17
 
 
 def read_dataset(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
@@ -64,7 +64,7 @@ def _read_pages(fragment: Any, schema: Any, columns: list[str], rows: int) -> It
     stored = [name for name in columns if name not in keys]
     # One row of the partition's keys, with the types and dictionaries that Arrow gives them.
     key_row = fragment.scanner(schema, columns=keys).head(1) if keys else None
-    threaded = fragment.metadata.num_rows * len(stored) > _WORTH_THREADS
+    is_large = fragment.metadata.num_rows * len(stored) > _FEW_VALUES
     scan, reading = fragment.format.default_fragment_scan_options, fragment.format.read_options
     local = getattr(fragment.filesystem, "type_name", "local") == "local"
     with (
@@ -73,7 +73,7 @@ def _read_pages(fragment: Any, schema: Any, columns: list[str], rows: int) -> It
             file,
             metadata=fragment.metadata,
             # A page that is larger than the buffer skips a copy. A remote file needs few requests.
-            buffer_size=1 << 13 if local else 1 << 20,
+            buffer_size=(1 << 13 if local else 1 << 20) if is_large else 0,
             pre_buffer=False,
             read_dictionary=[name for name in stored if name in reading.dictionary_columns],
             coerce_int96_timestamp_unit=reading.coerce_int96_timestamp_unit,
@@ -82,7 +82,7 @@ def _read_pages(fragment: Any, schema: Any, columns: list[str], rows: int) -> It
             thrift_container_size_limit=scan.thrift_container_size_limit,
         ) as own,
     ):
-        for batch in own.iter_batches(rows, groups, stored, use_threads=threaded):
+        for batch in own.iter_batches(rows, groups, stored, use_threads=is_large):
             if batch.schema.equals(wanted, check_metadata=True):
                 yield batch
                 continue
