@@ -31,7 +31,7 @@ def gram_matrix(matrix: Array) -> Array:
     """Return AᵀA. At middling sizes our threads are quicker than BLAS's, and do not then spin."""
     count, side = matrix.shape
     if count * side * side < _MANY_PRODUCTS or side > _LARGE // 2:
-        return matrix.T @ matrix
+        return matrix.T.dot(matrix)
     rows = MemoryRows(Columns("matrix", matrix))
     layout, state = rows.layout, np.zeros(rows.layout.factor + 1)
     StateParts(layout, state).scales[:] = 1
@@ -66,12 +66,13 @@ def least_eigenvalue(factor: Array) -> float:
 
 def divide(factor: Array, right: Array) -> Array:
     """Solve a system whose matrix has this `cholesky` factor."""
-    from scipy.linalg.blas import dtrsv
     from scipy.linalg.lapack import dpotrs
 
     if right.size <= _SMALL:
         return dpotrs(factor.T, right, True)[0]
     if right.shape[1] == 1:
+        from scipy.linalg.blas import dtrsv
+
         half = dtrsv(factor.T, right[:, 0], lower=True)
         return dtrsv(factor.T, half, lower=True, trans=True)[:, None]
     table = right.copy()

@@ -49,7 +49,7 @@ def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penali
         return None
     wide, penalty = data.most < x.shape[1], root * root
     gram = gram_matrix(x.T if wide else x)
-    system, trace = gram.copy(), gram.diagonal().sum()
+    system, trace = gram.copy(), sum(gram.diagonal().tolist())
     system.ravel()[:: len(system) + 1] += penalty
     if wide and data.layout.intercept:
         # Centring left X and y nothing in this direction, so it may as well be well conditioned.
@@ -71,7 +71,7 @@ def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penali
         duals = divide(factor, residuals - penalty * duals)
         if len(slopes) == 1:
             gains = np.zeros((1 + x.shape[1] // column_group(len(x)), len(x)))
-            by_columns(add_slopes, (*x.shape, x.T, duals.T, slopes, gains), *x.shape, 0.4)
+            by_columns(add_slopes, (*x.shape, x.T, duals.T, slopes, gains), x, 0.4)
             residuals[:, 0] -= gains.sum(axis=0)
         else:
             slopes += duals.T @ x
@@ -103,17 +103,17 @@ def principal_components(data: Standardised, count: int) -> Components | None:
     side = min(x.shape)
     if count > min(data.most, x.shape[1]):
         return None
-    gram = x @ x.T if len(x) == side else x.T @ x
+    gram = x.dot(x.T) if len(x) == side else x.T.dot(x)
     squares, axes = leading_axes(gram, count)
     least = max(squares.item(0) / SQUARED_CONDITION, (_CLEAR * data.coarsest) ** 2)
     if not squares.item(-1) > least:
         return None
     sizes = np.sqrt(squares)
-    scores = axes if len(x) == side else axes @ x.T / sizes[:, None]
+    scores = axes if len(x) == side else axes.dot(x.T) / sizes[:, None]
     # This gives each column its own digits, however short it is.
     projections = inner_products(x.T, scores).T if count <= _FEW else scores @ x
     weights = FactoredMatrix(None, projections / squares[:, None])
-    return Components(weights, scores @ data.y, FactoredMatrix(None, projections), sizes)
+    return Components(weights, scores.dot(data.y), FactoredMatrix(None, projections), sizes)
 
 
 def partial_components(data: Standardised, count: int) -> Components | None:

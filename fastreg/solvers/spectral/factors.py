@@ -19,7 +19,6 @@ from fastreg_kernels.shrinkage.steps import copy_step
 from ...data.columns import Array
 from ...rows.base import Rows
 from ...rows.factor import weight_scale_at
-from ...rows.memory import MemoryRows
 from ...rows.schedule import run_team
 from ...rows.step import Step
 from ...support.errors import NoRowsError
@@ -166,7 +165,8 @@ def _from_solver(rows: Rows) -> FoldFactors:
     """Return one part from least squares, which makes a small problem's passes in one call."""
     layout, state = rows.layout, solver.factorise(rows)
     own = StateParts(layout, state)
-    used, dropped = map(own.counts.item, (USED, DROPPED))
+    counts = own.counts.tolist()
+    used, dropped = counts[USED], counts[DROPPED]
     if not used:
         raise NoRowsError
     part = _to_part(layout, own.total)
@@ -189,7 +189,8 @@ def _to_part(layout: Layout, total: Array) -> Array:
     width = layout.p + layout.k
     r = total[: layout.tails].reshape(layout.pivots, layout.columns)[:width, :width]
     part = np.empty((len(r) + 1, width), order="F")
-    part[:-1], part[-1] = r, np.sqrt(total[layout.tails : layout.tails + width])
+    part[:-1] = r
+    np.sqrt(total[layout.tails : layout.tails + width], out=part[-1])
     return part
 
 
@@ -239,11 +240,11 @@ def _copy_rows(rows: Rows, state: Array) -> tuple[Array, Array | None]:
 
 
 def by_columns(
-    kernel: Compiled, shared: tuple[Any, ...], rows: int, columns: int, cost: float, work: int = 0
+    kernel: Compiled, shared: tuple[Any, ...], part: Array, cost: float, work: int = 0
 ) -> Array:
     """Run a kernel whose tasks are groups of a part's columns, at a `cost` for each value."""
-    group = column_group(rows)
-    return run_team(kernel, (*shared, group), 1, 1 + columns // group, cost * rows * columns, work)
+    group = column_group(len(part))
+    return run_team(kernel, (*shared, group), 1, 1 + part.shape[1] // group, cost * part.size, work)
 
 
 def column_group(rows: int) -> int:
@@ -255,13 +256,16 @@ def read_rows(rows: Rows, state: Array) -> tuple[Array, Array | None]:
     """Return the part that is the rows in the fit themselves, and the weights of `_copy_rows`."""
     layout, descriptors, n_rows = rows.layout, rows.block_descriptors(), rows.x.rows
     begin(layout, descriptors, state, True)
-    if layout.plain and n_rows >= WIDTH and isinstance(rows, MemoryRows) and not rows.x.sparse:
+    if layout.plain and n_rows >= WIDTH and not (rows.costs.fetch or rows.x.sparse):
         planes, whole = np.empty((layout.p + layout.k + 1, n_rows)), Layout.from_buffer_copy(layout)
         planes[0], planes[-1], whole.stride = 1, 1, n_rows
-        shared = whole, descriptors, state, n_rows, planes
-        team = by_columns(read_part, shared, n_rows, len(planes), 1.0, BLOCK)
-        rows.verify(team.item(CHECKSUM))
-        weights, is_finite = None, not team.item(TALLY)
+
+        def read(_: Layout, *shared: Any) -> bool:
+            team = by_columns(read_part, (whole, *shared), planes.T, 1.0, BLOCK)
+            descriptors[1 + BLOCK * descriptors[0] + CHECKSUM] = team[CHECKSUM]  # for `drive`
+            return not team[TALLY]
+
+        weights, is_finite = None, rows.drive(read, descriptors, state, planes)
     else:
         planes, weights = _copy_rows(rows, state)
         if not planes.size:

@@ -89,6 +89,6 @@ def choose(
     chosen = len(path.shares) - 1 if cv_rmse is None else int(np.nanargmin(cv_rmse))
     slopes = path.slopes(chosen)
     if residuals is None:
-        residuals = data.y - data.x @ slopes.T
+        residuals = data.y - data.x.dot(slopes.T)
     solution = ShrinkageSolution(data.factors, path.scaling, slopes)
     return PathFit(path, chosen, solution, np.add.reduce(residuals * residuals), cv_rmse)

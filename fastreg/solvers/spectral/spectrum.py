@@ -71,7 +71,7 @@ def nipals(x: Array, y: Array, data: Standardised, count: int) -> tuple[Componen
     """
     (rows, p), k = x.shape, y.shape[1]
     rest = y.T.copy() if k == 1 else np.ascontiguousarray((y * data.factors.y_units).T)
-    covariances, t, sizes = rest @ x, np.empty((count, rows)), np.empty(count)
+    covariances, t, sizes = rest.dot(x), np.empty((count, rows)), np.empty(count)
     w, weights, projections = np.empty((count, p)), np.empty((count, p)), np.empty((count, p))
     problem = rows, p, k, x.T, rest, covariances, w, t, weights, projections, sizes
     least = add_components(0, count, *problem) if k == 1 else np.inf
@@ -80,7 +80,7 @@ def nipals(x: Array, y: Array, data: Standardised, count: int) -> tuple[Componen
         covariances[:1] = (mix * signs(mix)[:, None]) @ covariances
         least = min(least, add_components(a, a + 1, *problem))
     return Components(
-        FactoredMatrix(None, weights), t @ y, FactoredMatrix(None, projections), sizes
+        FactoredMatrix(None, weights), t.dot(y), FactoredMatrix(None, projections), sizes
     ), least
 
 

@@ -35,7 +35,7 @@ class FactoredMatrix(NamedTuple):
 
     def after(self, left: Array) -> Array:
         """Return `left` times this matrix."""
-        return (left if self.mix is None else left @ self.mix) @ self.rows
+        return (left if self.mix is None else left.dot(self.mix)).dot(self.rows)
 
     def times(self, right: Array) -> Array:
         """Return this matrix times `right`."""
@@ -127,7 +127,7 @@ class Standardised:
         layout, part = factors.layout, np.asfortranarray(part)
         found = np.zeros(c.HEADER + c.LISTS * (layout.p + layout.k))
         shared = layout, factors.state, len(part), part.T, scale, found
-        by_columns(c.standardise, shared, *part.shape, 0.5)
+        by_columns(c.standardise, shared, part, 0.5)
         header: list[float] = found[: c.HEADER].tolist()
         self.layout, self.factors, self.scaling = layout, factors, Scaling(layout, found, None)
         self.x, self.y = part[:, layout.intercept : layout.p], part[:, layout.p :]
