@@ -5,12 +5,12 @@ formulas are those of Rasmussen and Williams (2006), section 4.2.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from ..engine.sweep import clear
 from ..engine.vectors import add_multiple
 from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import (
-    Operand,
     Value,
     at_most,
     fma,
@@ -45,7 +45,7 @@ def _correlation(smoothness: Float, square: Value) -> tuple[Value, Value]:
     return value * decay, slope * decay
 
 
-def _vectors(first: Operand, end: int) -> Iterator[tuple[Value, Value | None]]:
+def _vectors(first: Value | int, end: Any) -> Iterator[tuple[Value, Value | None]]:
     """Yield the start of each vector and, for a short last one, its length. Masks are slow."""
     whole = end - ((end - first) & _LANES - 1)
     for c in loop(first, whole, _LANES):
