@@ -44,7 +44,7 @@ _TASK_PRODUCTS, _ALL_TABLES = 1 << 20, 1 << 23
 #: So many responses repay the Python of a fit of their own.
 _BLOCK_RESPONSES = 2048
 #: The fewest responses of one fit that repay a shared design, and its greatest n p².
-_LEAST_RESPONSES, _LONGEST_SHARED_WORK = 512, 1 << 28
+_LEAST_RESPONSES, _LONGEST_SHARED_WORK = 1024, 1 << 28
 #: For a batch: the most rows of a shared design, as each thread holds a vector for each, and the
 #: n p² past which a single fit of many responses is the faster to factorise.
 _MOST_SHARED_ROWS, _MOST_SHARED_WORK = 1 << 17, 1 << 22

@@ -35,13 +35,15 @@ class SharedDesign:
     """A float64 copy of a design with its weights and offsets, and then its factors."""
 
     def __init__(
-        self, x: Array, weights: Array | None, offset: Array | None, intercept: bool
+        self, x: Array, y: Array, weights: Array | None, offset: Array | None, intercept: bool
     ) -> None:
+        """The responses `y`, of shape (rows, k), are left where they lie."""
         rows, self.intercept = len(x), intercept
         stride = round_up(rows, 2 * WIDTH) + WIDTH
         self.q = q = aligned((intercept + x.shape[1] + 2) * stride).reshape(-1, stride)
         q[intercept:-2, :rows], q[-2, :rows] = x.T, 1.0 if weights is None else weights
         self.facts = facts = Facts(rows, rows, 0, weights is None and offset is None)
+        facts.adjacent = y.dtype == np.float64 and y.strides[1] == y.itemsize
         if intercept:
             q[0, :rows] = 1.0
         if offset is not None:
@@ -137,7 +139,7 @@ class _Responses:
         rows, layout = self.rows, self.rows.layout
         x = rows.x.take(slice(None)) if rows.x.count else np.empty((rows.x.rows, 0))
         weights, offset = (part.vector() if part else None for part in (rows.weights, rows.offset))
-        shared = SharedDesign(x, weights, offset, rows.intercept)
+        shared = SharedDesign(x, self.y, weights, offset, rows.intercept)
         extras = (rows.weights, WEIGHT), (rows.offset, OFFSET)
         places = [layout.columns + which if part else -1 for part, which in extras]
         shared.number_columns([*range(layout.intercept, layout.p), *places], layout.p, 1)
@@ -154,15 +156,17 @@ class _Responses:
 
     def _refit(self, chosen: Array) -> None:
         """Replace some responses' parts of the state by those of an ordinary fit."""
-        whole, own, p = self.whole, self._fit(chosen), self.whole.layout.p
+        is_run = chosen[-1] - chosen[0] < len(chosen)  # Then it needs no copy.
+        picks = slice(chosen[0], chosen[-1] + 1) if is_run else chosen
+        whole, own, p = self.whole, self._fit(picks), self.whole.layout.p
         # A constant response can move the centre, which changes the rest of R only by rounding.
         pivots = whole.inverse_pivots
         if (abs(own.inverse_pivots - pivots) > 1e-13 * abs(pivots)).any():
             raise ValueError("these responses have led to another factor of the design")
         for to, part in zip(_by_column(whole), _by_column(own), strict=True):
-            to[..., p + chosen] = part[..., p:]
+            to[..., p:][..., picks] = part[..., p:]
         for to, part in zip(whole.by_response(), own.by_response(), strict=True):
-            to[chosen] = part
+            to[picks] = part
         if own.state[EQUILIBRATED]:
             whole.state[EQUILIBRATED] = 1
 

@@ -97,7 +97,8 @@ class LinearFitter(DesignFitter):
             return None
         own = {name: part.blocks[0][0][0] for name, part in problems.parts.items()}
         others = (own[name][:, 0] if name in own else None for name in ("weights", "offset"))
-        shared = SharedDesign(own["X"], *others, self.intercept)
+        responses = problems.parts["y"].blocks[0][0][..., 0].T
+        shared = SharedDesign(own["X"], responses, *others, self.intercept)
         p, y = len(self.names), problems.first_column("y")
         places = [-1] * y if self.trusted else [*range(p - y, p)]  # Jobs lack a trusted X.
         for name in "weights", "offset":

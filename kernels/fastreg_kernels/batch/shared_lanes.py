@@ -64,6 +64,7 @@ class Facts(Record):
     used: int  # the rows that have weight
     origin: int  # the first of those
     plain: int  # whether there are neither weights nor offsets
+    adjacent: int  # whether each row of the responses is a run of float64
     column: int  # the first response's, in checksums
     step: int  # from there to the next response's
     checksum: int  # of the other columns
@@ -153,36 +154,17 @@ def _responses(lanes: Lanes) -> list[Floats]:
 
 
 @routine
-def _pick_rows(lanes: Lanes, block: Ints, top: int, count: int) -> None:
-    """Put some rows of the lanes' responses in `extras`, as a vector for each."""
+def pick_rows(lanes: Lanes, block: Ints, top: int, count: int) -> None:
+    """Put at most a TILE of rows of the lanes' responses in `extras`, as a vector for each."""
     down, across, problems = block[ROW_STRIDE], block[PROBLEM_STRIDE], lanes.notes + v.PROBLEMS
     address = block[ADDRESS] + top * down
     pick(block[PICKER], address, problems, WIDTH, across, count, down, lanes.extras, WIDTH)
 
 
-@traced
-def _to_columns(lanes: Lanes, top: int, end: int) -> None:
-    """Move the rows that have been picked to the lanes' columns."""
-    for i in loop(top, end, WIDTH):
-        square = transpose([Vectors(lanes.extras)[i - top + a] for a in range(WIDTH)])
-        for y, value in zip(_responses(lanes), square, strict=True):
-            y.store(i, value)
-
-
-@routine
-def read_rows(lanes: Lanes, block: Ints, top: int, end: int) -> None:
-    """Read at most a TILE of rows of each lane's response, of any dtype and layout."""
-    _pick_rows(lanes, block, top, end - top)
-    _to_columns(lanes, top, end)
-
-
 def _addresses(lanes: Lanes, block: Ints) -> list[Value]:
-    """Return where each lane's response is as contiguous float64, once any reading is done."""
-    problems, step = lanes.notes + v.PROBLEMS, block[PROBLEM_STRIDE]
-    return [
-        where(block[PACKED] != 0, problems[lane] * step + block[ADDRESS], y.address)
-        for lane, y in enumerate(_responses(lanes))
-    ]
+    """Return where each lane's response starts."""
+    problems = lanes.notes + v.PROBLEMS
+    return [problems[lane] * block[PROBLEM_STRIDE] + block[ADDRESS] for lane in range(WIDTH)]
 
 
 @traced
@@ -202,7 +184,7 @@ def _begin(lanes: Lanes, design: Design, block: Ints) -> None:
 
 
 @traced
-def _take_rows(lanes: Lanes, design: Design, block: Ints, top: int, end: int) -> None:
+def _take_rows(lanes: Lanes, design: Design, block: Ints, top: int, end: int, picked: bool) -> None:
     """Add some rows to the checksums, shift and weigh them, and add them to yᵀy."""
     p, stride, facts = lanes.plan.p, lanes.plan.stride, design.facts
     shifts, roots = part(lanes, v.SHIFT).floats + p * WIDTH, design.q + p * stride
@@ -211,9 +193,26 @@ def _take_rows(lanes: Lanes, design: Design, block: Ints, top: int, end: int) ->
     key = Variables([place_key(rows + top, lanes.notes[v.PROBLEMS] * facts.step + facts.column)])
     hashes, squares = Variables([splat(0)] * WIDTH), zeros(WIDTH)
 
-    def take(i: Value, is_plain: bool, left: Value | None) -> None:
-        for lane, (at, y) in enumerate(zip(addresses, _responses(lanes), strict=True)):
-            given = read(at + 8 * i, F64, WIDTH, left)
+    down = where(picked, 8 * WIDTH, block[ROW_STRIDE])
+    corner = where(picked, lanes.extras.address - top * down, addresses[0])
+    pace = where((step == 8 * facts.rows) & (facts.rows <= _SHORT), 8 * WIDTH, 0)
+
+    def along(i: Value, left: Value | None) -> list[Value]:
+        for line in range(0, 8 * WIDTH * WIDTH, 64):  # The next ones, in the order of memory.
+            prefetch(addresses[0] + WIDTH * step + i * pace + line)
+        return [read(at + 8 * i, F64, WIDTH, left) for at in addresses]
+
+    def across(i: Value, left: Value | None) -> list[Value]:
+        places = [
+            corner + (i + (a if left is None else at_most(left - 1, a))) * down
+            for a in range(WIDTH)
+        ]
+        for at in places:
+            prefetch(at + 128)
+        return transpose([read(at, F64, WIDTH) for at in places])
+
+    def take(i: Value, values: list[Value], is_plain: bool, left: Value | None) -> None:
+        for lane, (given, y) in enumerate(zip(values, _responses(lanes), strict=True)):
             hashed = mix(given, key[0] + facts.step * lane * COLUMN_KEY)
             value = given - shifts[lane]
             if not is_plain:
@@ -224,14 +223,14 @@ def _take_rows(lanes: Lanes, design: Design, block: Ints, top: int, end: int) ->
             y.store(i, value)
         key[0] += WIDTH * ROW_KEY
 
-    pace = where((step == 8 * facts.rows) & (facts.rows <= _SHORT), 8 * WIDTH, 0)
-    for is_plain in True, False:
-        for i in loop(top, where((facts.plain != 0) == is_plain, end & -WIDTH, top), WIDTH):
-            for line in range(0, 8 * WIDTH * WIDTH, 64):  # The next ones, in the order of memory.
-                prefetch(addresses[0] + WIDTH * step + i * pace + line)
-            take(i, is_plain, None)
-    with when(end & WIDTH - 1 != 0):
-        take(end & -WIDTH, False, end & WIDTH - 1)
+    whole, left = end & -WIDTH, end & WIDTH - 1
+    for source in along, across:
+        with when((block[PACKED] != 0) == (source is along)):
+            for is_plain in True, False:
+                for i in loop(top, where((facts.plain != 0) == is_plain, whole, top), WIDTH):
+                    take(i, source(i, None), is_plain, None)
+            with when(left != 0):
+                take(whole, source(whole, left), False, left)
     part(lanes, v.NORM)[p] += totals(list(squares))
     found = controls(lanes)[HASH].cast("bitcast", I64) + totals(list(hashes))
     controls(lanes)[HASH] = found.cast("bitcast", F64)
@@ -308,19 +307,21 @@ def _excuse_flat(lanes: Lanes) -> None:
 def take_responses(
     block: Ints, chosen: Ints, count: int, lanes: Lanes, design: Design, residuals: bool
 ) -> None:
-    """Read the first WIDTH of the `chosen` responses, and complete their columns of U and D."""
+    """Read the first WIDTH of the `chosen` responses, which rise, and complete their U and D."""
     rows, notes = design.facts.rows, lanes.notes
     notes[v.FILLED] = min(count, WIDTH)
     for lane in range(WIDTH):
         notes[v.PROBLEMS + lane] = chosen[min(lane, count - 1)]
     if not block[PACKED]:
-        _pick_rows(lanes, block, design.facts.origin, 1)
+        pick_rows(lanes, block, design.facts.origin, 1)
     _begin(lanes, design, block)
+    is_run = notes[v.PROBLEMS + WIDTH - 1] - chosen[0] == WIDTH - 1 and count >= WIDTH
+    picked = not (block[PACKED] != 0 or (design.facts.adjacent != 0 and is_run))
     for top in range(0, rows, TILE):
         end = min(top + TILE, rows)
-        if not block[PACKED]:
-            read_rows(lanes, block, top, end)
-        _take_rows(lanes, design, block, top, end)
+        if picked:
+            pick_rows(lanes, block, top, end - top)
+        _take_rows(lanes, design, block, top, end, picked)
         _project(lanes, design, top, end)
     _find_background(lanes, design)
     _take_out(lanes, design, residuals)

@@ -4,7 +4,7 @@ Either way, a response with a missing value, or one that is in any doubt, is lef
 """
 
 from ..engine.layout import UNREFINED, Layout
-from ..engine.vectors import add_multiple, copy
+from ..engine.vectors import copy
 from ..jit import Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import I64, Variables, fma, loop, splat, sqrt, total, vector, where, zeros
 from ..jit.target import WIDTH
@@ -17,7 +17,7 @@ from .lane_results import find_roots, write_lanes
 from .lanes import Lanes, controls, part
 from .linear_lanes import finish_linear
 from .rows import as_measure
-from .shared_lanes import BLANK, FLAT, HASH, TILE, Design, read_rows, take_responses
+from .shared_lanes import BLANK, FLAT, HASH, TILE, Design, pick_rows, take_responses
 
 
 @traced
@@ -43,15 +43,14 @@ def _write_rows(job: Job, lanes: Lanes, block: Ints) -> None:
     rows, is_fitted = job.shape.rows, job.row_step.option == outputs.FITTED
     for top in range(0, rows, TILE):
         size = min(TILE, rows - top)
-        for again in range(1 + is_fitted):  # The residuals go first, and are then taken from y.
-            if again:
-                read_rows(lanes, block, top, top + size)
-            for lane in range(lanes.notes[v.FILLED]):
-                y = lanes.data + (lane * lanes.plan.stride + top)
-                to = job.out + (lanes.notes[v.PROBLEMS + lane] * rows + top)
-                if again:
-                    add_multiple(size, y, -1.0, to)
-                copy(size, to, y)
+        if is_fitted:
+            pick_rows(lanes, block, top, size)
+        for lane in range(lanes.notes[v.FILLED]):
+            errors = lanes.data + (lane * lanes.plan.stride + top)
+            to = job.out + (lanes.notes[v.PROBLEMS + lane] * rows + top)
+            for i in range(size if is_fitted else 0):
+                to[i] = lanes.extras[i * WIDTH + lane] - errors[i]
+            copy(0 if is_fitted else size, to, errors)
 
 
 @kernel
