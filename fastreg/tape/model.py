@@ -106,11 +106,11 @@ class Model(NamedTuple):
         values = self.function(_own(x), *self.arguments(point))
         return _to_values(values, rows)
 
-    def caller(self, x: Any, rows: int) -> Callable[[Any], Array]:
-        """Return a quicker `call`, as a function of all the arguments after x."""
+    def caller(self, x: Any, rows: int) -> Callable[..., Array]:
+        """Return a quicker `call`, of all the arguments after x and then of any other such x."""
         function, shape, copied = self.function, (rows,), _is_copied(x)
 
-        def call(arguments: Any) -> Array:
+        def call(arguments: Any, x: Any = x) -> Array:
             values = function(x.copy("K") if copied else x, *arguments)
             if type(values) is np.ndarray and values.shape == shape and values.dtype is _FLOAT:
                 return values

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned, to_columns, to_vector
-from ...data.faults import is_finite
+from ...solvers.new_rows import all_finite
 from ...solvers.toolkit.sparse_recovery import MAX_STEPS, independent_equations, recover
 from ...support.checks import to_number
 from ...support.errors import BadValueError
@@ -37,6 +37,7 @@ def sparse_recover(A: ArrayLike, b: ArrayLike, p: float = 1) -> Array:
         raise ValueError(f"A is empty: it has {left.rows} rows and {left.count} columns")
     check_aligned(left, (right,))
     (matrix, rounding), (target, target_rounding) = _finite(left), _finite(right)
+    matrix = matrix.reshape(left.rows, -1)
     equations = independent_equations(matrix, target.ravel(), rounding, target_rounding)
     recovery = recover(equations, p, _lp_residuals)
     if recovery is None:
@@ -51,12 +52,13 @@ def _lp_residuals(X: Array, y: Array, p: float) -> Array:
 
 
 def _finite(columns: Columns) -> tuple[Array, float]:
-    """Return a dense copy of the values, which must be finite, and their relative rounding."""
-    values = columns.take(slice(None))
-    if not is_finite(values):
+    """Return the values in float64, which must be finite, and their relative rounding."""
+    (first, _), *others = columns.blocks
+    values = columns.take(slice(None)) if others or columns.sparse else np.asarray(first, float)
+    if not all_finite(values):
         row, column = divmod(int(np.isfinite(values).argmin()), columns.count)
         place = columns.describe(row, column)
         raise BadValueError(
-            f"{columns.argument} must be finite, but is {values[row, column]} at {place}"
+            f"{columns.argument} must be finite, but is {values.reshape(columns.rows, -1)[row, column]} at {place}"
         )
     return values, max([_ROUNDING.get(block.dtype.char, 2.0**-52) for block, _ in columns.blocks])

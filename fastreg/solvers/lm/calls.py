@@ -10,6 +10,7 @@ from fastreg_kernels.nonlinear import differences
 from fastreg_kernels.nonlinear.loop import TRY
 
 from ...data.columns import Array
+from ...support.frozen import quiet
 from ...tape.model import Model, agree
 from .driver import Marquardt
 
@@ -27,7 +28,7 @@ class PythonCalls:
         p = len(model.names)
         self.columns = np.zeros((p + 1, rows))
         self._model, self._x, self._rows = model, x, rows
-        self._call, self._views = model.caller(x, rows), list(self.columns)
+        self._call = model.caller(x, rows)
         self._places = [j for j in range(p + len(model.fixed)) if j not in model.fixed]
         self._arguments: list[Any] = []
         self._value_at = self._jacobian_at = b""
@@ -51,7 +52,7 @@ class PythonCalls:
         try:
             if key != self._value_at:
                 self._arguments = model.arguments(point)
-                self._views[0][...] = values = self._evaluate(fit)
+                self.columns[0] = values = self._evaluate(fit)
                 self._value_at = key
                 if values.itemsize < 8 and values.dtype.kind == "f":
                     self._notes[differences.EPSILON] = np.finfo(values.dtype).eps
@@ -74,24 +75,23 @@ class PythonCalls:
 
     def _take_differences(self, fit: Marquardt) -> None:
         """Call the model at the points that the kernels choose, until they accept each column."""
-        call, views, points, todo = self._call, self._views, self._points, self._todo
-        shared = fit.layout, fit.state, self._rows, self.columns, self._notes, points, todo
+        call, columns, points, todo = self._call, self.columns, self._points, self._todo
+        shared = fit.layout, fit.state, self._rows, columns, self._notes, points, todo
         differences.plan(*shared)
-        count = len(todo)
+        count, places, base = len(todo), self._places, self._arguments
         while count:
             for entry in todo.tolist()[:count]:
-                j, arguments = entry if entry >= 0 else ~entry, self._arguments.copy()
-                place = self._places[j]
-                arguments[place] = points[2 * j]
-                views[j + 1][...] = call(arguments)
+                j, arguments = entry if entry >= 0 else ~entry, base.copy()
+                arguments[places[j]] = points[2 * j]
+                columns[j + 1] = call(arguments)
                 if entry < 0:
-                    arguments[place] = points[2 * j + 1]
-                    views[j + 1] -= call(arguments)
+                    arguments[places[j]] = points[2 * j + 1]
+                    columns[j + 1] -= call(arguments)
             count = differences.finish(*shared, count)
 
     def doubt(self, fit: Marquardt) -> str | None:
         """Return what is wrong with the model or `jac` at the last point, if anything."""
-        again, value = self._call(self._arguments), self._views[0]
+        again, value = self._call(self._arguments), self.columns[0]
         if np.count_nonzero(again != value) and not agree(again, value):
             return "the model does not give the same values each time"
         if self._model.jac and not self.jac_agrees(fit) and (name := self._wrong_derivative(fit)):
@@ -112,7 +112,7 @@ class PythonCalls:
         point = (origin := np.frombuffer(self._value_at)) + moves
         if fit.bounded and (point > fit.bounds[1]).any():
             return False
-        error = self._call(self._model.arguments(point)) - self._views[0]
+        error = self._call(self._model.arguments(point)) - self.columns[0]
         error -= (point - origin).dot(self.columns[1:])
         return bool(error.dot(error) < (0.1 * _WRONG * length) ** 2)
 
@@ -140,7 +140,7 @@ class PythonCalls:
         return None
 
 
-@np.errstate(all="ignore")
+@quiet()
 def is_jac_wrong(fit: Marquardt) -> bool:
     """Return whether there is reason to doubt a finished fit that has used the user's `jac`."""
     calls = fit.supply
@@ -152,7 +152,7 @@ def finish_calls(fit: Marquardt) -> str | None:
     """Leave the model's values at the answer, and return any reason to doubt them."""
     calls = fit.supply
     assert isinstance(calls, PythonCalls)
-    with np.errstate(all="ignore"):
+    with quiet():
         # The last step was too small to change J.
         fit.refresh(TRY if calls.has_jacobian(fit.accepted) else QR_PASS)
         fit.loss(None)  # This pass takes the checksum that later ones compare with.

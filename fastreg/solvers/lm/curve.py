@@ -12,6 +12,7 @@ from fastreg_kernels.nonlinear.loop import TRY
 from ...data.columns import Array, Columns
 from ...intake.curves.predictors import like, vectors
 from ...rows.base import Rows
+from ...support.frozen import quiet
 from ...tape.convolutions import Convolution
 from ...tape.model import Model, Predictors, Trace, agree_in_blocks, rows_to_check
 from ...tape.program import compile_tape, given_columns
@@ -122,7 +123,7 @@ class Curve(NamedTuple):
 
 
 def _on_chunk(curve: Curve, work: Callable[[Curve], T], chunk: Rows) -> T:
-    with np.errstate(all="ignore"):
+    with quiet():
         return work(curve._replace(x=curve.x._replace(columns=vectors(chunk.x)), rows=chunk))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...data.columns import Array, Columns
 from ...rows.memory import MemoryRows
+from ...support.frozen import quiet
 from ...tape.matrices import Vector, as_matrix
 from ...tape.model import Model, NotRealError, Predictors, ShapeError
 from ...tape.symbols import PARAMETERS, Symbol, Tape, Untraceable
@@ -87,7 +88,7 @@ class Residuals:
         return tape.misfit[0] if self._meets_rows else 0
 
 
-@np.errstate(all="ignore")
+@quiet()
 def minimise_residuals(
     residuals: Residuals,
     start: list[float],

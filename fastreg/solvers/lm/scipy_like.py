@@ -11,6 +11,7 @@ from fastreg_kernels.nonlinear.loop import INVALID, STALLED, covariance
 from fastreg_kernels.nonlinear.scipy_losses import SCIPY_LOSSES, scipy_loss_rule
 
 from ...data.columns import Array
+from ...support.frozen import quiet
 from ...tape.model import NotRealError, ShapeError
 from .calls import is_jac_wrong
 from .curve import Curve
@@ -89,7 +90,7 @@ def estimate(
         return None
     if fit.rule:  # The covariance takes the loss's own curvature.
         fit.rule_controls.slope_share = 0
-        with np.errstate(all="ignore"):
+        with quiet():
             if not fit.factorise():
                 return None
     cov = np.empty((len(start), len(start)))

@@ -16,6 +16,7 @@ from fastreg_kernels.nonlinear.review import SLOW
 
 from ...data.columns import Array
 from ...support.errors import BadStartError
+from ...support.frozen import quiet
 from ...tape.convolutions import Convolution
 from ...tape.symbols import Untraceable
 from . import chunked
@@ -80,7 +81,7 @@ class _SampleFit(NamedTuple):
     rows: int
 
 
-@np.errstate(all="ignore")  # Trial steps may leave the model's domain.
+@quiet()  # Trial steps may leave the model's domain.
 def search(
     curve: Curve, starts: Starts, minimise: Minimiser, tols: tuple[float, float], max_steps: int
 ) -> SearchEnd:

@@ -1,6 +1,5 @@
 """Errors in x, for a model that has no tape."""
 
-import math
 from collections.abc import Sequence
 from copy import copy
 from typing import Any
@@ -8,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
+from fastreg_kernels.engine.vectors import all_finite
 from fastreg_kernels.nonlinear import differences, shifts
 
 from ...data.columns import Array, Columns
 from ...intake.curves.predictors import like, vectors
 from ...rows.base import Rows
+from ...support.frozen import quiet
 from ...tape.model import Model, Predictors, pack_one
 from .calls import PythonCalls
 from .driver import Marquardt
@@ -60,7 +61,7 @@ class ShiftedCalls(PythonCalls):
         steps[j] = np.maximum(_STEP * sizes.clip(least, most), 8 * np.spacing(sizes)) * (errors > 0)
         return steps
 
-    @np.errstate(all="ignore")  # An exact x has no slope, and a trial one may leave the domain.
+    @quiet()  # An exact x has no slope, and a trial one may leave the domain.
     def _evaluate(self, fit: Marquardt) -> Array:
         (k, stride), unit, (x, slopes) = self._trial.shape, fit.scales.item(-1), self.tangent
         self._trial[:], values, count = self._given[:k], np.zeros(stride), 0
@@ -80,15 +81,14 @@ class ShiftedCalls(PythonCalls):
         return values[: self._rows].astype(precision, copy=False)
 
     def _values_at(self, x: Array) -> Array:
-        call = self._model.caller(moved(self._form, self._observed, x), self._rows)
-        return call(self._arguments)
+        return self._call(self._arguments, moved(self._form, self._observed, x))
 
     def _slopes(self, x: Array, steps: Array, j: int, centre: Array) -> Array:
         """Return ∂f/∂xⱼ, from one side where the model is not defined on the other."""
         above, below = x + steps, x - steps
         high, low = self._values_at(above).copy(), self._values_at(below)
-        rise: Array = high - low
-        if math.isfinite(rise.sum()):
+        rise: Array = np.subtract(high, low, dtype=np.float64)
+        if all_finite(len(rise), rise):
             rise /= above[j] - below[j]
             return rise
         up, down = np.isfinite(high), np.isfinite(low)

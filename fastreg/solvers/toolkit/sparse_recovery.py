@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import linalg
 
 from fastreg_kernels.toolkit import recovery as kernels
 
 from ...data.columns import Array, Columns
 from ...rows.factor import power_of_two
 from ...rows.memory import MemoryRows
-from ...support.frozen import once
+from ...support.frozen import once, quiet
 from ..orthogonal import thin_qr
 from ..qr import copy_of_factor
 from ..solution import least_squares
@@ -50,15 +51,17 @@ class Recovery(NamedTuple):
     converged: bool = True
 
 
-@np.errstate(all="ignore")
+@quiet()
 def recover(equations: Equations, p: float, lp_residuals: LpResiduals) -> Recovery | None:
-    """Return the solution that is least in ℓp, or None if rounding keeps it from solving them."""
-    matrix, target, r = equations
-    if not (size := max(map(abs, target.tolist()), default=0)):
-        return Recovery(np.zeros(matrix.shape[1]))
-    target = target / size
+    """Return the solution that is least in ℓp, or None if rounding keeps it from solving them.
+
+    The target is overwritten.
+    """
+    (matrix, target, r), (m, n) = equations, equations.matrix.shape
+    if not (size := kernels.normalise(m, target)):
+        return Recovery(np.zeros(n))
     try:
-        if len(target) < matrix.shape[1]:
+        if m < n:
             x, converged = _smallest(System(matrix, target, r), p, lp_residuals)
         else:  # A square system has one solution, whatever the units of its unknowns.
             units = _column_peaks(matrix)
@@ -66,8 +69,7 @@ def recover(equations: Equations, p: float, lp_residuals: LpResiduals) -> Recove
             x = x / units
     except np.linalg.LinAlgError:
         return None
-    is_solved = kernels.solves(*matrix.shape, matrix, target, x)
-    return Recovery(size * x, converged) if is_solved else None
+    return Recovery(x * size, converged) if kernels.solves(m, n, matrix, target, x) else None
 
 
 def _smallest(system: "System", p: float, lp_residuals: LpResiduals) -> Recovery:
@@ -107,10 +109,8 @@ def _column_peaks(matrix: Array) -> Array:
 
 def _reveal_rank(matrix: Array, rounding: float) -> tuple[int, Array, Array]:
     """Return the rank, with the R and the order of a pivoted QR of the transpose."""
-    from scipy.linalg import qr as pivoted_qr
-
     balanced = matrix / _column_peaks(matrix)  # so that an unknown's units do not decide the rank
-    r, order = pivoted_qr(balanced.T, mode="r", pivoting=True, overwrite_a=True)
+    r, order = linalg.qr(balanced.T, mode="r", pivoting=True, overwrite_a=True)
     pivots = np.abs(np.diagonal(r))
     return int(np.sum(pivots > max(1e-13, 4 * rounding) * pivots[0])), r, order
 
@@ -122,8 +122,6 @@ def independent_equations(
 
     Raise ValueError if the rest contradict them. Each rounding is relative, and follows the dtype.
     """
-    import scipy.linalg as linalg
-
     level, scales, is_graded = _level(matrix)
     if len(level) < matrix.shape[1] and not is_graded:
         r = copy_of_factor(level.T)
@@ -156,11 +154,9 @@ class System:
         """Factorise the equations. Given the `r` of `Equations`, Q is formed only if needed."""
         (m, n), self.is_plain = matrix.shape, r is not None
         if r is None and kernels.spread(n, sizes := _column_sizes(matrix)) > _GRADED:
-            from scipy.linalg import qr as pivoted_qr
-
             # Sorting and pivoting keep each unknown's digits (Cox and Higham, 1998).
             order = np.argsort(-sizes, kind="stable")
-            q, r, pivots = pivoted_qr(matrix.T[order], mode="economic", pivoting=True)
+            q, r, pivots = linalg.qr(matrix.T[order], mode="economic", pivoting=True)
             self.basis = np.ascontiguousarray(q[np.argsort(order)].T)
             matrix, target = matrix[pivots], target[pivots]
         elif r is None:
@@ -180,9 +176,7 @@ class System:
 
     def _divide(self, y: Array) -> Array:
         """Return R⁻ᵀy."""
-        from scipy.linalg.blas import dtrsv
-
-        return dtrsv(self.r.T, y, lower=True)
+        return linalg.blas.dtrsv(self.r.T, y, lower=True)
 
     def factor(self, variances: Array, roughly: bool = False) -> Array:
         """Return the triangular factor of Qᵀ diag(variances) Q.
@@ -247,8 +241,8 @@ def _basis_pursuit(system: System) -> Recovery:
 
     Its dual is the largest c·y with every |Q y| at most 1, whose slacks are 1 ∓ Q y.
     """
-    basis, scale = system.basis, max(map(abs, system.c.tolist()))
-    (m, n), target = basis.shape, system.c / scale
+    basis, target = system.basis, system.c.copy()
+    (m, n), scale = basis.shape, kernels.normalise(len(target), target)
     x, point, work = np.einsum("i,ij", target, basis), np.ones((4, n)), np.empty(6 * n + m)
     parts = point[:2]
     parts[:] = np.maximum([x, -x], 0) + np.abs(x).sum() / n

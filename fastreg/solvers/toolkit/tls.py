@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dgejsv
 
 from fastreg_kernels.toolkit.planes import centred_factor, place_plane
 
@@ -33,13 +34,11 @@ def nearest_plane(plain: Solution) -> Plane | None:
     normal is v. The fitted X, which is the rows' projection on the plane, has the Gram matrix
     Rᵀ(I − w wᵀ)R, where u = [w, t] in the basis of R. The inverse of its middle is I + w wᵀ / t².
     """
-    import scipy.linalg as linalg
-
     layout, state, df = plain.layout, plain.state, plain.df_resid
     p, side = layout.p, layout.p + 1 - layout.intercept
     centred_factor(layout, state, df, centred := np.empty((side, side)))
     # Jacobi's method keeps their digits however the units differ (Demmel and Veselić, 1992).
-    values, _, vectors, work, *_ = linalg.lapack.dgejsv(centred.T, 0, 3, 0, 0, 0, 1)
+    values, _, vectors, work, *_ = dgejsv(centred.T, 0, 3, 0, 0, 0, 1)
     corner, last = centred.item(-1), vectors.item(-1)
     least = values.item(-1) * (work.item(0) / work.item(1)) if corner else 0.0
     t = corner * last / least if least else float(last != 0)

@@ -28,6 +28,17 @@ def level_rows(
 
 
 @kernel
+def normalise(m: int, target: Floats) -> float:
+    """Divide a vector by its largest absolute value, and return that."""
+    size = 0.0
+    for i in range(m):
+        size = max(size, abs(target[i]))
+    for i in range(m):
+        target[i] /= size
+    return size
+
+
+@kernel
 def spread(n: int, values: Floats) -> float:
     """Return the ratio of the largest of some values to the least that is positive."""
     least, most = math.inf, 0.0
