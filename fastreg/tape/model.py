@@ -97,8 +97,9 @@ class Model(NamedTuple):
     def arguments(self, point: Any) -> list[Any]:
         """Return all the parameters, given the free ones."""
         arguments = list(point.flat if type(point) is np.ndarray else point)  # `flat` is quicker.
-        for j in sorted(self.fixed) if self.fixed else ():
-            arguments.insert(j, self.fixed[j])
+        if self.fixed:
+            for j in sorted(self.fixed):
+                arguments.insert(j, self.fixed[j])
         return arguments
 
     def call(self, x: Any, point: Any, rows: int) -> Array:

@@ -6,6 +6,7 @@ smoothed, less at each stage.
 
 import math
 from functools import lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -66,6 +67,7 @@ def refit_power(rows: Rows, p: float) -> Array:
 
 
 @lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
     """Return the powers, smoothing widths and tolerances that lead from least squares to p.
 
@@ -85,7 +87,7 @@ def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
 def _descend(fit: IRLS, plain: Solution, p: float) -> Outcome:
     """Move the fit from least squares to the minimum, through the `_stages`."""
     c, outcome, settled = fit.controls, Outcome(DONE, 0, True), None
-    if not plain.rss[0]:
+    if plain.has_exact_fit:
         return outcome
     p = min(p, _MOST_POWER)
     stages = _stages(p, plain.n_obs > _ROWS_EACH * plain.rank)

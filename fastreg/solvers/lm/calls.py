@@ -1,6 +1,5 @@
 """A model's values and Jacobian by Python calls, for one that has no tape."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -103,18 +102,13 @@ class PythonCalls:
 
         That takes one call. Otherwise nothing is known, and each parameter must be tried alone.
         """
-        # Each parameter moves the model by a different multiple, so that errors cannot cancel.
-        size, *squares = np.vecdot(self.columns, self.columns).tolist()
-        length = 1e-7 * math.sqrt(size)
-        if not (min(squares) > 0 and 0 < length < math.inf):
+        origin, point = np.frombuffer(self._value_at), np.empty(len(self._todo))
+        shared = len(point), self._rows, self.columns, origin, point
+        length = differences.plan_probe(*shared)
+        if not length or (fit.bounded and (point > fit.bounds[1]).any()):
             return False
-        moves = [length * (1 + j * 0.618 % 1) / math.sqrt(s) for j, s in enumerate(squares)]
-        point = (origin := np.frombuffer(self._value_at)) + moves
-        if fit.bounded and (point > fit.bounds[1]).any():
-            return False
-        error = self._call(self._model.arguments(point)) - self.columns[0]
-        error -= (point - origin).dot(self.columns[1:])
-        return bool(error.dot(error) < (0.1 * _WRONG * length) ** 2)
+        values = np.array(self._call(self._model.arguments(point)), np.float64)
+        return bool(differences.probe_error(*shared, values) < 0.1 * _WRONG * length)
 
     def _wrong_derivative(self, fit: Marquardt) -> str | None:
         """Return, quoted, a parameter in which the user's `jac` is far from differences, if any.

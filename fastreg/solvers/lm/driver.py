@@ -196,15 +196,16 @@ class Marquardt:
         """Iterate from `point`, and return why it stopped. See `Controls` for the tolerances."""
         layout, rows, state = self.layout, self.rows, self.state
         passes = _passes(layout, self.program, self.rule)
-        supply, (descriptors, work) = self.supply, self._workspace
+        supply, (descriptors, work), count = self.supply, self._workspace, rows.x.rows
         small = rows.has_at_most(WORTH_A_THREAD / passes[QR_PASS].cost)
         stage = loop.launch(layout, state, tol, covariance_tol, min(max_steps, _ENDLESS))
         while stage < DONE:
             if supply:
                 supply(self, stage)
-            if small:
-                job = passes[stage].job
-                stage = rows.drive(loop.run, descriptors, state, stage, job, work, whole=not supply)
+            if small and supply:  # Its inputs change with each pass, so no checksum is kept.
+                stage = loop.run(layout, descriptors, state, count, stage, passes[stage].job, work)
+            elif small:
+                stage = rows.drive(loop.run, descriptors, state, stage, passes[stage].job, work)
             else:
                 rows.reduce(passes[stage], state, self.total[: passes[stage].size])
                 stage = loop.advance(layout, state, work, stage)

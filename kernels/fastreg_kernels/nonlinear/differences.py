@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable
 
 from ..engine.layout import Layout
+from ..engine.vectors import add_multiple
 from ..irls import state as irls
 from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import Value, fma, loop, total, vector, where, zeros
@@ -183,3 +184,29 @@ def finish(
             todo[again] = _place(layout, state, own, points, j)
             again += 1
     return again
+
+
+@kernel
+def plan_probe(p: int, rows: int, columns: Floats, origin: Floats, point: Floats) -> float:
+    """Set a point near `origin` that tests all of J. Return each move's rough effect, or else 0.
+
+    Each parameter moves the model by a different multiple, so that errors cannot cancel.
+    """
+    length = 1e-7 * math.sqrt(_squares(rows, columns, 0.0, 1.0, columns))
+    for j in range(p):
+        slope = math.sqrt(_squares(rows, columns + (j + 1) * rows, 0.0, 1.0, columns))
+        if not (0 < slope < math.inf and length < math.inf):
+            return 0.0
+        point[j] = origin[j] + length * (1 + j * 0.618 % 1) / slope
+    return length
+
+
+@kernel
+def probe_error(
+    p: int, rows: int, columns: Floats, origin: Floats, point: Floats, values: Floats
+) -> float:
+    """Take what f and J predict from the model's `values` at `point`, and return their norm."""
+    add_multiple(rows, values, -1.0, columns)
+    for j in range(p):
+        add_multiple(rows, values, origin[j] - point[j], columns + (j + 1) * rows)
+    return math.sqrt(_squares(rows, values, 0.0, 1.0, columns))
