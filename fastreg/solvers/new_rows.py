@@ -56,10 +56,8 @@ def predict_plainly(
     return new.stream(prediction_step(own.p, link), state)
 
 
-def limits_plainly(
-    solution: Solution, x: Array, variance: float, multiple: float, sigma: float
-) -> list[Array] | None:
-    """Return the linear predictors of a small array, with their `errors_and_limits`.
+def leverages_plainly(solution: Solution, x: Array) -> Array | None:
+    """Return four planes, of which two have a small array's linear predictors and leverages.
 
     It is None where `predict_plainly` is, and for a large array.
     """
@@ -69,11 +67,17 @@ def limits_plainly(
     if not (found := _one_call(own, x.dtype, None, None)):
         return None
     (layout, reader, size, columns, job), planes = found, np.empty((4, rows := len(x)))
-    mean, se, pair = planes[0], planes[1], (rows, (x, reader, own.intercept, columns), NO_ARRAY)
+    pair = rows, (x, reader, own.intercept, columns), NO_ARRAY
     is_read = sweep_pair(layout, pair, state, job, planes, np.empty(size)) != MISSHAPEN
-    if not (is_read and vectors.all_finite(rows, mean)):
-        return None
-    scale = state.item(own.scale + own.p)
+    return planes if is_read and vectors.all_finite(rows, planes) else None
+
+
+def limits_in_planes(
+    solution: Solution, planes: Array, variance: float, multiple: float, sigma: float
+) -> list[Array]:
+    """Turn what `leverages_plainly` gives into the linear predictors and `errors_and_limits`."""
+    own, mean, se = solution.layout, planes[0], planes[1]
+    scale, rows = solution.state.item(own.scale + own.p), len(mean)
     fill_limits(multiple, variance, scale, sigma, mean, se, planes[1:], 0, rows, 0, rows)
     return [mean, se, planes[2], planes[3]]
 

@@ -20,6 +20,7 @@ from ...inference.prediction import (
     check_interval,
     checked,
     default_weights,
+    interval_in_planes,
     new_weights,
     predict_at,
 )
@@ -166,6 +167,13 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
         return (self.coef == bounds[0]) | (self.coef == bounds[1])
 
     @lazy
+    def resid(self) -> Array:
+        """The residuals, y − `fitted`, unweighted."""
+        rows = self._rows()
+        few = None if rows.weights else self._solution.few_residuals(rows)
+        return self._own_rows("residuals")[0] if few is None else few
+
+    @lazy
     def rss(self) -> float:
         """The weighted sum of squared residuals."""
         with quiet():
@@ -296,6 +304,11 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
         check_interval(interval, scale, self._options.loss is None, weights, unseen)
         if type(new) is not np.ndarray:
             new = series_as_table(self._evaluator.x, new, self._columns)
+        elif weights is None and not self._is_deficient and (ready := self._ready):
+            if (found := ready.at_vector(new, bool(interval))) is not None:
+                if not interval:
+                    return found
+                return Prediction(*interval_in_planes(ready.tangent, found, interval, level))
         if interval == "prediction" and weights is None:
             weights = default_weights(self._weights_column, new)
         if lazy_library(new):
@@ -304,10 +317,8 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
             return predict_chunks(self, new, {"weights": weights}, interval=interval, level=level)
         deficient = self._is_deficient
         if ready := self._ready:
-            tangent, rows = (
-                ready.tangent,
-                ready.rows(new_columns(self._evaluator.x, new, self._columns)),
-            )
+            tangent = ready.tangent
+            rows = ready.rows(new_columns(self._evaluator.x, new, self._columns))
             if not (interval or deficient):
                 return checked(ready.values(rows), rows)
         else:

@@ -77,11 +77,11 @@ def deming(
             "the best line is vertical or has no one direction"
         )
     warn_dropped(plain.dropped, rows.x.rows)
-    weight = (plain.n_obs - 1) / plain.n_obs if plain.df_resid else math.nan
+    weight = (n - 1) / n if (n := plain.n_obs) > 2 else math.nan
     return DemingFit(
         rows,
         line.solution,
-        Sandwich([[(weight, jackknife_factor(rows, plain, line.parts, ratio))]], "jackknife"),
+        Sandwich([[(weight, jackknife_factor(rows, plain, line, ratio))]], "jackknife"),
         _refit=_refit,
         variance_ratio=ratio,
         sigma_x=float(line.parts.sigma_x),

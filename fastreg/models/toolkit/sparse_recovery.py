@@ -56,9 +56,7 @@ def _finite(columns: Columns) -> tuple[Array, float]:
     (first, _), *others = columns.blocks
     values = columns.take(slice(None)) if others or columns.sparse else np.asarray(first, float)
     if not all_finite(values):
-        row, column = divmod(int(np.isfinite(values).argmin()), columns.count)
-        place = columns.describe(row, column)
-        raise BadValueError(
-            f"{columns.argument} must be finite, but is {values.reshape(columns.rows, -1)[row, column]} at {place}"
-        )
+        at = int(np.isfinite(values).argmin())
+        value, place = values.item(at), columns.describe(*divmod(at, columns.count))
+        raise BadValueError(f"{columns.argument} must be finite, but is {value} at {place}")
     return values, max([_ROUNDING.get(block.dtype.char, 2.0**-52) for block, _ in columns.blocks])

@@ -6,7 +6,6 @@ smoothed, less at each stage.
 
 import math
 from functools import lru_cache
-from functools import lru_cache
 
 import numpy as np
 
@@ -67,7 +66,6 @@ def refit_power(rows: Rows, p: float) -> Array:
 
 
 @lru_cache(maxsize=16)
-@lru_cache(maxsize=64)
 def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
     """Return the powers, smoothing widths and tolerances that lead from least squares to p.
 

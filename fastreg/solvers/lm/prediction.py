@@ -3,17 +3,22 @@
 import numpy as np
 
 from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
-from fastreg_kernels.engine.sweep import pass_once
+from fastreg_kernels.engine.pair import DESCRIPTORS, sweep_pair
+from fastreg_kernels.engine.vectors import all_finite
 from fastreg_kernels.linear.factor import QR_PASS
-from fastreg_kernels.linear.rows import FITTED
+from fastreg_kernels.linear.rows import FITTED, LEVERAGE
 from fastreg_kernels.nonlinear.loop import TRY
 
 from ...data.columns import Array, Columns
 from ...rows.base import Rows
+from ...rows.descriptors import NO_ARRAY, reader_of
 from ...rows.schedule import WORTH_A_THREAD
+from ...tape.model import pack_one
 from .curve import Curve
 from .tangent import Tangent
 from .tape_rows import NewTapeRows, without_response
+
+_FLOAT = np.dtype(np.float64)
 
 
 class ReadyTape:
@@ -29,6 +34,8 @@ class ReadyTape:
         fit.layout.filled = fit.layout.columns  # No QR update will need the padding to be cleared.
         #: The fit's R and parameters, in the layout of what `rows` returns.
         self.tangent = fit.tangent(solution.variance[0], None, solution.known_variance)
+        self._most_rows = WORTH_A_THREAD / self._step.cost if curve.x.pack is pack_one else 0
+        self._band = self.tangent.row_step(fit.rows, FITTED | LEVERAGE, 0.0)
 
     def rows(self, x: Columns) -> Rows:
         """Return new predictors as the tape reads them."""
@@ -36,13 +43,22 @@ class ReadyTape:
 
     def values(self, rows: Rows) -> Array:
         """Return the curve at what `rows` has returned."""
-        layout, state, step, count = rows.layout, self.tangent.state, self._step, rows.x.rows
-        if not 0 < count * step.cost < WORTH_A_THREAD:
-            return rows.map(step, state, 1)
-        # New rows need no checksum, and the calls that are spared here take a third of the time.
-        out, work = np.empty(count), np.empty(layout.work_size)
-        pass_once(layout, rows.block_descriptors(), state, count, step.job, out, work)
-        return out
+        return rows.map(self._step, self.tangent.state, 1)
+
+    def at_vector(self, x: Array, with_leverage: bool) -> Array | None:
+        """Return the curve at a short vector, for which making `rows` takes longer than the pass.
+
+        `with_leverage`, the result is for `limits_in_planes`. It is None for any other x, or if
+        a value is not finite.
+        """
+        if not (x.ndim == 1 and x.dtype is _FLOAT and 0 < (count := len(x)) < self._most_rows):
+            return None
+        layout, step = self.tangent.layout, self._band if with_leverage else self._step
+        out = np.empty((4, count) if with_leverage else count)
+        pair = count, (x, reader_of(_FLOAT), layout.p + 1, 1), NO_ARRAY
+        work = np.empty(DESCRIPTORS + layout.work_size)
+        sweep_pair(layout, pair, self.tangent.state, step.job, out, work)
+        return out if all_finite(count, out) else None
 
 
 def call_at(curve: Curve, solution: Tangent, x: Columns, jacobian: bool) -> tuple[Tangent, Rows]:

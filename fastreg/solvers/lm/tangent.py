@@ -18,6 +18,7 @@ from fastreg_kernels.nonlinear.review import INERT
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...rows.schedule import FEW_ROWS
 from ...rows.step import Step
 from ..irls.solution import ReweightedSolution, output, ruled_step
 
@@ -26,6 +27,7 @@ from ..irls.solution import ReweightedSolution, output, ruled_step
 _PIVOT = 1e-5
 #: Rough nanoseconds that it takes to move a row to the curve.
 _SHIFT_COST = 30
+_RESIDUALS = Step(steps.value_step, 1.0, option=RESIDUALS)
 
 
 class Tangent(ReweightedSolution):
@@ -102,6 +104,10 @@ class Tangent(ReweightedSolution):
         layout, p = self.layout, self.layout.p
         at = s.total_at(layout) + irls.gradient_end(layout)
         return self.state[at : at + p * layout.columns].reshape(p, -1)[:, : p + 1]
+
+    def few_residuals(self, rows: Rows) -> Array | None:
+        """Return `residuals` as a vector, without a plan, or None unless the rows are few."""
+        return rows.map(_RESIDUALS, self.state, 1) if rows.has_at_most(FEW_ROWS) else None
 
     def row_step(self, rows: Rows, wanted: int, cost: float) -> Step:
         """Return the step for per-row outputs, in which the design is the Jacobian."""

@@ -5,7 +5,7 @@ The X of a curve's rows holds its predictors. Its Jacobian exists only a tile at
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fastreg_kernels.jit.target import WIDTH
 from ...data.columns import Array, Columns
 from ...intake.curves.predictors import vectors
 from ...rows.base import Rows
+from ...rows.descriptors import NO_ARRAY, reader_of
 from ...rows.memory import MemoryRows
 from ...tape.program import Program
 
@@ -22,10 +23,29 @@ from ...tape.program import Program
 _BLOCK = 1 << 16
 
 
-class TapeRows(MemoryRows):
-    """Rows whose tiles hold room for the Jacobian, then y, the predictors and other inputs."""
+class _PlacedRows(MemoryRows):
+    """Rows whose columns go to places of the tape's choosing."""
 
     __slots__ = ("_places",)
+    _places: list[tuple[Columns, int]]
+
+    def places(self) -> list[tuple[Columns, int]]:
+        return self._places
+
+    def _find_pair(self) -> tuple[Any, ...] | None:
+        if len(self._places) < 3 and len(self.x.blocks) == 1 and not self.x.sparse:
+            placed = [NO_ARRAY, NO_ARRAY]
+            for i, (columns, first) in enumerate(self._places):
+                ((array, count),) = columns.blocks
+                placed[i] = array, reader_of(array.dtype), first, count
+            self._pair = self.x.rows, *placed
+        return self._pair
+
+
+class TapeRows(_PlacedRows):
+    """Rows whose tiles hold room for the Jacobian, then y, the predictors and other inputs."""
+
+    __slots__ = ()
 
     def __init__(
         self, rows: Rows, program: Program, p: int, captured: Sequence[Array], height: int
@@ -43,21 +63,15 @@ class TapeRows(MemoryRows):
             places.append((weights, layout.columns + WEIGHT))
         self.layout, self._places, self.first_row = layout, places, rows.first_row
 
-    def places(self) -> list[tuple[Columns, int]]:
-        return self._places
 
-
-class NewTapeRows(MemoryRows):
+class NewTapeRows(_PlacedRows):
     """Predictors with no response, for a tape whose state was made for tiles of this layout."""
 
     __slots__ = ()
 
     def __init__(self, x: Columns, layout: Layout) -> None:
         super().__init__(x, k=1)
-        self.layout = layout
-
-    def places(self) -> list[tuple[Columns, int]]:
-        return [(self.x, self.layout.p + 1)]
+        self.layout, self._places = layout, [(x, layout.p + 1)]
 
 
 def for_tape(rows: Rows, program: Program, p: int, captured: Sequence[Array]) -> Rows:

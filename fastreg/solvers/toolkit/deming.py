@@ -10,9 +10,10 @@ from fastreg_kernels.toolkit import deming as kernels
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...rows.schedule import FEW_ROWS
 from ...rows.step import Step
 from ...support.frozen import quiet
-from ..irls.solution import on_design
+from ..irls.solution import ReweightedSolution
 from ..solution import Solution, least_squares
 
 _JACKKNIFE = Step(kernels.jackknife_step, 2, merge_sums, 1 + kernels.SUMS)
@@ -24,15 +25,18 @@ class DemingLine(NamedTuple):
     #: Its coefficients, with the R of the least-squares line.
     solution: Solution
     parts: kernels.Line
+    #: The state of the jackknife's pass, which ends with the `parts`.
+    state: Array
 
 
 def best_line(plain: Solution, ratio: float) -> DemingLine | None:
     """Return Deming's line for a variance ratio, or None if it is vertical or not unique."""
-    line, coef_dd = kernels.Line(np.empty(len(kernels.Line.POSITIONS))), np.zeros(4)
-    given = plain.layout, plain.state, plain.df_resid, math.sqrt(ratio)
-    if kernels.find_line(*given, line.values, coef_dd):
-        return DemingLine(on_design(plain, coef_dd, float(line.variance)), line)
-    return None
+    layout, state = plain.layout, plain.state.copy()
+    own = np.empty(layout.factor + len(kernels.Line.POSITIONS))
+    if not kernels.find_line(layout, state, plain.df_resid, math.sqrt(ratio), own):
+        return None
+    parts = kernels.Line(own[layout.factor :])
+    return DemingLine(ReweightedSolution(layout, state, float(parts.variance)), parts, own)
 
 
 def _changes_by_refit(
@@ -69,33 +73,27 @@ def _changes_by_refit(
     return changes
 
 
-def _sums(rows: Rows, plain: Solution, line: kernels.Line) -> list[float]:
-    """Return the kernel's sums of the leave-one-out changes, and of their products."""
-    total = np.empty(_JACKKNIFE.size)
-    state = np.concatenate([plain.state[: plain.layout.factor], line.values])
-    rows.reduce(_JACKKNIFE, state, total, None, rows.workspace())
-    return total.tolist()[1:]
+def _sum_changes(rows: Rows, line: DemingLine, count: int, factor: Array) -> Array:
+    """Fill the factor from the changes of `count` rows, and return the kernel's sums."""
+    total, workspace = np.empty(_JACKKNIFE.size), rows.workspace() if count > FEW_ROWS else None
+    rows.reduce(_JACKKNIFE, line.state, total, None, workspace)
+    kernels.factor_sums(line.parts.values, total, max(count, 1), factor)
+    return total
 
 
-def jackknife_factor(rows: Rows, plain: Solution, line: kernels.Line, ratio: float) -> Array:
+def jackknife_factor(rows: Rows, plain: Solution, line: DemingLine, ratio: float) -> Array:
     """Return a factor of the centred sum of products of the leave-one-out changes in the line.
 
     The changes are in the line's height at the mean of x and in its slope, in whitened units.
     """
-    n, sums = plain.n_obs, _sums(rows, plain, line)
-    dominant = _changes_by_refit(rows, plain, line, ratio) if sums[-1] and plain.df_resid else {}
-    if dominant:
-        sums = _sums(rows.without_rows(list(dominant)), plain, line)
-    (a, b, aa, ab, bb, _), others = sums, max(n - len(dominant), 1)
-    aa, ab, bb = max(aa - a * a / others, 0), ab - a * b / others, max(bb - b * b / others, 0)
-    shared = ab / math.sqrt(aa) if aa else 0.0
-    by_b = 1 / float(line.y_gain)
-    by_a, rest = math.sqrt(line.mass) * by_b, math.sqrt(max(bb - shared * shared, 0))
-    factor = np.array([math.sqrt(aa) * by_a, shared * by_b, 0.0, rest * by_b]).reshape(2, 2)
-    if not dominant:
+    n, parts, factor = plain.n_obs, line.parts, np.empty((2, 2))
+    has_dominant = _sum_changes(rows, line, n, factor).item(-1) and plain.df_resid
+    if not (has_dominant and (dominant := _changes_by_refit(rows, plain, parts, ratio))):
         return factor
     # They stay rows of the factor: in the sums, they would drown the others.
-    mean = (sum(dominant.values()) + np.array([a, b])) / n
-    between = math.sqrt(n - len(dominant)) * (np.array([a, b]) / others - mean)
+    others = n - len(dominant)
+    sums = _sum_changes(rows.without_rows(list(dominant)), line, others, factor)[1:3]
+    mean = (sums + sum(dominant.values())) / n
+    between = math.sqrt(others) * (sums / max(others, 1) - mean)
     changes = np.array([between, *(change - mean for change in dominant.values())])
-    return np.vstack([factor, changes * [by_a, by_b]])
+    return np.vstack([factor, changes * [math.sqrt(parts.mass), 1] / parts.y_gain])

@@ -9,6 +9,7 @@ import math
 from ..engine.layout import WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, screen
+from ..engine.vectors import copy
 from ..jit import Fields, Float, Floats, Real, kernel, routine, traced
 from ..jit.simd import Value, fma, loop, sqrt, total, where, zeros
 from ..jit.target import WIDTH
@@ -23,7 +24,7 @@ CANCELLED = 1e-5
 
 
 class Line(Fields):
-    """A Deming line. In the state of the jackknife's pass, it lies at `layout.factor`."""
+    """A Deming line."""
 
     #: The means of the scaled and shifted columns.
     x_mean: Real
@@ -54,21 +55,25 @@ def _slope(xx: Value | float, xy: Value, yy: Value, line: Line) -> Value:
 
 
 @traced
+def _line_in(layout: Layout, state: Floats) -> Line:
+    """Return the line in the state of the jackknife's pass."""
+    return Line(state + layout.factor)
+
+
+@traced
 def _whole_slope(line: Line) -> Float:
     """Return the slope for all the rows."""
     return _slope(1.0, line.xy, line.yy, line)
 
 
 @kernel
-def find_line(
-    layout: Layout,
-    state: Floats,
-    df: int,
-    root_ratio: float,
-    line: Line,
-    coef_dd: Floats,
-) -> bool:
-    """Fill `line` and `coef_dd` from a least-squares line, or return False if none is best."""
+def find_line(layout: Layout, state: Floats, df: int, root_ratio: float, out: Floats) -> bool:
+    """Give a least-squares line Deming's coefficients, or return False if no line is best.
+
+    `out` becomes the state of the jackknife's pass.
+    """
+    copy(layout.factor, out, state)
+    line, coef_dd = _line_in(layout, out), state + layout.coef_dd
     r, scales, shifts = state + layout.factor, state + layout.scale, state + layout.shift
     spread, effect = r[layout.columns + 1], r[layout.columns + 2]
     effect *= unless_negligible(layout, state, effect * effect) != 0
@@ -86,6 +91,7 @@ def find_line(
     line.slope = _whole_slope(line)
     coef_dd[2] = slope = line.slope * unit / spread
     coef_dd[0] = (shifts[2] + line.y_mean) - slope * (shifts[1] + line.x_mean)
+    coef_dd[1] = coef_dd[3] = 0.0
     line.variance = (rss + (effect - slope * spread) * (effect - slope * spread)) / (df or math.nan)
     error, weight = math.sqrt(line.variance), math.sqrt(scales[layout.columns + WEIGHT])
     if abs(slope) > balance:  # The larger share is found first, since the other's may underflow.
@@ -99,7 +105,7 @@ def find_line(
 
 @traced
 def _add_changes(layout: Layout, state: Floats, tile: Tile, out: Floats) -> None:
-    line, weight, sums = Line(state + layout.factor), extra(layout, tile, WEIGHT), zeros(SUMS)
+    line, weight, sums = _line_in(layout, state), extra(layout, tile, WEIGHT), zeros(SUMS)
     for i in loop(0, tile.rows, WIDTH):
         x, y = (column(layout, tile, j).load(i) - state[layout.shift + j] for j in (1, 2))
         dx, dy = (x - line.x_mean) * line.x_gain, (y - line.y_mean) * line.y_gain
@@ -122,3 +128,17 @@ def jackknife_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pa
     screen(layout, tile)
     out[0] = SUMS
     _add_changes(layout, state, tile, out)
+
+
+@kernel
+def factor_sums(line: Line, total: Floats, count: int, factor: Floats) -> None:
+    """Write the Cholesky factor of the changes' centred products, from a pass over `count` rows.
+
+    Its columns are in the whitened units of the least-squares line.
+    """
+    a, b = total[1], total[2]
+    aa, ab, bb = total[3] - a * a / count, total[4] - a * b / count, total[5] - b * b / count
+    shared = ab / math.sqrt(aa) if aa > 0 else 0.0
+    factor[0] = math.sqrt(0.0 if aa < 0 else aa) * math.sqrt(line.mass) / line.y_gain
+    factor[1], factor[2], rest = shared / line.y_gain, 0.0, bb - shared * shared
+    factor[3] = math.sqrt(0.0 if rest < 0 else rest) / line.y_gain
