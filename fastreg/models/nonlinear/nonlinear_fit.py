@@ -305,10 +305,11 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
         if type(new) is not np.ndarray:
             new = series_as_table(self._evaluator.x, new, self._columns)
         elif weights is None and not self._is_deficient and (ready := self._ready):
-            if (found := ready.at_vector(new, bool(interval))) is not None:
-                if not interval:
-                    return found
+            found = ready.at_vector(new, bool(interval))
+            if found is not None and interval:
                 return Prediction(*interval_in_planes(ready.tangent, found, interval, level))
+            if found is not None:
+                return found
         if interval == "prediction" and weights is None:
             weights = default_weights(self._weights_column, new)
         if lazy_library(new):
