@@ -12,7 +12,7 @@ from ..data.lazy import lazy_library
 from ..data.units import in_units
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from ..solvers.new_rows import all_finite, errors_and_limits, limits_plainly, with_meat_in_factor
+from ..solvers.new_rows import all_finite, errors_and_limits, limits_in_planes, with_meat_in_factor
 from ..solvers.predictor import LinearPredictor
 from ..solvers.sandwich.scores import squared_lengths
 from ..solvers.solution import Solution
@@ -225,15 +225,15 @@ def predict_at(
     return list(with_interval(mean, parts[0], multiple, sigma[:, None], weights))
 
 
-def interval_plainly(
-    solution: Solution, x: Array, interval: str, level: float
-) -> list[Array] | None:
-    """Return `predict_at` for a small array, in vectors and with classic errors, or else None."""
+def interval_in_planes(
+    solution: Solution, planes: Array, interval: str, level: float
+) -> list[Array]:
+    """Return `predict_at`, in vectors and with classic errors, from `leverages_plainly`."""
     multiple, variance, sigma = t_quantile(level, solution.df_test), solution.first_variance, 0.0
     if interval == "prediction":
         sigma = math.sqrt(variance) / solution.response_scales.item(0)
         sigma /= math.sqrt(solution.weight_scale)
-    return limits_plainly(solution, x, variance, multiple, sigma)
+    return limits_in_planes(solution, planes, variance, multiple, sigma)
 
 
 def _as_classic(solution: Solution, sandwich: Sandwich, rows: Rows) -> Solution | None:

@@ -23,7 +23,7 @@ from ..inference.prediction import (
     Unseen,
     check_interval,
     default_weights,
-    interval_plainly,
+    interval_in_planes,
     new_rows,
     new_weights,
     predict_at,
@@ -32,7 +32,7 @@ from ..reports import summary as text
 from ..reports.effects import AverageEffects
 from ..reports.reporting import RowReports
 from ..rows.base import Rows
-from ..solvers.new_rows import predict_plainly
+from ..solvers.new_rows import leverages_plainly, predict_plainly
 from ..solvers.predictor import LinearPredictor
 from ..support.frozen import lazy
 from ..support.saved import saved
@@ -247,7 +247,8 @@ class BaseFit(RowReports, AverageEffects):
                     return found if self._flat else found[:, None]
             elif self._flat and not self._sandwich and self._takes_plainly():
                 solution: Any = self._solution
-                if parts := interval_plainly(solution, new, interval, level):
+                if (planes := leverages_plainly(solution, new)) is not None:
+                    parts = interval_in_planes(solution, planes, interval, level)
                     return Prediction(*self._to_response(parts) if scale == "response" else parts)
         if interval == "prediction" and weights is None and self._spec:
             weights = default_weights(self._spec.weights, new, self._spec.variables)
