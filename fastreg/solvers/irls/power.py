@@ -34,6 +34,8 @@ _FINE = 1e-8
 _OFFSET = 1e-13
 #: Outside these powers, the rows' weights span many orders of magnitude.
 _GENTLE, _STEEP = 1.25, 8
+#: From this power up, the corner is mild and residuals keep roughly their least-squares sizes.
+_DIRECT = 1.5
 #: A row is light if it adds under this share of what the largest does to the objective.
 _LIGHT = 1e-9
 #: A direction that moves a row by under this share of the most does so only by rounding.
@@ -74,7 +76,7 @@ def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
     """
     if many and _GENTLE <= p <= 4:
         easier = [(p, 1e-4, 1e-8)] if p < 2 else []
-    elif p >= 2:
+    elif p >= _DIRECT:
         easier = [(2.0**i, _LEAST_SMOOTHING, 1e-3) for i in range(2, math.ceil(math.log2(p)))]
     else:
         widths = [10.0**-digits for digits in range(1, 11, 1 if p < _GENTLE else 3)]
