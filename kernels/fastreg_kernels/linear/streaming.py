@@ -203,6 +203,7 @@ def write_sums(
         for i in loop(0, tile.filled, WIDTH):
             value = subtract(where(fitted, 0.0, y.load(i)), i) * unit + 0.0
             out.store(tile.first + i, finish(value), tile.filled - i)
+            prefetch(out.address + 8 * (tile.first + tile.rows + i))  # for the next tile
             spoiled[0] |= ~(abs(value) < math.inf)
 
     def in_pairs(response: Value, i: Value) -> Value:
