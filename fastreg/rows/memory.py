@@ -158,9 +158,11 @@ class MemoryRows(Rows):
             checksum = schedule.run_tasks(layout, descriptors, state, step, step.job, *span, out)
         else:
             return None
-        if self.y:
+        if checksum != self.checksum:
+            if self.y is None:
+                return None if checksum else out
             self.verify(checksum)
-        return out if self.y or not checksum else None
+        return out
 
     def blocks(self, step: Step, state: Array, width: int) -> Iterator[tuple[slice, Array]]:
         size = schedule.block_rows(self.layout, width)
@@ -265,9 +267,7 @@ class MemoryRows(Rows):
             y = Columns("y", np.empty((rows, 0)))
             x = self.x.dense_part() if self.x.sparse else self.x
             y.blocks, y.count = self.y.blocks + x.blocks, 1 + x.count
-        nothing = Columns("X", np.empty((rows, 0)))
-        nothing.blocks = ()
-        return self._with(nothing, y, self.weights, self.offset, True, 1)
+        return self._with(Columns.from_blocks("X", rows), y, self.weights, self.offset, True, 1)
 
     def expanded(self) -> "MemoryRows":
         if not self.gram:
@@ -355,13 +355,13 @@ class MemoryRows(Rows):
 
     def verify(self, checksum: int) -> None:
         """Raise if a pass over all the rows had another checksum than an earlier one."""
-        if checksum % 2**64 == self.checksum or not (checksum or self.y):  # New rows may have none.
+        if checksum % 2**63 == self.checksum or not (checksum or self.y):  # New rows may have none.
             return
         if self.checksum is not None or checksum == MISSHAPEN:
             raise DataChangedError
         if self.gram:
             self.gram.verify()
-        self.checksum = checksum % 2**64
+        self.checksum = checksum % 2**63
 
     def _small_pass(
         self, step: Step, state: Array, rows: int, out: Array, workspace: Workspace | None

@@ -61,7 +61,7 @@ def describe_pair(descriptors: Ints, pair: Pair) -> bool:
 def sweep_pair(
     layout: Layout, pair: Pair, state: Floats, job: Pass, total: Floats, work: Floats
 ) -> int:
-    """Do `pass_once` for all the rows, and return their checksum or `MISSHAPEN`.
+    """Do `pass_once` for all the rows, and return 63 bits of their checksum or `MISSHAPEN`.
 
     `work` has `DESCRIPTORS` floats before the usual workspace.
     """
@@ -70,4 +70,4 @@ def sweep_pair(
     if not describe_pair(descriptors, pair):
         return MISSHAPEN
     pass_once(layout, descriptors, state, pair.rows, job, total, work + DESCRIPTORS)
-    return descriptors[1 + BLOCK * descriptors[0] + CHECKSUM]
+    return descriptors[1 + BLOCK * descriptors[0] + CHECKSUM] & 0x7FFF_FFFF_FFFF_FFFF
