@@ -118,12 +118,14 @@ def _solve(search: Search, sizes: Sizes, at: int, table: Floats, total: float) -
     c2 = clip((b2 - g12 * c1) / g22, g22 > 1e-200, SECOND)
     c1 = clip((b1 - g12 * c2) / g11, g11 > 1e-200, FIRST)
     squares = total + c1 * (c1 * g11 + 2.0 * (c2 * g12 - b1)) + c2 * (c2 * g22 - 2.0 * b2)
+    # A bound can force two huge terms to cancel, and their rounding must not pass for a good fit.
+    squares = abs(squares) + 1e-14 * (c1 * c1 * g11 + c2 * c2 * g22)
     # The other form of a curve could evade the bounds, so it counts for half of what it explains.
     swapped = (c1 < c2) & (search.second == g.COMPLEMENT) & search.both_forms
     swapped |= (search.level.load(at) < search.place.load(at)) & (search.second == g.SECOND_RATE)
     squares = where(swapped, at_least(squares, 0.5 * (squares + total)), squares)
     in_range = (units[0] + 1.0 / units[0]) + (units[1] + 1.0 / units[1]) < 1e250
-    work.store(_SQUARES, where(in_range & (squares < math.inf), abs(squares), math.inf))
+    work.store(_SQUARES, where(in_range & (squares < math.inf), squares, math.inf))
     work.store(_C1, c1)
     work.store(_C2, c2)
 

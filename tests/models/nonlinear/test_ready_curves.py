@@ -192,3 +192,12 @@ def test_refusals(x, options, message):
         fr.nls(C.dose_response, x, response(), **options)
     with pytest.raises(ValueError, match=message):
         fr.batch.nls(C.dose_response, x, [response()] * 3, **options)
+
+
+@pytest.mark.parametrize("how", ["start", "fixed"])
+def test_a_given_amplitude_does_not_favour_terms_that_cancel(how):
+    x, truth = np.linspace(0, 8, 30), [2.0, 2.9, 2.5, 0.3]
+    y = C.biexponential(x, *truth) + 0.01 * np.random.default_rng(0).normal(size=30)
+    least = fr.nls(C.biexponential, x, y, truth).rss
+    for amplitude in np.linspace(2.45, 2.55, 30):
+        assert fr.nls(C.biexponential, x, y, **{how: {"amplitude2": amplitude}}).rss < 2 * least
