@@ -183,6 +183,28 @@ def new_weights(rows: Rows, weights: Any, units: str | None = None) -> Columns |
     return None if weights is None else to_vector("weights", in_units("weights", weights, units))
 
 
+class ClassicErrors(NamedTuple):
+    """One response's errors, in the form √(`variance`·leverage) that classic ones have."""
+
+    #: The fit's own solution, or one that has a sandwich's meat in its R.
+    solution: Solution
+    variance: float
+    df_test: float
+
+
+def as_classic(solution: Solution, sandwich: Sandwich | None) -> ClassicErrors | None:
+    """Return a fit's errors in that form, if it has one response and a sandwich that is simple."""
+    if solution.n_responses > 1:
+        return None
+    if not sandwich:
+        return ClassicErrors(solution, solution.first_variance, solution.df_test)
+    (weight, factor), *others = sandwich.meats[0]
+    if others or sandwich.unreplicated or sandwich.basis or sandwich.satterthwaite:
+        return None
+    folded = with_meat_in_factor(solution, factor)
+    return ClassicErrors(folded, weight, df_for_tests(solution, sandwich)) if folded else None
+
+
 def predict_at(
     solution: LinearPredictor,
     rows: Rows,
@@ -190,10 +212,11 @@ def predict_at(
     level: float,
     precisions: Columns | None = None,
     sandwich: Sandwich | None = None,
+    classic: ClassicErrors | None = None,
 ) -> list[Array]:
     """Return the members of a `Prediction`, or just the first, each with a row for each response.
 
-    The errors are classic unless there is a `sandwich`.
+    The errors are classic unless there is a `sandwich`, whose `classic` form may be known.
     """
     if not interval:
         return [checked(solution.fitted(rows), rows)]
@@ -201,11 +224,15 @@ def predict_at(
     multiple = t_quantile(level, df_for_tests(solution, sandwich))
     # New rows are read with a weight of 1, whatever the scale of the fit's weights.
     variances = units = solution.variance
-    classic = _as_classic(solution, sandwich, rows) if sandwich else solution
-    if classic:
-        values = classic.per_row(rows, "fitted", "leverage")
+    own: Solution | None = None if sandwich else solution
+    if sandwich and not rows.x.sparse:
+        if classic := classic or (
+            as_classic(solution, sandwich) if _repays_folding(rows) else None
+        ):
+            own, units = classic.solution, np.array([classic.variance])
+    if own:
+        values = own.per_row(rows, "fitted", "leverage")
         mean, squares = values.responses, values.leverage[None]
-        units = np.array([sandwich.meats[0][0][0]]) if sandwich else units
     else:
         assert sandwich
         mean, squares = solution.fitted(rows), _robust_variances(solution, sandwich, rows)
@@ -226,22 +253,19 @@ def predict_at(
 
 
 def interval_in_planes(
-    solution: Solution, planes: Array, interval: str, level: float
+    solution: Solution,
+    planes: Array,
+    interval: str,
+    level: float,
+    classic: ClassicErrors | None = None,
 ) -> list[Array]:
-    """Return `predict_at`, in vectors and with classic errors, from `leverages_plainly`."""
-    multiple, variance, sigma = t_quantile(level, solution.df_test), solution.first_variance, 0.0
+    """Return `predict_at`, in vectors, from `leverages_plainly` for the `classic` solution."""
+    _, variance, df = classic or (solution, solution.first_variance, solution.df_test)
+    sigma = 0.0
     if interval == "prediction":
-        sigma = math.sqrt(variance) / solution.response_scales.item(0)
+        sigma = math.sqrt(solution.first_variance) / solution.response_scales.item(0)
         sigma /= math.sqrt(solution.weight_scale)
-    return limits_in_planes(solution, planes, variance, multiple, sigma)
-
-
-def _as_classic(solution: Solution, sandwich: Sandwich, rows: Rows) -> Solution | None:
-    """Return `with_meat_in_factor`, if the sandwich is a simple one and the rows repay that."""
-    meat, *others = sandwich.meats
-    if others or len(meat) > 1 or sandwich.unreplicated or sandwich.basis:
-        return None
-    return with_meat_in_factor(solution, meat[0][1]) if _repays_folding(rows) else None
+    return limits_in_planes(solution, planes, variance, t_quantile(level, df), sigma)
 
 
 def _repays_folding(rows: Rows) -> bool:

@@ -105,6 +105,7 @@ class BaseFit(RowReports, AverageEffects):
     )
     #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
     _normal: Any = False
+    _classic_errors: Any = None
 
     def __init__(self, rows: Rows, solution: LinearPredictor, /, **fields: Any) -> None:
         """Take the rows, the solver's result, and the fields that the subclass declares."""
@@ -245,10 +246,10 @@ class BaseFit(RowReports, AverageEffects):
             if not interval:
                 if (found := self._predict_plainly(new, scale)) is not None:
                     return found if self._flat else found[:, None]
-            elif self._flat and not self._sandwich and self._takes_plainly():
+            elif self._flat and self._takes_plainly() and (classic := self._classic_errors):
                 solution: Any = self._solution
-                if (planes := leverages_plainly(solution, new)) is not None:
-                    parts = interval_in_planes(solution, planes, interval, level)
+                if (planes := leverages_plainly(classic.solution, new)) is not None:
+                    parts = interval_in_planes(solution, planes, interval, level, classic)
                     return Prediction(*self._to_response(parts) if scale == "response" else parts)
         if interval == "prediction" and weights is None and self._spec:
             weights = default_weights(self._spec.weights, new, self._spec.variables)
@@ -292,7 +293,8 @@ class BaseFit(RowReports, AverageEffects):
         self, rows: Rows, interval: Interval | None, level: float, precisions: Columns | None
     ) -> list[Array]:
         """Return what `predict_at` does, for new rows that have been checked."""
-        return predict_at(self._solution, rows, interval, level, precisions, self._sandwich)
+        errors = self._sandwich, self._classic_errors if interval and self._sandwich else None
+        return predict_at(self._solution, rows, interval, level, precisions, *errors)
 
     def score(
         self,

@@ -16,6 +16,7 @@ from ..inference.covariance.factored import (
 from ..inference.estimability import confounded_by_weights
 from ..inference.estimates import Estimates
 from ..inference.likelihood import InformationCriteria
+from ..inference.prediction import ClassicErrors, as_classic
 from ..reports import summary as text
 from ..reports.reporting import InferenceReports
 from ..reports.reporting import Pick as Pick
@@ -92,6 +93,12 @@ class Fit(BaseFit, InferenceReports):
     @lazy
     def _cov_factors(self) -> FactoredCovariance:
         return factored_covariance(self._solution, self._sandwich, self._flat)
+
+    @lazy
+    def _classic_errors(self) -> ClassicErrors | None:
+        """The errors of predictions, unless a sandwich is too wide to fold into R for any rows."""
+        is_wide = self._sandwich and self._solution.n_columns > FEW_WITH_MEAT
+        return None if is_wide else as_classic(self._solution, self._sandwich)
 
     @lazy
     def _estimates(self) -> Estimates:

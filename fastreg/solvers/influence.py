@@ -11,7 +11,7 @@ from ..rows.base import Rows
 from ..rows.repeated import per_copy
 from ..rows.step import RowValues
 from ..support.frozen import quiet
-from ..support.jobs import map_runs
+from ..support.jobs import LONG_RUN, map_runs
 from .deletion import Deletion
 from .irls.solution import RULE_OUTPUTS, output
 from .solution import Solution
@@ -48,8 +48,7 @@ def leverage_alone(rows: Rows, solution: Solution) -> Array:
 def _round_to_one(leverage: Array, solution: Solution) -> Array:
     """Replace by 1, in place, the leverages that are 1 but for rounding."""
     near = 1 - min(4e-16 * (solution.condition + solution.rank), CANCELLATION)
-    round_up_to_one.load()  # here, where Ctrl-C can stop a compilation
-    map_runs(len(leverage), lambda run: round_up_to_one(run.stop - run.start, leverage[run], near))
+    round_up_to_one(len(leverage), leverage, near)
     return leverage
 
 
@@ -59,13 +58,16 @@ def closed_form(
     """Fill `out` with a measure for one response. Return the rows where it cancelled, if any."""
     df, compute = solution.df_resid, measure(name)
     rank = solution.n_obs - df  # with any absorbed effects
-    compute.load()
 
-    def fill(run: slice) -> float:
-        given = run.stop - run.start, leverage[run], residuals[run]
-        return float(compute(*given, _NOTHING, False, rss, df, rank, out[run]))
+    def fill(h: Array, e: Array, to: Array) -> float:
+        return float(compute(len(to), h, e, _NOTHING, False, rss, df, rank, to))
 
-    if not any(map_runs(len(out), fill)):
+    if len(out) <= LONG_RUN:
+        doubts = [fill(leverage, residuals, out)]
+    else:
+        compute.load()  # here, where Ctrl-C can stop a compilation
+        doubts = map_runs(len(out), lambda run: fill(leverage[run], residuals[run], out[run]))
+    if not any(doubts):
         return None
     doubtful = 1 - leverage < CANCELLATION
     if MEASURES[name][1] and df > 1:

@@ -11,7 +11,7 @@ from ..engine.layout import COUNTS, DROPPED, ROOT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill
 from ..jit import Floats, Ints, kernel, routine, traced
-from ..jit.simd import Variables, intrinsic, lift, loop, prefetch, sqrt, total, where, zeros
+from ..jit.simd import intrinsic, loop, prefetch, sqrt, total, where, zeros
 from ..jit.target import WIDTH
 from . import rows as outputs
 from .influence import CANCELLATION
@@ -55,25 +55,6 @@ def add_by_group(rows: int, p: int, x: Floats, groups: Ints, sums: Floats) -> No
             own.store(j, own.load(j, lanes) + x.load(i * p + j, lanes))
 
 
-@kernel
-@traced
-def sum_windows(rows: int, p: int, x: Floats, oldest: int, window: int, recent: Floats) -> None:
-    """Replace each row by the sum of the last `window` rows.
-
-    `recent` starts as zeros, and holds those rows in a ring followed by their sum. `oldest` is the
-    number of rows before this block, modulo `window`.
-    """
-    sums, place = recent + window * p, Variables([lift(oldest)])
-    for i in loop(0, rows):
-        row, leaving = x + i * p, recent + place[0] * p
-        for j, lanes in _along_row(p):
-            value = row.load(j, lanes)
-            summed = sums.load(j, lanes) + (value - leaving.load(j, lanes))
-            for to, stored in (leaving, value), (sums, summed), (row, summed):
-                to.store(j, stored)
-        place[0] = where(place[0] + 1 < window, place[0] + 1, 0)
-
-
 @routine
 def eliminate(p: int, k: int, gram: Floats) -> None:
     """Take step k of an LDLᵀ factorisation, in the lower triangle of a p × p matrix."""
@@ -81,28 +62,6 @@ def eliminate(p: int, k: int, gram: Floats) -> None:
         share = gram[a * p + k] / gram[k * p + k]
         for b in range(k + 1, a + 1):
             gram[a * p + b] -= share * gram[b * p + k]
-
-
-@kernel
-def exceeds_everywhere(
-    rows: int, p: int, factor: Floats, kept: Floats, least: float, work: Floats
-) -> bool:
-    """Return whether FᵀF − least·I is positive definite in the columns where `kept` is not 0.
-
-    It tries an LDLᵀ factorisation, in p² floats of `work`. It is meant for a narrow F.
-    """
-    for a in range(p):
-        for b in range(a + 1):
-            total = 0.0
-            for i in range(rows):
-                total += factor[i * p + a] * factor[i * p + b]
-            work[a * p + b] = total
-        work[a * p + a] += -least if kept[a] else 1.0
-    for k in range(p):
-        if not work[k * p + k] > 0:
-            return False
-        eliminate(p, k, work)
-    return True
 
 
 @routine
