@@ -145,24 +145,24 @@ class CovEstimator(ABC, Generic[Total]):
         found, role = self._from_scores(rows, solution, counts), self.grouped_by
         if self._is_ordinary(rows, solution, found):
             return found
+        found = _without_rounding(found, solution)
         search = partial(unreplicated.find, rows, solution, role=role, is_linear=least_squares)
         found = found._replace(unreplicated=found.unreplicated or search(found.meats[0]))
         if self.is_jackknife and (units := outlying.wild_units(rows, solution, found, role)):
-            light = self._from_scores(rows, solution, counts, units)
+            light = _without_rounding(self._from_scores(rows, solution, counts, units), solution)
             light = light if role else light._replace(unreplicated=search(light.meats[0]))
             return outlying.with_refits(found, light, rows, solution, units)
         return found
 
     def _is_ordinary(self, rows: Rows, solution: Solution, found: Sandwich) -> bool:
-        """Return whether a meat alone shows that nothing is unreplicated, and no row is wild."""
-        if rows.absorbed or solution.ridge_penalty or found.unreplicated:
+        """Return whether a meat alone shows no exact fit, no wild row and nothing unreplicated."""
+        if rows.absorbed or solution.ridge_penalty or found.unreplicated or len(found.meats) > 1:
             return False
-        meat, *others = found.meats
         most = outlying.HARMLESS if self.is_jackknife else math.inf
-        for weight, factor in meat:
-            if weight > 0 and not is_near_classic(factor, solution, unreplicated.SUSPECT, most):
+        for weight, factor in found.meats[0]:
+            if not (weight < 0 or is_near_classic(factor, solution, unreplicated.SUSPECT, most)):
                 return False
-        return not (others and self.is_jackknife)
+        return True
 
     def counts(self, rows: Rows, n_obs: int, df_resid: float, least_squares: bool) -> Counts:
         """Return the counts for this estimator's small-sample factors."""
@@ -208,3 +208,11 @@ class CovEstimator(ABC, Generic[Total]):
         refits: Refits | None = None,
     ) -> Total:
         return self.accumulate(Scores(chunk, solution, refits, correction))
+
+
+def _without_rounding(found: Sandwich, solution: Solution) -> Sandwich:
+    """Return a sandwich with zeros for each response whose residuals are only rounding."""
+    if not solution.has_exact_fit:
+        return found
+    meats = zip(found.meats, (solution.rss != 0).tolist(), strict=True)
+    return found._replace(meats=[[(w, f * is_real) for w, f in meat] for meat, is_real in meats])

@@ -6,9 +6,10 @@ from typing import Unpack
 import numpy as np
 
 from ...data.columns import Columns
+from ...data.labels import to_roles
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ...intake.arguments import to_rows
-from ...intake.arrays import array_rows
+from ...intake.arrays import array_rows, with_roles
 from ...intake.inputs import Inputs, Singletons
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
@@ -106,9 +107,10 @@ def ols(
         and type(intercept) is bool
         and (missing is None or (type(missing) is str and missing == "drop"))
         and (type(singletons) is str and singletons == "drop")
-        and not roles
     ):
         rows = array_rows(X, y, intercept, weights, offset, missing is not None)
+        if roles:
+            rows = with_roles(rows, to_roles(roles))
         fit = linear_fit(rows, final_least_squares(rows), estimator)
     else:
         inputs = Inputs(

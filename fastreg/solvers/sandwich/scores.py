@@ -87,18 +87,6 @@ class Scores:
     `whitening_correction`, the rows are whitened in twice the working precision.
     """
 
-    __slots__ = (
-        "_correction",
-        "_is_exact",
-        "_refits",
-        "k",
-        "p",
-        "rows",
-        "solution",
-        "sparse",
-        "suits_one_pass",
-    )
-
     def __init__(
         self,
         rows: Rows,
@@ -110,11 +98,10 @@ class Scores:
         self._refits, self._correction = refits, correction
         #: The numbers of coefficients and of responses.
         self.p, self.k = solution.layout.p, solution.layout.k
-        self._is_exact = solution.has_exact_fit
         #: The design's sparse form, if sums of scores may be taken from its entries.
         self.sparse = rows.gram if correction is None else None
         #: Whether a compiled step can make the scores: those of one response, in plain floats.
-        self.suits_one_pass = correction is None and self.k == 1 and not self._is_exact
+        self.suits_one_pass = correction is None and self.k == 1
 
     def whitened_blocks(self, power: float = 0) -> Blocks:
         """Yield runs of rows, with their weighted residuals, weights' roots and whitened form.
@@ -127,7 +114,7 @@ class Scores:
             blocks: Blocks = self.solution.row_blocks(self.rows, wanted | outputs.WHITENED)
         else:
             blocks = _precise_blocks(self.solution, wanted, self._correction, self.rows)
-        if not (power or self._is_exact):
+        if not power:
             return blocks
         return ((run, self._adjusted(run.start, values, power)) for run, values in blocks)
 
@@ -142,11 +129,9 @@ class Scores:
 
         The score of f copies together is f times that of each, so it is divided by √f.
         """
-        if self.sparse:
-            return list(
-                map(self._weighted_factor, per_copy(self.multiples(power)[0], self.rows, 0.5))
-            )
         rows = self.rows
+        if self.sparse:
+            return list(map(self._weighted_factor, per_copy(self.multiples(power)[0], rows, 0.5)))
         # A pass knows nothing of the copies of a row, nor of the effects' part in its leverage.
         is_direct = self.suits_one_pass and not (are_repeated(rows) or (power and rows.n_absorbed))
         if is_direct and (factor := self._factor_in_one_pass(power)) is not None:
@@ -165,12 +150,9 @@ class Scores:
 
         A row of leverage 1 gets 0, since it has no bearing on what can be estimated without it.
         """
-        solution, residuals = self.solution, values.responses
-        if self._is_exact:
-            residuals[solution.rss == 0] *= 0
         if not power:
             return values
-        run = slice(start, start + len(values.leverage))
+        residuals, run = values.responses, slice(start, start + len(values.leverage))
         divisors = 1 - per_copy(values.leverage, self.rows, 1, run)
         for row in np.flatnonzero(divisors < CANCELLATION).tolist():
             if self._refits is None:
@@ -243,6 +225,8 @@ def is_near_classic(
     Its trace must also be within `most` times σ².
     """
     (rows, p), variance = factor.shape, solution.first_variance
+    if not variance > 0:
+        return False
     least, most = least * variance, most * variance
     if rows * p * p <= _FEW_PRODUCTS:
         layout, state, work = solution.layout, solution.state, np.empty(p * p)
