@@ -194,7 +194,7 @@ class ClassicErrors(NamedTuple):
 
 def as_classic(solution: Solution, sandwich: Sandwich | None) -> ClassicErrors | None:
     """Return a fit's errors in that form, if it has one response and a sandwich that is simple."""
-    if solution.n_responses > 1:
+    if solution.n_responses > 1 or (sandwich and len(sandwich.meats) > 1):
         return None
     if not sandwich:
         return ClassicErrors(solution, solution.first_variance, solution.df_test)

@@ -138,7 +138,9 @@ class Scores:
             return [factor]
         factors = [np.empty((0, self.p))] * self.k
         for run, (residuals, roots, _, whitened) in self.whitened_blocks(power):
-            multiples = per_copy(np.where(roots > 0, residuals, 0.0), rows, 0.5, run)
+            multiples, used = per_copy(residuals, rows, 0.5, run), roots > 0
+            if np.count_nonzero(used) < len(used):
+                multiples, whitened = multiples.compress(used, 1), whitened.compress(used, 0)
             scores, ones = np.empty_like(whitened), np.ones(self.p)
             for response, by_row in enumerate(multiples):
                 scale_block(len(scores), self.p, whitened, by_row, ones, scores)

@@ -8,7 +8,8 @@ from scipy.linalg.lapack import dpstrf
 from scipy.sparse import csr_array
 
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.scores import add_by_group, sum_windows
+from fastreg_kernels.linear.meat import sum_runs
+from fastreg_kernels.linear.scores import add_by_group
 from fastreg_kernels.sparse.compressed import add_lagged_products
 
 from ...data.columns import Array, Columns
@@ -110,11 +111,12 @@ def lagged_factor(
 
 def _smoothed(values: Array, lags: int) -> Array:
     """Return the rows smoothed with Bartlett's weights, which are those of two moving sums."""
-    d = values.shape[1]
-    sums = np.vstack([values, np.zeros((lags, d))])
-    for _ in range(2):
-        sum_windows(len(sums), d, sums, 0, lags + 1, np.zeros((lags + 2, d)))
-    return sums[lags:] / (lags + 1)
+    rows, d = values.shape
+    sums, ones = np.zeros((rows + 2 * lags, d)), np.ones(rows + 2 * lags)
+    sums[lags : lags + rows] = values
+    for count in rows + 2 * lags, rows + lags:
+        sum_runs(count, d, sums, ones, ones, lags, 0, np.zeros((2 * lags + 2, d)), sums)
+    return sums[:rows] / (lags + 1)
 
 
 def _whitened_root(gram: Array, inverse: Array) -> Array | None:

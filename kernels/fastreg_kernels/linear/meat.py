@@ -9,9 +9,9 @@ from ..engine.readers import describe
 from ..engine.sweep import Pass, clear, pass_once
 from ..engine.vectors import add_multiple, as_ints, copy
 from ..jit import Floats, Ints, Strided, kernel, traced
-from ..jit.simd import fma, loop, zeros
+from ..jit.simd import fma, loop, prefetch, zeros
 from ..jit.target import WIDTH
-from .scores import _along_row, eliminate
+from .scores import _LEAD, _along_row, eliminate
 
 
 @kernel
@@ -68,6 +68,15 @@ def lies_between(
     return rows >= state[RANK] and not trace > most
 
 
+@traced
+def _add_row(p: int, to: Floats, factor: float, x: Floats, coming: Floats) -> None:
+    """Add a multiple of x to a group's sums, and ask for those of a group that is `coming`."""
+    for at in (0, p - 1):
+        prefetch((coming + at).address)
+    for j, lanes in _along_row(p):
+        to.store(j, to.load(j, lanes) + x.load(j, lanes) * factor)
+
+
 @kernel
 def add_scores_by_group(
     start: int,
@@ -91,9 +100,13 @@ def add_scores_by_group(
     for i in range(stop - start):
         if roots[i] > 0:
             group = max(_item(codes, start + i), 0)
+            coming = max(_item(codes, min(start + i + _LEAD, stop - 1)), 0)
             for response in range(k):
-                own, residual = response * groups + group, residuals[response * (stop - start) + i]
-                add_multiple(p, sums + own * p, residual, whitened + i * p)
+                own, residual = (
+                    sums + response * groups * p,
+                    residuals[response * (stop - start) + i],
+                )
+                _add_row(p, own + group * p, residual, whitened + i * p, own + coming * p)
             examples[group] = start + i + 1
 
 
@@ -123,7 +136,7 @@ def sum_runs(
 
     Only rows with positive `roots` count. So many have been `seen`, and the new number is returned.
     `edges` starts as zeros. It keeps the first `lags` scores, the last lags + 1 in a ring, and
-    their sum.
+    their sum. `out` may be `whitened`.
     """
     ring, sums, place = edges + lags * p, edges + (2 * lags + 1) * p, seen % (lags + 1)
     for i in range(rows):
