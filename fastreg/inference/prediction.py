@@ -225,11 +225,10 @@ def predict_at(
     # New rows are read with a weight of 1, whatever the scale of the fit's weights.
     variances = units = solution.variance
     own: Solution | None = None if sandwich else solution
-    if sandwich and not rows.x.sparse:
-        if classic := classic or (
-            as_classic(solution, sandwich) if _repays_folding(rows) else None
-        ):
-            own, units = classic.solution, np.array([classic.variance])
+    if sandwich and not classic and _repays_folding(rows):
+        classic = as_classic(solution, sandwich)
+    if classic and not rows.x.sparse:
+        own, units = classic.solution, np.array([classic.variance])
     if own:
         values = own.per_row(rows, "fitted", "leverage")
         mean, squares = values.responses, values.leverage[None]

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.influence import CANCELLATION, MEASURES, measure, round_up_to_one
+from fastreg_kernels.linear.meat import reciprocal_lengths
 from fastreg_kernels.linear.scores import scale_block
 
 from ..data.columns import Array
@@ -30,8 +31,10 @@ def residuals_and_leverage(rows: Rows, solution: Solution, kind: str | None) -> 
     """Return residuals of a kind, the leverages and, in a weighted fit, the weights' roots."""
     roots = 0 if rows.weights is None else outputs.SQRT_WEIGHTS
     values = solution.rows(rows, residual_flags(kind) | outputs.LEVERAGE | roots)
-    per_copy(values.responses, rows, 0.5)
-    _round_to_one(per_copy(values.leverage, rows), solution)
+    if rows.roles:
+        per_copy(values.responses, rows, 0.5)
+        per_copy(values.leverage, rows)
+    _round_to_one(values.leverage, solution)
     return values
 
 
@@ -90,6 +93,13 @@ def from_deletions(
     out, df = np.empty(len(deletions)), solution.df_resid
     fit = solution.rss[response], df, solution.n_obs - df
     measure(name)(len(out), leverage, residuals, refitted, True, *fit, out)
+    return out
+
+
+def per_standard_error(solution: Solution) -> Array:
+    """Return one over the root of each diagonal entry of (XᵀWX)⁻¹. An aliased column gets ∞."""
+    out = np.empty(p := solution.layout.p)
+    reciprocal_lengths(p, solution.inverse(), out)
     return out
 
 

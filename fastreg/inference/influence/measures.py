@@ -22,7 +22,7 @@ from ...solvers.deletion import (
 )
 from ...solvers.solution import Solution
 from ...support.checks import to_at_least
-from ...support.frozen import lazy, quiet
+from ...support.frozen import lazy, once, quiet
 from ...support.types import Frame
 from .definitions import (
     BY_MODEL_VARIANCE,
@@ -143,7 +143,7 @@ class _ChunkResiduals:
         self.chunk, self._solution, self._first_kind = chunk, solution, first_kind
         self._kinds: dict[str | None, Array] = {}
 
-    @lazy
+    @once
     def values(self) -> RowValues:
         """The leverages, which share a pass with the kind of residual that is most often wanted."""
         return compiled.residuals_and_leverage(self.chunk, self._solution, self._first_kind)
@@ -270,11 +270,10 @@ class _ChunkMeasures(RowMeasures):
         solution, by_row = self._solution, self.measure("dfbetas")
         if self._refits.wanted:
             raise RefitNeededError
-        inverse = solution.inverse()
-        with quiet():
-            by_column = 1 / np.sqrt(np.vecdot(inverse, inverse))  # An aliased column gets 0·∞.
-            out = compiled.scaled_dfbeta(self._residuals.chunk, solution, by_row, by_column)
-            for row, deletion in self._refits.used.items():
+        by_column = compiled.per_standard_error(solution)
+        out = compiled.scaled_dfbeta(self._residuals.chunk, solution, by_row, by_column)
+        for row, deletion in self._refits.used.items():
+            with quiet():
                 sigma = np.sqrt(deletion.rss_loo / (solution.df_resid - 1 or np.nan))
                 out[:, row] = deletion.dfbeta * by_column / sigma[:, None]
         return out

@@ -1,4 +1,4 @@
-"""The small algebra of a sandwich's meat, each step of it in a single call."""
+"""The small algebra of a sandwich's meat and of DFBETAS, each step of it in a single call."""
 
 import math
 
@@ -7,7 +7,7 @@ from ..engine.layout import RANK, Layout
 from ..engine.pair import DESCRIPTORS
 from ..engine.readers import describe
 from ..engine.sweep import Pass, clear, pass_once
-from ..engine.vectors import add_multiple, as_ints, copy
+from ..engine.vectors import add_multiple, as_ints, copy, inner
 from ..jit import Floats, Ints, Strided, kernel, traced
 from ..jit.simd import fma, loop, prefetch, zeros
 from ..jit.target import WIDTH
@@ -29,6 +29,13 @@ def factor_once(
     pass_once(layout, descriptors, state, x.rows, job, total, total + job.size)
     for j in range(layout.p):
         copy(layout.p, r + j * layout.p, total + j * layout.columns)
+
+
+@kernel
+def reciprocal_lengths(p: int, matrix: Floats, out: Floats) -> None:
+    """Write one over the length of each row of a square matrix."""
+    for j in range(p):
+        out[j] = 1 / math.sqrt(inner(p, matrix + j * p, matrix + j * p))
 
 
 @traced
