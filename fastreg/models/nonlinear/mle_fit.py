@@ -17,7 +17,7 @@ from ...support.checks import check_choice, to_whole
 from ...support.frozen import quiet
 from ...support.saved import saved
 from ...support.types import ArrayLike
-from .nonlinear_fit import LimitMethod, parameter_notes
+from .parameters import LimitMethod, parameter_notes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,8 +1,7 @@
 """The result of `nls`."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, Literal, Self, Unpack, overload
+from typing import Any, Self, Unpack, overload
 
 import numpy as np
 
@@ -41,21 +40,9 @@ from ...support.types import ColumnLike
 from ...tape.model import agree, pack_rows
 from ..fit import IterativeFit, LikelihoodFit, Pick
 from .effects import CurveEffects
+from .parameters import LimitMethod, parameter_notes
 
-#: Limits from the standard errors, or from the profile of the objective.
-LimitMethod = Literal["wald", "profile"]
 _POISSON = to_family("poisson", "identity", None, None)
-
-
-def parameter_notes(
-    params: Mapping[str, float], free: tuple[str, ...], at_bound: Array
-) -> list[str]:
-    """Return a summary's lines on the parameters that are fixed, and those that are on a bound."""
-    fixed = [
-        f"{text.label(name)} = {value:g}" for name, value in params.items() if name not in free
-    ]
-    lines = [f"Fixed: {', '.join(fixed)}"] if fixed else []
-    return lines + [f"On a bound: {text.name_list(free, at_bound)}"] * bool(at_bound.any())
 
 
 @saved(
@@ -336,7 +323,6 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
         return Prediction(mean, *band) if interval else mean
 
     def _for_chunks(self, new: Any) -> tuple[Any, bool]:
-
         if self._evaluator.trace is None:
             raise NeedsMemoryError.of("a model that is called in Python")
         if self._evaluator.x.pack is pack_rows and len(getattr(new, "chunks", ())) == 2:

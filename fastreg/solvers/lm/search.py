@@ -31,7 +31,7 @@ Starts = Sequence[Sequence[float]]
 #: The default `tol` with a tape, and with Python calls, where each further digit costs p + 1 calls.
 TOLERANCES = (1e-18, 1e-13)
 #: A sample of one row in this many gives the start, if there are enough rows, up to a size.
-_SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 50_000
+_SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 25_000
 #: So many rows show roughly where a curve lies.
 _FEW_SAMPLED = 2000
 #: A sample is not trusted past this leverage, or this change in the log of a column of J's size.

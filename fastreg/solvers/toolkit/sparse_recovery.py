@@ -198,13 +198,13 @@ class System:
     def weighted_step(self, x: Array, variances: Array, roughly: bool = False) -> Array:
         """Move x to the solution that is nearest in Σ change² / variances, and return it."""
         basis, r = self.basis, self.factor(variances, roughly)
-        kernels.correct_weighted(*basis.shape, basis, r, self.c, variances, x, self._work)
+        kernels.correct_weighted((*basis.shape, basis, r, self.c), variances, x, self._work)
         return x
 
     def nearest_solution(self, x: Array) -> Array:
         """Move x to the nearest solution, to within rounding, and return it."""
         if self.is_plain:
-            kernels.correct(*self.matrix.shape, self.matrix, self.r, self.target, x, self._work)
+            kernels.correct((*self.matrix.shape, self.matrix, self.r, self.target), x, self._work)
             return x
         for _ in range(2):  # The second round corrects the rounding of the first.
             gap = self._divide(self.target - np.einsum("ij,j", self.matrix, x))
@@ -249,7 +249,7 @@ def _basis_pursuit(system: System) -> Recovery:
     variances = parts[0] + parts[1]
     for _ in range(MAX_STEPS):
         r = system.factor(variances, roughly=True)
-        if converged := kernels.pursue(m, n, basis, r, target, variances, point, work):
+        if converged := kernels.pursue((m, n, basis, r, target), variances, point, work):
             break
     x = system.nearest_solution(scale * (parts[0] - parts[1]))
     sparse = system.sparsify(x)

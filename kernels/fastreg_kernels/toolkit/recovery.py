@@ -1,14 +1,22 @@
-"""The steps towards a solution of B x = c that is small in ℓp. Python factorises between them.
-
-B has m rows of n floats. With the `variances` as the diagonal of D, R is an upper triangle in rows
-of m floats for which RᵀR = B D Bᵀ.
-"""
+"""The steps towards a solution of B x = c that is small in ℓp, between its factorisations."""
 
 import math
+from typing import NamedTuple
 
 from ..engine.sweep import clear
 from ..engine.vectors import add_multiple, inner
 from ..jit import Floats, kernel, routine
+
+
+class Factored(NamedTuple):
+    """B x = c, where B has m rows of n floats. Python passes a plain tuple."""
+
+    m: int
+    n: int
+    basis: Floats
+    #: An upper triangle with RᵀR = B D Bᵀ, where D has any `variances` on its diagonal.
+    r: Floats
+    target: Floats
 
 
 @kernel
@@ -73,10 +81,9 @@ def weigh(m: int, n: int, basis: Floats, variances: Floats, out: Floats) -> None
 
 
 @routine
-def _direction(
-    m: int, n: int, basis: Floats, r: Floats, target: Floats, x: Floats, out: Floats
-) -> None:
+def _direction(system: Factored, x: Floats, out: Floats) -> None:
     """Write Bᵀ (RᵀR)⁻¹ (c − B x). `out` has room for m more floats."""
+    m, n, basis, r, target = system
     y = out + n
     for i in range(m):
         y[i] = target[i] - inner(n, basis + i * n, x)
@@ -90,39 +97,29 @@ def _direction(
 
 
 @kernel
-def correct(
-    m: int, n: int, basis: Floats, r: Floats, target: Floats, x: Floats, work: Floats
-) -> None:
+def correct(system: Factored, x: Floats, work: Floats) -> None:
     """Move x to the nearest solution, for D = I. A second round corrects the first's rounding."""
     for _ in range(2):
-        _direction(m, n, basis, r, target, x, work)
-        add_multiple(n, x, 1.0, work)
+        _direction(system, x, work)
+        add_multiple(system.n, x, 1.0, work)
 
 
 @kernel
 def correct_weighted(
-    m: int,
-    n: int,
-    basis: Floats,
-    r: Floats,
-    target: Floats,
+    system: Factored,
     variances: Floats,
     x: Floats,
     work: Floats,
 ) -> None:
     """Move x to the solution that is nearest in Σ change² / variances."""
-    _direction(m, n, basis, r, target, x, work)
-    for j in range(n):
+    _direction(system, x, work)
+    for j in range(system.n):
         x[j] += variances[j] * work[j]
 
 
 @routine
 def _newton(
-    m: int,
-    n: int,
-    basis: Floats,
-    r: Floats,
-    target: Floats,
+    system: Factored,
     point: Floats,
     changes: Floats,
     work: Floats,
@@ -131,12 +128,13 @@ def _newton(
 
     Those aims come in the first half of `changes`.
     """
+    n = system.n
     slack, x, y = point + 2 * n, work, work + n
     for j in range(2 * n):
         changes[j] /= slack[j]
     for j in range(n):
         x[j] = changes[j] - changes[n + j]
-    _direction(m, n, basis, r, target, x, y)
+    _direction(system, x, y)
     for j in range(n):
         changes[2 * n + j], changes[3 * n + j] = -y[j], y[j]
     for j in range(2 * n):
@@ -154,11 +152,7 @@ def _step_length(count: int, values: Floats, changes: Floats, share: float) -> f
 
 @kernel
 def pursue(
-    m: int,
-    n: int,
-    basis: Floats,
-    r: Floats,
-    target: Floats,
+    system: Factored,
     variances: Floats,
     point: Floats,
     work: Floats,
@@ -168,10 +162,11 @@ def pursue(
     `point` has the parts u and v of x = u − v, and then their slacks in the dual problem. The
     `variances` are renewed. `work` has 6n + m floats.
     """
+    n = system.n
     size, changes, rest = 2 * n, work, work + 4 * n
     slack, slack_changes = point + size, changes + size
     clear(changes, size)
-    _newton(m, n, basis, r, target, point, changes, rest)
+    _newton(system, point, changes, rest)
     primal = _step_length(size, point, changes, 1.0)
     dual = _step_length(size, slack, slack_changes, 1.0)
     gap, reached = inner(size, point, slack), 0.0
@@ -180,7 +175,7 @@ def pursue(
     centre = (reached / gap) * (reached / gap) * reached / size
     for j in range(size):
         changes[j] = centre - changes[j] * slack_changes[j]
-    _newton(m, n, basis, r, target, point, changes, rest)
+    _newton(system, point, changes, rest)
     add_multiple(size, point, _step_length(size, point, changes, 0.995), changes)
     add_multiple(size, slack, _step_length(size, slack, slack_changes, 0.995), slack_changes)
     norm = 0.0
