@@ -8,7 +8,8 @@ from ...data.columns import Array
 from ...inference.influence.measures import Influence
 from ...support.saved import saved
 from ..fit import Pick
-from .nonlinear_fit import LimitMethod, NonlinearFit
+from .nonlinear_fit import NonlinearFit
+from .parameters import LimitMethod
 
 
 @saved("batch.nls:member", shared="_shared", rows="_n_obs", omit="_joint_objective _joint_squares")

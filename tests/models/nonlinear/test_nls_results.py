@@ -169,3 +169,12 @@ def test_new_values_are_converted_to_the_units_of_x():
             fit.predict(Quantity(x, "s"))
     fit = fr.nls(lambda x, a, b: a * x[0] + b * x[1], (metres, x * x), y, [1, 1])
     assert_allclose(fit.predict((kilometres, x * x)), fit.fitted)
+
+
+@pytest.mark.parametrize("interval", [None, "confidence", "prediction"])
+def test_a_short_vector_is_predicted_as_a_list_is(interval):
+    x, y = np.arange(1.0, 6), [2.1, 2.9, 4.1, 4.7, 5.4]
+    fit = fr.nls(lambda x, top, half: top * x / (half + x), x, y, [5, 1], weights=x)
+    for new in x[::-2], np.array([1, np.nan]):
+        found, wanted = (fit.predict(given, interval=interval) for given in (new, new.tolist()))
+        np.testing.assert_allclose(found, wanted, 1e-15)
