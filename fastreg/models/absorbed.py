@@ -200,6 +200,9 @@ class AbsorbedFit(Fit):
             fields["_sandwich"] = Sandwich([[(math.nan, np.eye(len(self.names)))]], "unknown")
         return self._replace("_estimates", "_cov_factors", "df_test", **fields)
 
+    def _averaged_model(self) -> Any:
+        return super()._averaged_model()._replace(has_effects=True)  # type: ignore[attr-defined]
+
     @property
     def _keys(self) -> set[str]:
         return (

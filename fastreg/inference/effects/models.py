@@ -50,6 +50,9 @@ class LinearModel(NamedTuple):
     #: A row for each response, with zero for an aliased column.
     coef: Array
     family: FamilyLink | None
+    #: Whether the offset holds absorbed effects. They offset a change in an aliased coefficient at
+    #: the rows' own values, so only a design's departure from those counts in a gradient.
+    has_effects: bool = False
 
     @property
     def work(self) -> int:
@@ -59,10 +62,15 @@ class LinearModel(NamedTuple):
     def sums(self, request: AverageSpec, block: Block, weights: Array) -> Sums:
         """Yield the weighted sum of each thing that is requested, with its gradient."""
         coef, width = self.coef, self.coef.shape[1]
+        own = block.design({}) if self.has_effects else BlockDesign([], weights)
+
+        def column_sums(design: BlockDesign, shares: Array) -> Array:
+            return design.column_sums(shares, width) - own.column_sums(shares, width)
+
         for setting in request.settings:
             design = block.design(setting)
             means, slopes, _ = self._inverse_link(design.predictor(coef))
-            yield weights @ means, design.column_sums(weights * slopes, width)
+            yield weights @ means, column_sums(design, weights * slopes)
         if not (request.curved or request.columns):
             return
         design = block.design(request.at)
@@ -70,10 +78,10 @@ class LinearModel(NamedTuple):
         slopes, curvatures = weights * slopes, weights * curvatures
         for derivative in _derivatives(request, block):
             rates = derivative.predictor(coef)
-            through_link = design.column_sums(curvatures * rates[:, 0], width)
+            through_link = column_sums(design, curvatures * rates[:, 0])
             yield slopes @ rates, derivative.column_sums(slopes, width) + through_link
         # Such a variable's effect is its coefficient times the slope of the inverse link.
-        slope, through_link = slopes.sum(), design.column_sums(curvatures, width)
+        slope, through_link = slopes.sum(), column_sums(design, curvatures)
         for j in request.columns:
             gradient = coef[0, j] * through_link
             gradient[j] += slope

@@ -248,7 +248,7 @@ class AbsorbedRows(MemoryRows):
         for term in crossed:
             is_live = term.counts > 0
             codes, count = np.where(is_live, is_live.cumsum() - 1, -1)[term.codes], is_live.sum()
-            for values in None, *term.slopes:
+            for values in None, *term.slopes_within():
                 blocks.append((Sparse(int(count), codes, values), int(count)))
         if (count := sum(width for _, width in blocks)) > _MOST_DUMMIES:
             raise ValueError(

@@ -1,7 +1,7 @@
 """Absorbed terms as codes, and the dropping of their singletons (Correia, 2015)."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -49,6 +49,13 @@ class EffectTerm(NamedTuple):
     def at(self, rows: Array | slice) -> tuple[Array, list[Array]]:
         """Return some rows' codes, and their values of the slopes."""
         return self.codes[rows], [slope[rows] for slope in self.slopes]
+
+    def slopes_within(self) -> Iterator[Array]:
+        """Yield each slope less one of its level's own values, lest it resemble the intercept."""
+        origins = np.zeros(self.size)
+        for slope in self.slopes:
+            origins[self.codes] = slope
+            yield slope - origins[self.codes]
 
     @property
     def n_obs(self) -> int:

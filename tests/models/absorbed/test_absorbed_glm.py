@@ -144,6 +144,14 @@ def test_margins_have_no_errors_and_the_bootstrap_refits_the_effects(d):
     assert_allclose(found, expected[:, own], 1e-5)
 
 
+def test_a_column_that_the_effects_alias_spoils_only_its_own_margin(d):
+    d["fixed"] = np.sin(pd.factorize(d["a"])[0])
+    with pytest.warns(fr.RankWarning):
+        fit = fr.glm("count ~ x * z + fixed | a", d, "poisson")
+    expected = fr.glm("count ~ x * z | a", d, "poisson").margins(at={"z": 1})["estimate"]
+    assert_allclose(fit.margins(at={"z": 1})["estimate"], [*expected, np.nan], 1e-6)
+
+
 def test_bad_arguments_are_named(d):
     with pytest.raises(ValueError, match="l2 must be 0"):
         fr.glm("count ~ x | a", d, "poisson", l2=1)

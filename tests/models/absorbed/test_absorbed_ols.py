@@ -257,3 +257,13 @@ def test_a_missing_date_is_a_missing_key(unit, d):
     expected = fr.ols("y ~ x | a", d.drop(3))
     assert_allclose(fit.se, expected.se)
     assert_allclose(fit.predict({"x": d.x[9:], "when": dates[9:]}), expected.fitted[8:])
+
+
+@pytest.mark.parametrize("cov", ["CR2", "CR3"])
+def test_adjusted_clusters_ignore_the_origin_of_a_crossed_slope(d, cov):
+    d["t"] = np.round(4 * d["t"])
+    near, far = (
+        fr.ols("y ~ x | c[t] + a", d.assign(t=d["t"] + origin), cov=cov, clusters="a")
+        for origin in (0, 2e10)
+    )
+    assert_allclose(far.se, near.se, 1e-6)
