@@ -47,7 +47,7 @@ class Clustered(CovEstimator[list[GroupSums]]):
 
     def counts(self, rows: Rows, n_obs: int, df_resid: float, least_squares: bool) -> Counts:
         """Return the counts, in which effects that are nested in a clustering cost nothing."""
-        if least_squares and rows.absorbed and (nested := rows.nested_rank("clusters")):
+        if least_squares and (nested := rows.nested_rank("clusters")):
             return Counts(n_obs, df_resid, (n_obs - 1) / (df_resid + nested))
         return super().counts(rows, n_obs, df_resid, least_squares)
 

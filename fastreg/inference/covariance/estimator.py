@@ -10,6 +10,7 @@ from ...data.columns import Array
 from ...data.labels import Grouping
 from ...data.order import check_order
 from ...rows.base import Rows
+from ...solvers.absorbed import confined_columns
 from ...solvers.deletion import Deletion, RefitNeededError, Refits, reduce_with_refits
 from ...solvers.sandwich.scores import (
     Meat,
@@ -143,10 +144,13 @@ class CovEstimator(ABC, Generic[Total]):
         """Return `estimate`, not yet condensed, for a model with these degrees of freedom."""
         counts = self.counts(rows, solution.n_obs, df_resid or math.nan, least_squares)
         found, role = self._from_scores(rows, solution, counts), self.grouped_by
-        if self._is_ordinary(rows, solution, found):
+        confined = confined_columns(rows, role) if role else []
+        if not confined and self._is_ordinary(solution, found):
             return found
         found = _without_rounding(found, solution)
-        search = partial(unreplicated.find, rows, solution, role=role, is_linear=least_squares)
+        search = partial(
+            unreplicated.find, rows, solution, role=role, is_linear=least_squares, confined=confined
+        )
         found = found._replace(unreplicated=found.unreplicated or search(found.meats[0]))
         if self.is_jackknife and (units := outlying.wild_units(rows, solution, found, role)):
             light = _without_rounding(self._from_scores(rows, solution, counts, units), solution)
@@ -154,9 +158,9 @@ class CovEstimator(ABC, Generic[Total]):
             return outlying.with_refits(found, light, rows, solution, units)
         return found
 
-    def _is_ordinary(self, rows: Rows, solution: Solution, found: Sandwich) -> bool:
+    def _is_ordinary(self, solution: Solution, found: Sandwich) -> bool:
         """Return whether a meat alone shows no exact fit, no wild row and nothing unreplicated."""
-        if rows.absorbed or solution.ridge_penalty or found.unreplicated or len(found.meats) > 1:
+        if solution.ridge_penalty or found.unreplicated or len(found.meats) > 1:
             return False
         most = outlying.HARMLESS if self.is_jackknife else math.inf
         for weight, factor in found.meats[0]:

@@ -10,13 +10,13 @@ Which b there are depends on the design alone, and not on the response, the weig
 Each is a null vector of the meat for every response, so we find them from responses of noise.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...solvers.absorbed import confined_columns
 from ...solvers.bounded import least_squares_like
 from ...solvers.deletion import rows_of_leverage_one
 from ...solvers.sandwich.halves import null_vectors_of_halves
@@ -108,11 +108,12 @@ def find(
     meat: Meat,
     role: str | None,
     is_linear: bool,
+    confined: Sequence[Array] = (),
 ) -> Unreplicated | None:
     """Return what rests on one group of a role or, without one, on one row. It is usually None.
 
     `meat` is the first response's, and begins with a part for each way of grouping the rows. The
-    fit `is_linear` if it is by least squares.
+    fit `is_linear` if it is by least squares. `confined` are any masks from `confined_columns`.
     """
     spans, penalised = [], solution.ridge_penalty > 0  # Then the scores do not sum to zero.
     for way, (weight, factor) in enumerate(meat[: len(rows.roles[role]) if role else 1]):
@@ -123,9 +124,9 @@ def find(
                 span = _within_one_row(rows, solution, is_linear)
             if span[:, solution.kept].any():
                 spans.append(span)
-    for confined in confined_columns(rows, role) if role else ():
-        if (confined := confined & solution.kept).any():
-            spans.append(np.eye(len(confined))[confined])
+    for mask in confined:
+        if (columns := mask & solution.kept).any():
+            spans.append(np.eye(len(columns))[columns])
     return Unreplicated(solution, spans) if spans else None
 
 
