@@ -49,7 +49,8 @@ class SharedDesign:
         if offset is not None:
             q[-1, :rows] = offset
         if weights is not None:
-            facts.used, facts.origin = np.count_nonzero(weights > 0), (weights > 0).argmax()
+            used = weights > 0
+            facts.used, facts.origin = int(np.count_nonzero(used)), int(used.argmax())
 
     def number_columns(self, places: Sequence[int], first: int, step: int) -> None:
         """Say how checksums number X's columns, the weights and the offsets, with −1 for none.

@@ -96,9 +96,11 @@ class LinearFitter(DesignFitter):
         if not repays_sharing(problems.rows, len(self.names)):
             return None
         own = {name: part.blocks[0][0][0] for name, part in problems.parts.items()}
-        others = (own[name][:, 0] if name in own else None for name in ("weights", "offset"))
+        weights, offset = (
+            own[name][:, 0] if name in own else None for name in ("weights", "offset")
+        )
         responses = problems.parts["y"].blocks[0][0][..., 0].T
-        shared = SharedDesign(own["X"], responses, *others, self.intercept)
+        shared = SharedDesign(own["X"], responses, weights, offset, self.intercept)
         p, y = len(self.names), problems.first_column("y")
         places = [-1] * y if self.trusted else [*range(p - y, p)]  # Jobs lack a trusted X.
         for name in "weights", "offset":
@@ -128,9 +130,10 @@ class LinearFitter(DesignFitter):
 
     def _in_place(self, problems: Problems, job: Job) -> Worker:
         """Return a general loop that reads the caller's arrays, for problems that are not huge."""
-        rows = MemoryRows(*problems.one(0).values(), intercept=self.intercept)
         if problems.rows > job.shape.capacity:
             return lambda _: None
+        parts = problems.one(0)
+        rows = MemoryRows(parts["X"], parts["y"], intercept=self.intercept)
         return calling(fit_in_place, job, *linear_machine(problems, rows))
 
     def influence_model(self, measures: Measures) -> BatchModel:

@@ -83,7 +83,7 @@ def _scan(job: Job, lanes: Lanes, c: int) -> Bool:
     x, lengths = column(lanes, lanes.plan.first + c), _noted(lanes, v.LENGTHS)
     sums, faults = Variables([splat(0)]), Variables([splat(0)])
     key, shortest = Variables([splat(place_key(0, job.shape.first + c))]), -largest(-lengths)
-    for is_ragged, rows in enumerate([(0, shortest), (shortest, lanes.notes[v.ROWS])]):
+    for is_ragged, rows in enumerate([(lift(0), shortest), (shortest, lanes.notes[v.ROWS])]):
         for i in loop(*rows):
             value = x[i]
             hashed = mix(value, key[0])

@@ -212,8 +212,9 @@ def _take_rows(lanes: Lanes, design: Design, block: Ints, top: int, end: int, pi
         return transpose([read(at, F64, WIDTH) for at in places])
 
     def take(i: Value, values: list[Value], is_plain: bool, left: Value | None) -> None:
+        apart = 0 if is_plain and source is along else facts.step * COLUMN_KEY
         for lane, (given, y) in enumerate(zip(values, _responses(lanes), strict=True)):
-            hashed = mix(given, key[0] + facts.step * lane * COLUMN_KEY)
+            hashed = mix(given, key[0] + apart * lane)
             value = given - shifts[lane]
             if not is_plain:
                 value = (given - roots.load(stride + i) - shifts[lane]) * roots.load(i)
@@ -223,11 +224,13 @@ def _take_rows(lanes: Lanes, design: Design, block: Ints, top: int, end: int, pi
             y.store(i, value)
         key[0] += WIDTH * ROW_KEY
 
-    whole, left = end & -WIDTH, end & WIDTH - 1
+    whole, left = lift(end & -WIDTH), lift(end & WIDTH - 1)
     for source in along, across:
         with when((block[PACKED] != 0) == (source is along)):
+            # One fit's responses each need a key of their own, which would slow a batch's.
+            plain = (facts.plain != 0) & ((facts.step == 0) | (source is across))
             for is_plain in True, False:
-                for i in loop(top, where((facts.plain != 0) == is_plain, whole, top), WIDTH):
+                for i in loop(top, where(plain == is_plain, whole, top), WIDTH):
                     take(i, source(i, None), is_plain, None)
             with when(left != 0):
                 take(whole, source(whole, left), False, left)

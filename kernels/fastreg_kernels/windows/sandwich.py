@@ -251,10 +251,10 @@ def _find_influence(
             add(moves, entry, room.whitened + j * _BLOCK)
         store(out + c * height, map(mul, moves, load(room.centred)))
         with when(any_alone):
-            own = (
+            pulls = (
                 where(a, sqrt(w) * h, 0.0) for a, w, h in zip(alone, weights, moves, strict=True)
             )
-            store(room.moves + c * _BLOCK, own)
+            store(room.moves + c * _BLOCK, pulls)
     return where(matters[0], _MORE, 0) | where(any_alone, _ALONE, 0)
 
 
