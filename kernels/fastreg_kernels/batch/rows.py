@@ -53,6 +53,8 @@ MODERATE = 1e24
 _AHEAD = 64
 #: The bytes between rows that count as close.
 _CLOSE = 48
+#: Rows that are gathered from every column before the next, so that their places stay in cache.
+_RUN = 1024
 # What `_screen` finds.
 _MISSING, _EXTREME, _NEGATIVE, _INFINITE = 1, 2, 4, 8
 
@@ -249,16 +251,18 @@ def first_row(job: Job, b: int) -> int:
 @routine
 def gather(job: Job, b: int, first: int, rows: int) -> None:
     """Put some of a problem's rows in the buffer, as they are."""
-    shape, to = job.shape, job.buffer
+    shape = job.shape
     for i in range(rows):
         job.kept[i] = first + i
     places = job.order + (job.starts[b] + first) if shape.rows < 0 else job.kept
-    for at in range(0, shape.blocks * FIELDS, FIELDS):
-        block = job.blocks + at
-        address = block[ADDRESS] + b * block[PROBLEM_STRIDE]
-        down, count, across = block[ROW_STRIDE], block[COUNT], block[COLUMN_STRIDE]
-        pick(block[PICKER], address, places, rows, down, count, across, to, shape.stride)
-        to = to + count * shape.stride
+    for top in range(0, rows, _RUN):
+        to, size = job.buffer + top, min(_RUN, rows - top)
+        for at in range(0, shape.blocks * FIELDS, FIELDS):
+            block = job.blocks + at
+            address = block[ADDRESS] + b * block[PROBLEM_STRIDE]
+            down, count, across = block[ROW_STRIDE], block[COUNT], block[COLUMN_STRIDE]
+            pick(block[PICKER], address, places + top, size, down, count, across, to, shape.stride)
+            to = to + count * shape.stride
 
 
 @routine
