@@ -19,7 +19,7 @@ from ...data.columns import Array
 from ...rows.base import Rows
 from ...solvers.bounded import least_squares_like
 from ...solvers.deletion import rows_of_leverage_one
-from ...solvers.sandwich.halves import null_vectors_of_halves
+from ...solvers.sandwich.halves import lost_vectors, null_vectors_of_halves
 from ...solvers.sandwich.score_sums import factors_by_group
 from ...solvers.sandwich.scores import Meat, is_near_classic
 from ...solvers.solution import Solution
@@ -148,12 +148,9 @@ def with_lost_rank(
 ) -> Unreplicated | None:
     """Return a space in terms of `basis`, with every b that some refits can no longer estimate."""
     resting = resting and resting.whitened_by(basis)
-    spans, factor = [], basis.design_factor() * basis.kept[:, None]
-    for refit in refits:
-        if (lost := basis.kept & ~refit.kept).any():
-            mixtures = refit.inverse() @ refit.design_factor()[:, lost]
-            vectors = np.eye(len(lost))[:, lost] - refit.column_scales[:, None] * mixtures
-            spans.append(np.linalg.qr(factor @ vectors)[0].T)
+    factor = basis.design_factor() * basis.kept[:, None]
+    lost = (lost_vectors(refit, basis.kept) for refit in refits)
+    spans = [np.linalg.qr(factor @ vectors.T)[0].T for vectors in lost if len(vectors)]
     if not spans:
         return resting
     return from_whitened(basis, np.vstack([*spans, resting.basis] if resting else spans))

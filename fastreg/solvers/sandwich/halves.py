@@ -13,7 +13,7 @@ from ...data.columns import Array, Columns
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...support.errors import NoRowsError
-from ..solution import least_squares
+from ..solution import Solution, least_squares
 
 #: The rows for each column that are taken from each half of a dense design.
 _ROWS_PER_COLUMN = 16
@@ -58,6 +58,11 @@ def _null_vectors(design: Rows, half: Array, kept: Array) -> Array:
         solution = None
     if not (solution and solution.condition < _CLEAR_RANK):
         return np.eye(len(kept))
+    return lost_vectors(solution, kept)
+
+
+def lost_vectors(solution: Solution, kept: Array) -> Array:
+    """Return a null vector, in the caller's units, for each `kept` column that a fit has lost."""
     if not len(lost := (kept & ~solution.kept).nonzero()[0]):
         return np.empty((0, len(kept)))
     # Each lost column is a combination of the others, whose multiples R gives.
