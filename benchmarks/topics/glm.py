@@ -56,6 +56,10 @@ def glm(family, **options):
     return lambda X, _, y: fr.glm(X, y, family, **options).coef
 
 
+def finite_coef(X, _, y):
+    return fr.glm(X, y, "binomial").coef[:-1]
+
+
 def gaussian(X, _, y):
     fit = fr.glm(X, y, "gaussian")
     return np.append(fit.coef, fit.se)
@@ -130,6 +134,13 @@ def fitted(n, kind="binomial", call=lambda X, y: fr.glm(X, y, "binomial")):
     """Return a fit, and the data that `responses` gives."""
     X, A, y = responses(kind, n)
     return call(X, y), X, A, y
+
+
+def separated(n):
+    """Return logistic data whose last column marks a few rows that are all successes."""
+    X, A, y = responses("binomial", n)
+    X[:, -1] = A[:, -1] = y * (np.arange(n) % 1000 < 20)
+    return X, A, y
 
 
 def afresh(member):
@@ -245,6 +256,8 @@ def survey():
         lambda X, _, y: fr.glm(X, y, "binomial", cov="HC0").se,
         {"NumPy": sandwich},
     )
+    peers = {"NumPy": lambda *given: logistic(*given)[:-1]}
+    yield from cases("logistic, separated", FEWER, separated, finite_coef, peers)
     for name, (rows, ours, theirs) in MEMBERS.items():
         yield from cases(f"logistic {name}", rows, fitted, ours, {"NumPy": theirs})
     make, peers = partial(fitted, kind="classes", call=fr.multinomial), {"NumPy": softmax}

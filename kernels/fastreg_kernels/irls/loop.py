@@ -4,7 +4,8 @@ Each step is one of Fisher scoring (Nelder and Wedderburn, 1972), which is Newto
 canonical link. A QR_PASS gives the objective, the gradient and R, the factor of the information. A
 GRADIENT pass leaves out R, for a fraction of the cost. The gradient alone fixes the answer, so R is
 renewed only while the weights are moving and once near the end, for the covariance. In between,
-secant pairs correct it. A step that fails Armijo's test is shortened by backtracking.
+secant pairs correct it. A step that fails Armijo's test is shortened by backtracking, and steps
+toward separation, which would all be alike, are taken several at once.
 
 Every test compares Newton's decrement with the objective or with its rounding, so none has units.
 The *decrement* is gᵀI⁻¹g for the gradient g and the information I: the fall in the objective that a
@@ -46,6 +47,8 @@ _UNSEEN = 1e26
 #: A robust scale this many times the least is more than the rounding of an exact fit.
 _RESOLVED = 30.0
 _MAX_BACKTRACKS = 50
+#: A step toward separation is at most this many of Newton's. Armijo's test would refuse 20.
+_LONGEST = 8.0
 
 
 @indirect
@@ -93,22 +96,9 @@ def launch(
 
 
 @routine
-def _backtrack(layout: Layout, state: Floats, overshot: bool) -> int:
-    """Shorten the step from the last accepted point, and return the next pass.
-
-    The step is halved at first, and later cut tenfold. If that is hopeless, go all the way back and
-    return a reason to stop. Near the end, a step that `overshot` shows a curvature that a new R
-    would miss again. Then R is kept, so that a secant pair can correct it.
-    """
+def _scale_step(layout: Layout, state: Floats, share: float) -> None:
+    """Multiply the step from the last accepted point by `share`."""
     controls, base = s.controls_of(layout, state), state + s.vector_at(layout, s.BASE)
-    controls.backtracks += 1
-    tries, share = controls.backtracks, 0.5 if controls.backtracks < 6 else 0.1
-    hopeless = (tries > _MAX_BACKTRACKS) | (controls.step_length == 0)
-    hopeless |= controls.steps + controls.guessed == 0  # There is nowhere to go back to.
-    if hopeless:
-        share = 0.0
-    elif (controls.guessed != 0) & (tries > 2):
-        share, controls.objective = 0.0, math.inf
     for j in range(0, 2 * layout.k * layout.p, 2):
         pair = state + (layout.coef_dd + j)
         high, low = pair[0], pair[1]
@@ -118,10 +108,30 @@ def _backtrack(layout: Layout, state: Floats, overshot: bool) -> int:
             exact.accumulate(pair, share, high, low)
     controls.start_weight = controls.base_start_weight * (1 - share) + controls.start_weight * share
     controls.step_length *= share
-    if hopeless:
-        return AT_BOUNDARY if controls.suspects_boundary else STALLED
     direction = state + s.vector_at(layout, s.DIRECTION)
     add_multiple(layout.k * layout.p, direction, share - 1, direction)
+
+
+@routine
+def _backtrack(layout: Layout, state: Floats, overshot: bool) -> int:
+    """Shorten the step from the last accepted point, and return the next pass.
+
+    The step is halved at first, and later cut tenfold. If that is hopeless, go all the way back and
+    return a reason to stop. Near the end, a step that `overshot` shows a curvature that a new R
+    would miss again. Then R is kept, so that a secant pair can correct it.
+    """
+    controls = s.controls_of(layout, state)
+    controls.backtracks += 1
+    tries, share = controls.backtracks, 0.5 if controls.backtracks < 6 else 0.1
+    hopeless = (tries > _MAX_BACKTRACKS) | (controls.step_length == 0)
+    hopeless |= controls.steps + controls.guessed == 0  # There is nowhere to go back to.
+    if hopeless:
+        share = 0.0
+    elif (controls.guessed != 0) & (tries > 2):
+        share, controls.objective = 0.0, math.inf
+    _scale_step(layout, state, share)
+    if hopeless:
+        return AT_BOUNDARY if controls.suspects_boundary else STALLED
     keeps_r = overshot & (
         0 < controls.predicted_gain < controls.refactor_above * controls.objective
     )
@@ -164,7 +174,8 @@ def _armijo_test(layout: Layout, state: Floats, work: Floats, team: Ints, finish
             return prepare(layout, state, QR_PASS) if verdict == QR_PASS else verdict
         if (state[RANK] < controls.best_rank) & (controls.majorised == 0):
             # Some rows have lost all weight: rightly if the fit has nothing more to gain.
-            if (sums[s.EDGE] > 0) & (controls.decrement < 1e-8 * controls.first_objective):
+            is_flat = controls.decrement < 1e-8 * controls.first_objective
+            if (sums[s.EDGE] > 0) & is_flat & (controls.step_length <= 1):
                 return AT_BOUNDARY
             if controls.backtracks < _MAX_BACKTRACKS // 2:
                 return _backtrack(layout, state, False)
@@ -207,6 +218,24 @@ def _weight_lag(layout: Layout, state: Floats) -> Float:
 
 
 @routine
+def _length_in_tail(controls: s.Controls, last: float, last_length: float) -> float:
+    """Return how many of Newton's steps may be taken at once, given the `last` decrement.
+
+    Where rows are being fitted ever better, as under separation, their loss is an exponential in η,
+    and each of Newton's steps divides the decrement by e. If the last one did so to within a share
+    δ, whatever opposes them has about that share of their pull, and can stop them no sooner than
+    log(1 / δ) steps on.
+    """
+    decrement, first = controls.decrement, controls.first_objective
+    if not (controls.absolute_eta != 0) & (0 < decrement < last < 1e-2 * first):
+        return 1.0
+    safe = -math.log(abs(math.log(decrement / last) + last_length) + 1e-9) - 1
+    needed = math.log(decrement / (_NO_GAIN * first)) + 0.1
+    length = min(min(safe, needed), min(2 * last_length + 2, _LONGEST))
+    return length if length > 2 else 1.0
+
+
+@routine
 def _next_step(layout: Layout, state: Floats, work: Floats, has_new_qr: bool) -> int:
     """Step from an accepted point, test for convergence, and choose the next pass.
 
@@ -217,6 +246,7 @@ def _next_step(layout: Layout, state: Floats, work: Floats, has_new_qr: bool) ->
     controls, sums = s.controls_of(layout, state), state + s.total_at(layout)
     # 1. Update the secant pairs, and take the step.
     decrement, last = whiten(layout, state, work), controls.decrement
+    last_length = controls.step_length
     objective, noise = controls.objective, 1e-30 * sums[s.SIZE]
     if (controls.majorised != 0) & (controls.scale > _RESOLVED * controls.least_scale):
         noise *= 1e-12 if controls.double_double else 1.0  # Such residuals owe nothing to η's size.
@@ -240,6 +270,13 @@ def _next_step(layout: Layout, state: Floats, work: Floats, has_new_qr: bool) ->
         controls.start_weight, controls.predicted_gain, controls.decrement = 0, 0, math.inf
         keeps_qr = controls.skip_final_qr * controls.refactor_above > 0
         return GRADIENT if defers_qr | keeps_qr else QR_PASS
+    length = _length_in_tail(controls, last, last_length) if has_new_qr else 1.0
+    if length > 1:
+        _scale_step(layout, state, length)
+        controls.qr_is_current = 0
+        if decrement < 1e-9 * objective:  # Those rows' scores would be lost in the others'.
+            controls.double_double = 1
+        return QR_PASS
 
     # 2. Test for convergence.
     # Standard errors come from Pearson's sum, which a few tiny y can leave far below the deviance.
@@ -283,6 +320,9 @@ def _next_step(layout: Layout, state: Floats, work: Floats, has_new_qr: bool) ->
         decrement > controls.refactor_above * objective
     )
     renew = (not trusted) | (controls.suspects_boundary != 0) | (is_outdated & (not defers_qr))
+    # Secant pairs cannot follow weights that keep falling, which Newton's method does.
+    crawls = (controls.exact_hessian != 0) & (0.25 * last < decrement < 1e-3 * objective)
+    renew |= crawls & (controls.absolute_eta != 0) & (has_new_qr | (not defers_qr))
     stale = controls.qr_is_current + controls.skip_final_qr == 0
     ending = stale & (expected <= near) & ((not has_new_qr) | (decrement < last))
     return QR_PASS if renew | ending else GRADIENT

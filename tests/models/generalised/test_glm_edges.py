@@ -193,3 +193,15 @@ def test_the_covariance_keeps_up_with_a_rare_level(seed):
     y = np.where(rare, 1 + seed, rng.poisson(rng.gamma(0.2, 500, n)))
     se = fr.glm(rare, y, "poisson").se[1]
     assert_close(se**2, 1 / y[rare].sum() + 1 / y[~rare].sum(), 1e-5)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+@pytest.mark.parametrize("n", [200, 30_000])
+def test_separation_takes_few_steps_and_spares_a_rare_outcome(family, n):
+    group = np.arange(n) % 3
+    y = (group == 0) & (np.arange(n) % 2 == 0) | (np.arange(n) == 1)
+    with pytest.warns(fr.SeparationWarning, match="cause is x2"):
+        fit = fr.glm(np.eye(3)[group, 1:], y, family)
+    assert fit.n_iter < 25
+    assert_close(fit.fitted[:2], [y[group == 0].mean(), y[group == 1].mean()], 1e-9)
+    assert fit.fitted[2] < 1e-15
