@@ -34,13 +34,13 @@ def reader_of(dtype: np.dtype[Any]) -> Reading:
 
 @lru_cache(maxsize=256)
 def summing_plan(
-    layout: Layout, dtype: np.dtype[Any], in_pairs: bool
+    layout: Layout, dtype: np.dtype[Any], as_dd: bool
 ) -> tuple[Layout, Reading, int] | None:
     """Return the layout, X's reader and the floats of `sweep_pair`'s work for a streamed step.
 
     It is None unless the rows are plain, and their dtype has a reader that sums as it reads.
     """
-    found = streaming.READERS.get((dtype, in_pairs, layout.filled > layout.p))
+    found = streaming.READERS.get((dtype, as_dd, layout.filled > layout.p))
     if not (found and layout.plain and layout.k == 1):
         return None
     summing = Reading(found.address, 0, dtype.itemsize)
@@ -70,8 +70,8 @@ def summing_descriptors(rows: Rows, state: Array) -> Array | None:
     layout, x = rows.layout, rows.x
     if x.sparse or rows.absorbed or not x.blocks:
         return None
-    in_pairs = state.item(layout.moved) != UNREFINED
-    plans = [summing_plan(layout, block.dtype, in_pairs) for block, _ in x.blocks]
+    as_dd = state.item(layout.moved) != UNREFINED
+    plans = [summing_plan(layout, block.dtype, as_dd) for block, _ in x.blocks]
     if None in plans:
         return None
     descriptors = rows.block_descriptors()

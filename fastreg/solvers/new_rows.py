@@ -84,20 +84,20 @@ def limits_in_planes(
 
 @lru_cache(maxsize=256)
 def _one_call(
-    own: Layout, dtype: np.dtype[Any], link: str | None, in_pairs: bool | None
+    own: Layout, dtype: np.dtype[Any], link: str | None, as_dd: bool | None
 ) -> tuple[Layout, Reading, int, int, Pass] | None:
     """Return the layout, reader, size of workspace, columns and job for new rows, if they serve.
 
-    The job is the `prediction_step` or, if `in_pairs` is None, gives fitted values and leverages.
+    The job is the `prediction_step` or, if `as_dd` is None, gives fitted values and leverages.
     """
     if own.k > 1 or own.offset or dtype not in READABLE:
         return None
     layout = plan(MAX_HEIGHT, own.p, 1, bool(own.intercept), False, False, False, 0, 0)
     columns = own.p - own.intercept
-    if in_pairs is None:
+    if as_dd is None:
         job = Step(row_step, 0.0, option=FITTED | LEVERAGE).job
         return layout, reader_of(dtype), DESCRIPTORS + layout.work_size, columns, job
-    found = summing_plan(layout, dtype, in_pairs)
+    found = summing_plan(layout, dtype, as_dd)
     return found and (*found, columns, prediction_step(own.p, link).job)
 
 

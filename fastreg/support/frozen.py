@@ -1,13 +1,10 @@
 """Results are values: nothing in them can be set, and costly members are computed once."""
 
 from collections.abc import Callable
-from contextvars import Context, ContextVar
-from functools import wraps
-from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -71,37 +68,6 @@ class ReadOnlyDict(dict[str, T]):
         return dict, (dict(self),)
 
 
-def _ignoring_errors() -> tuple[ContextVar[Any], Any]:
-    """Return the context variable behind `np.errstate`, and its value for `all="ignore"`."""
-    context = Context()
-    context.run(np.seterr, all="ignore")
-    return next(iter(context.items()))
-
-
-_ERRORS, _IGNORED = _ignoring_errors()
-
-
-class quiet:
-    """A context or decorator for arithmetic in which 0/0 is an undefined statistic, shown as NaN.
-
-    It is `np.errstate(all="ignore")` in a third of the time.
-    """
-
-    __slots__ = ("_token",)
-
-    def __enter__(self) -> None:
-        self._token = _ERRORS.set(_IGNORED)
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        _ERRORS.reset(self._token)
-
-    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
-        @wraps(function)
-        def call(*args: P.args, **options: P.kwargs) -> T:
-            token = _ERRORS.set(_IGNORED)
-            try:
-                return function(*args, **options)
-            finally:
-                _ERRORS.reset(token)
-
-        return call
+def quiet() -> np.errstate:
+    """Return a context for arithmetic in which 0/0 is an undefined statistic, shown as NaN."""
+    return np.errstate(all="ignore")

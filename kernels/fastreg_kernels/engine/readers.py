@@ -6,7 +6,7 @@ for all data.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..jit import Compiled, Floats, Int, Ints, Strided, indirect, kernel, routin
 from ..jit.simd import (
     F64,
     I64,
+    Operand,
     Value,
     Variables,
     at_least,
@@ -124,28 +125,30 @@ def _read_square(
 Target = Callable[[Value], Callable[[Value, Value, Value | None], None]]
 
 
-def traverse(
-    dtype: np.dtype[Any],
-    tile: Tile,
-    block: Ints,
-    start: int,
-    target: Target,
-    at_row: Callable[[Value], AbstractContextManager[None]] = lambda _: nullcontext(),
-    hashed: bool = True,
-) -> Value:
+def place_key(row: Operand, column: Operand) -> Value:
+    """Return the number that a value at this place is mixed with in a checksum."""
+    return (lift(row) + 1) * ROW_KEY + (column + 1) * COLUMN_KEY
+
+
+def mix(value: Value, key: Value) -> Value:
+    """Return a hash of a value's bits and its place's key. A checksum is the sum of these."""
+    mixed = value.cast("bitcast", I64) ^ key
+    return (mixed & 0xFFFFFFFF) * (mixed >> 32)
+
+
+def _traverse(dtype: np.dtype[Any], tile: Tile, block: Ints, start: int, target: Target) -> Value:
     """Hand a block's values to `target` in the order that suits its strides. Returns their hash.
 
-    Each row gets its columns in order, inside `at_row`. No byte outside the array is touched.
+    No byte outside the array is touched.
     """
     size, item = dtype.itemsize, ir.IntType(8 * dtype.itemsize)
     down, across, count = block[ROW_STRIDE], block[COLUMN_STRIDE], block[COUNT]
     origin, first, whole = block[ADDRESS] + start * down, block[FIRST], tile.filled & -WIDTH
     lanes, hashes = vector(range(WIDTH)), Variables([splat(0)])
-    keys = (lanes + start + 1) * ROW_KEY + (first + 1) * COLUMN_KEY
+    keys = place_key(lanes + start, first)
 
     def note(key: Value, value: Value, real: Value | None = None) -> None:
-        mixed = value.cast("bitcast", I64) ^ key
-        product = (mixed & 0xFFFFFFFF) * (mixed >> 32)
+        product = mix(value, key)
         hashes[0] += product if real is None else where(real, product, 0)
 
     by_column, by_row = down == size, (down != size) & (across == size) & (count > 1)
@@ -163,11 +166,10 @@ def traverse(
             for a in range(few):
                 prefetch(origin + i * down + (_LEAD + a * size * WIDTH))
             run = widen(read(origin + i * down, item, few * WIDTH), dtype)
-            with at_row(i):
-                for a in range(few):
-                    value = shuffle(run, run, range(a, few * WIDTH, few))
-                    note(keys + i * ROW_KEY + a * COLUMN_KEY, value)
-                    target(first + a)(i, value, None)
+            for a in range(few):
+                value = shuffle(run, run, range(a, few * WIDTH, few))
+                note(keys + i * ROW_KEY + a * COLUMN_KEY, value)
+                target(first + a)(i, value, None)
 
     def strip(top: Value, j: Value, left: Value | None) -> None:
         """Transpose the squares of WIDTH columns, or of those `left`, in a run of rows."""
@@ -182,11 +184,10 @@ def traverse(
             for a in range(WIDTH):
                 prefetch(coming[0] + a * pitch)
             square = _read_square(dtype, corner, down, left)
-            with at_row(i):
-                for a, value in enumerate(square):
-                    with nullcontext() if left is None else when(a < left):
-                        note(key[0] + a * COLUMN_KEY, value)
-                        puts[a](i, value, None)
+            for a, value in enumerate(square):
+                with nullcontext() if left is None else when(a < left):
+                    note(key[0] + a * COLUMN_KEY, value)
+                    puts[a](i, value, None)
             key[0] += WIDTH * ROW_KEY
             coming[0] += WIDTH * pitch
 
@@ -207,16 +208,14 @@ def traverse(
             value = widen(read(top + i * size, item, WIDTH), dtype)
             note(key[0], value)
             key[0] += WIDTH * ROW_KEY
-            with at_row(i):
-                put(i, value, None)
+            put(i, value, None)
         for i in loop(where(by_column | by_row, whole, 0), tile.rows, WIDTH):
             rows = (intrinsic("smin", i + a, tile.filled - 1) for a in range(WIDTH))
             value = widen(join([read(top + row * down, item) for row in rows]), dtype)
             real = lanes < tile.filled - i
             note(keys + (j * COLUMN_KEY + i * ROW_KEY), value, real)
-            with at_row(i):
-                put(i, value, real)
-    return total(hashes[0]) if hashed else lift(0)
+            put(i, value, real)
+    return total(hashes[0])
 
 
 @cache
@@ -236,7 +235,7 @@ def reader(dtype: np.dtype[Any]) -> Compiled:
 
             return put
 
-        return traverse(dtype, tile, block, start, target)
+        return _traverse(dtype, tile, block, start, target)
 
     read_typed.__qualname__ = f"read_{dtype.name}{'' if dtype.isnative else '_swapped'}"
     return routine(traced(read_typed))

@@ -16,7 +16,7 @@ def fill_limits(
     sigma: float,
     mean: Floats,
     squares: Floats,
-    planes: Floats,
+    out: Floats,
     first: int,
     size: int,
     start: int,
@@ -24,10 +24,10 @@ def fill_limits(
 ) -> None:
     """Write se = √(variance·squares) / scale, and mean ± multiple·√(se² + sigma²).
 
-    They go to three `planes` of that `size`. All are NaN where the mean is. In these and in `mean`,
-    the response begins at `first`.
+    `out` holds the errors, the lower limits and the upper ones, each of that `size`. All are NaN
+    where the mean is. In these and in `mean`, the response begins at `first`.
     """
-    mean, (se, lower, upper) = mean + first, (planes + (first + j * size) for j in range(3))
+    mean, (se, lower, upper) = mean + first, (out + (first + j * size) for j in range(3))
     unit = 1.0 / scale  # which is a power of two
     for i in loop(start, stop, WIDTH):
         centre, own = (x.load(i, count=stop - i) for x in (mean, squares))

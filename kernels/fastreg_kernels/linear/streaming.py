@@ -24,6 +24,8 @@ from ..engine.readers import (
     FIRST,
     ROW_KEY,
     ROW_STRIDE,
+    mix,
+    place_key,
     widen,
 )
 from ..engine.sweep import Pass
@@ -31,7 +33,6 @@ from ..engine.team import CHECKSUM, fetch_add
 from ..engine.tiles import column, extra
 from ..jit import Compiled, Floats, Int, Ints, routine, traced
 from ..jit.simd import (
-    I64,
     Value,
     Variables,
     any_of,
@@ -75,15 +76,15 @@ def _two_columns(dtype: np.dtype[Any], corner: Value, down: Value) -> list[Value
     return transpose([widen(bits, dtype) for bits in pairs])
 
 
-def _summing_reader(dtype: np.dtype[Any], in_pairs: bool, is_hashed: bool) -> Compiled:
+def _summing_reader(dtype: np.dtype[Any], as_dd: bool, is_hashed: bool) -> Compiled:
     """Return a `read_block` that adds its columns' share of X·coef, and stores no column.
 
-    It sums −X·coef `in_pairs`, or else the shifted columns' share of X·coef in plain floats. New
-    rows are read only once, and so need no hash. The sums of a few vectors of rows stay in
-    registers while the columns go by in order.
+    It sums −X·coef in double-double (`as_dd`), or else the shifted columns' share of X·coef in
+    plain floats. New rows are read only once, and so need no hash. The sums of a few vectors of
+    rows stay in registers while the columns go by in order.
     """
     size, item = dtype.itemsize, ir.IntType(8 * dtype.itemsize)
-    run = WIDTH * (2 if in_pairs else 4)  # rows, enough to hide the latency of the sums
+    run = WIDTH * (2 if as_dd else 4)  # rows, enough to hide the latency of the sums
     lines = range(-(-run * size // _LINE))
 
     def read_and_sum(
@@ -93,11 +94,11 @@ def _summing_reader(dtype: np.dtype[Any], in_pairs: bool, is_hashed: bool) -> Co
         origin, first, whole = block[ADDRESS] + start * down, block[FIRST], tile.filled & -run
         scale, shift = (state + (part + first) for part in (layout.scale, layout.shift))
         coef, lanes, hashes = state + layout.coef_dd, vector(range(WIDTH)), Variables([splat(0)])
-        keys = (lanes + start + 1) * ROW_KEY + (first + 1) * COLUMN_KEY
-        sums = [extra(layout, tile, half) for half in ((HIGH, LOW) if in_pairs else (HIGH,))]
+        keys = place_key(lanes + start, first)
+        sums = [extra(layout, tile, half) for half in ((HIGH, LOW) if as_dd else (HIGH,))]
         for i in loop(0, where(first == layout.intercept, tile.rows, 0), WIDTH):
             for half, x in enumerate(sums):
-                constant = where(layout.intercept != 0, -coef[half], 0.0) if in_pairs else 0.0
+                constant = where(layout.intercept != 0, -coef[half], 0.0) if as_dd else 0.0
                 x.store(i, splat(constant))
 
         @contextmanager
@@ -110,13 +111,12 @@ def _summing_reader(dtype: np.dtype[Any], in_pairs: bool, is_hashed: bool) -> Co
                 factor = coef[2 * (first + j)], coef[2 * (first + j) + 1]
                 key = keys + (i * ROW_KEY + j * COLUMN_KEY)
                 for own, at, value in zip(held, places, values, strict=True):
-                    if in_pairs:
+                    if as_dd:
                         pair = own[0], own[1]
                         own[0], own[1] = exact.multiply_add(value * -scale[j], factor, pair)
                     else:
                         own[0] = fma(fma(value, scale[j], -shift[j]), factor[0], own[0])
-                    mixed = value.cast("bitcast", I64) ^ (key + at * ROW_KEY)
-                    hashed = (mixed & 0xFFFFFFFF) * (mixed >> 32)
+                    hashed = mix(value, key + at * ROW_KEY)
                     hashes[0] += hashed if real is None else where(real, hashed, 0)
 
             yield add
@@ -166,11 +166,11 @@ def _summing_reader(dtype: np.dtype[Any], in_pairs: bool, is_hashed: bool) -> Co
                     add(j, [widen(join([read(top + j * across, item) for top in tops]), dtype)])
         return total(hashes[0]) if is_hashed else lift(0)
 
-    read_and_sum.__qualname__ = f"sum_{dtype.name}{'_in_pairs' * in_pairs}{'_hashed' * is_hashed}"
+    read_and_sum.__qualname__ = f"sum_{dtype.name}{'_dd' * as_dd}{'_hashed' * is_hashed}"
     return routine(traced(read_and_sum))
 
 
-#: For the dtypes that are worth kernels of their own.
+#: By dtype, `as_dd` and `is_hashed`, for the dtypes that are worth kernels of their own.
 READERS = {
     key: _summing_reader(*key)
     for key in product(map(np.dtype, ["f8", "f4", "i8"]), (False, True), (False, True))
@@ -206,12 +206,12 @@ def write_sums(
             prefetch(out.address + 8 * (tile.first + tile.rows + i))  # for the next tile
             spoiled[0] |= ~(abs(value) < math.inf)
 
-    def in_pairs(response: Value, i: Value) -> Value:
+    def in_double_double(response: Value, i: Value) -> Value:
         first, second = exact.add((high.load(i), low.load(i)), (response, splat(0.0)))
         return first + second
 
     with when(state[layout.moved] != UNREFINED):
-        write(in_pairs)
+        write(in_double_double)
     with when(state[layout.moved] == UNREFINED):
         centre = centre_of(layout, state, state + layout.coef_dd)
         write(lambda response, i: (response - centre[0]) - (high.load(i) + centre[1]))
