@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import accumulate
 
-from ..engine.readers import ROW_KEY
+from ..engine.readers import ROW_KEY, mix, place_key
 from ..jit import Bool, Floats, Ints, routine, traced
 from ..jit.simd import (
     F64,
@@ -42,9 +42,7 @@ from .rows import (
     PROBLEM_STRIDE,
     ROW_STRIDE,
     as_measure,
-    mix,
     pick,
-    place_key,
 )
 
 

@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ..engine.readers import COLUMN_KEY, ROW_KEY, widen
+from ..engine.readers import ROW_KEY, mix, place_key, widen
 from ..engine.sweep import clear
 from ..jit import Compiled, Floats, Int, Ints, Strided, indirect, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
-    Operand,
     Value,
     Variables,
     any_of,
@@ -160,17 +159,6 @@ def pick_sparse(
 def address_of(array: Strided) -> int:
     """Return where an array starts, in a fraction of the time that its `ctypes.data` takes."""
     return array.address
-
-
-def place_key(row: Operand, column: Operand) -> Value:
-    """Return the number that a value at this place is mixed with in a checksum."""
-    return (lift(row) + 1) * ROW_KEY + (column + 1) * COLUMN_KEY
-
-
-def mix(value: Value, key: Value) -> Value:
-    """Return a hash of a value's bits and its place's key. A checksum is the sum of these."""
-    mixed = value.cast("bitcast", I64) ^ key
-    return (mixed & 0xFFFFFFFF) * (mixed >> 32)
 
 
 def as_measure(checksum: Value) -> Value:

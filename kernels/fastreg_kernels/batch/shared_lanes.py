@@ -11,7 +11,7 @@ the lanes' `data` has a column for each response. Only the sums are in lanes.
 import math
 from typing import NamedTuple
 
-from ..engine.readers import COLUMN_KEY, ROW_KEY
+from ..engine.readers import COLUMN_KEY, ROW_KEY, mix, place_key
 from ..engine.vectors import add_multiple, inner
 from ..jit import Floats, Int, Ints, Record, kernel, routine, traced
 from ..jit.simd import (
@@ -42,7 +42,7 @@ from ..maths.elementary import log
 from . import job as j
 from . import lanes as v
 from .lanes import Lanes, Vectors, controls, part
-from .rows import ADDRESS, PACKED, PICKER, PROBLEM_STRIDE, ROW_STRIDE, mix, pick, place_key
+from .rows import ADDRESS, PACKED, PICKER, PROBLEM_STRIDE, ROW_STRIDE, pick
 
 #: Columns of Q whose products with WIDTH responses fill the registers.
 _BLOCK = 3
