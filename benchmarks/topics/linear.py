@@ -292,8 +292,17 @@ def headlines():
             tolerance=1e-2 if sums > 1 else 1e-6,
             tags=BOTH,
         )
-    make = partial(_chained, 100_003, 100, 4)  # Here they keep none, so there is no peer.
-    yield Workload("smoother 100003x100", 100_003, make, ours, {}, kernel="reflections")
+    # Here they keep none, so the peers are those that use QR or an SVD.
+    yield Workload(
+        "smoother 100003x100",
+        100_003,
+        partial(_chained, 100_003, 100, 4),
+        {"fr.ols": lambda X, y: inference(X, y, intercept=False)[0]},
+        QR,
+        kernel="reflections",
+        tolerance=1e-2,
+        tags=BOTH,
+    )
     yield Workload(
         "refined 2000003x8",
         2_000_003,
