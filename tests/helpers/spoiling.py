@@ -24,7 +24,7 @@ ABSURD = 10**14
 NONSENSE = {
     "object": object,
     "complex": lambda: 1 + 2j,
-    "ragged": lambda: [[1.0, 2.0], [3.0]],
+    "ragged": lambda: [[1.0, 2.0], [3.0], [4.0]],
     "generator": lambda: (value for value in y),
     "absurd": lambda: np.broadcast_to(1.0, ABSURD),
     "absurd matrix": lambda: np.broadcast_to(1.0, (ABSURD, 2)),
