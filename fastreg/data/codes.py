@@ -37,7 +37,7 @@ class Labels(NamedTuple):
 
     def missing(self) -> Array | None:
         """Return a mask of the rows that have no label, or None if there are none."""
-        return self.codes < 0 if len(self.codes) and self.codes.min() < 0 else None
+        return self.codes < 0 if len(self.codes) and value_range(self.codes)[0] < 0 else None
 
 
 def find_labels(column: Any, declared: bool = False) -> Labels | None:

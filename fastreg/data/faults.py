@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from fastreg_kernels.engine.vectors import all_finite
+
 from ..support.errors import BadValueError
 from ..support.jobs import LONG_RUN, map_runs
 from .columns import Array, Columns
@@ -13,6 +15,8 @@ _CELLS = 1 << 18
 
 def is_finite(values: Array) -> bool:
     """Return whether an array has no NaN and no infinity."""
+    if values.dtype == np.float64 and values.size <= LONG_RUN and values.flags.c_contiguous:
+        return bool(all_finite(values.size, values))
     if values.dtype.kind != "f" or values.size <= LONG_RUN:
         return values.dtype.kind != "f" or np.count_nonzero(np.isfinite(values)) == values.size
     return all(map_runs(len(values), lambda run: np.isfinite(values[run]).all(), LONG_RUN))

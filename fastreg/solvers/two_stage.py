@@ -71,7 +71,8 @@ class Stages(NamedTuple):
         whole = subsets.factor.take([*regressors, -1], 1)
         subsets.factor[split:] = 0
         solution = subsets.from_factor(regressors, layout, 0.0)[0]
-        self._check_identified(kept, solution)
+        tolerances = wide.tolerances.take(regressors)
+        self._check_identified(kept, solution, tolerances * wide.lengths.take(regressors))
         kappa = self._least_variance_ratio(solution.kept) if liml else 1.0
         if kappa > 1:
             subsets.factor = np.zeros((len(regressors), wide.n_columns + 1))
@@ -91,7 +92,7 @@ class Stages(NamedTuple):
             residuals -= instruments.dot(step)
             move(layout, solution.state, 0, step)
         widened = self._widened(solution, residuals)
-        solution.tolerances[:] = wide.tolerances.take(regressors)
+        solution.tolerances[:] = tolerances
         solution.state[layout.rss] = widened.state[wide.layout.rss]
         solution.state[layout.length + layout.p] = wide.response_lengths[0]
         return KClass(solution, kappa, widened, residuals, scores)
@@ -121,7 +122,7 @@ class Stages(NamedTuple):
             np.eye(len(used))[:, used] @ np.linalg.qr(scores, "complete")[0][:, scores.shape[1] :]
         )
 
-    def _check_identified(self, kept: Array, projected: Solution) -> None:
+    def _check_identified(self, kept: Array, projected: Solution, rounding: Array) -> None:
         """Raise unless every regressor that least squares has `kept` stays so when projected."""
         wide, first, split = self
         needed = np.count_nonzero(kept[first:])
@@ -132,7 +133,6 @@ class Stages(NamedTuple):
                 f"{found} excluded instruments that are not collinear with the exogenous columns"
             )
         pivots = np.abs(projected.factor.diagonal())
-        rounding = (wide.tolerances * wide.lengths).take(self.regressors)
         if np.count_nonzero(kept & (pivots <= rounding)):
             raise UnderidentifiedError(
                 "the instruments do not identify the model: what they predict of an endogenous "
