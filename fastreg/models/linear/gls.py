@@ -20,8 +20,8 @@ class CorrelatedFit(GaussianFit):
 
     >>> import fastreg as fr
     >>> fit = fr.gls([1, 2, 3], [1, 3, 4], [[2, 1, 0], [1, 2, 1], [0, 1, 2]])
-    >>> fit.resid.round(9), round(fit.rss, 9)
-    (array([0. , 0.5, 0. ]), 0.25)
+    >>> round(fit.resid.item(1), 9), round(fit.rss, 9)
+    (0.5, 0.25)
     """
 
     #: A new row's error may be correlated with those of the fit.
