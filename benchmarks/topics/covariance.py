@@ -29,8 +29,8 @@ def headline(name, ours, theirs):
     )
 
 
-def grouped(n):
-    X, y = regression(n, 9)
+def grouped(n, p=9):
+    X, y = regression(n, p)
     rng = np.random.default_rng(0)
     return X, y, rng.permutation(n) % (n // 5), rng.permutation(n) % 17
 
@@ -104,6 +104,9 @@ def survey():
         peers = {"NumPy by hand": partial(by_hand, *options)}
         sizes = FEWER if "60" in name else SIZES
         yield from cases(name, sizes, grouped, partial(robust_errors, *options), peers)
+        if name in ("HC0", "HC3"):
+            make, ours = partial(grouped, p=61), partial(robust_errors, *options)
+            yield from cases(f"{name}, p = 61", [100_003], make, ours, peers)
     for options in ({"cov": "HC0"}, {"cov": "HAC", "lags": 8}):
         ours = partial(our_factor_errors, options)
         peers = {"scipy.sparse": partial(factor_errors, options["cov"])}

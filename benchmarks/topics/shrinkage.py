@@ -93,6 +93,11 @@ def headlines():
     yield from map(_cross_validated, (fr.pcr, fr.pls))
 
 
+def _fitted_ridge(n):
+    X, y = problem(n)
+    return fr.ridge(X, y, 3), X
+
+
 def survey():
     ridge = {
         "Ridge": slopes("sklearn.linear_model.Ridge", 3, solver="cholesky"),
@@ -109,6 +114,11 @@ def survey():
         for n, p in (2_003, 301), (61, 1_003), (301, 9_001):
             yield case(f"{name}, {p:,} columns", n, partial(problem, n, p), ours, peers)
     yield from cases("pcr scores", SIZES, problem, scores, {"PCA": pca_scores})
+    ours, peers = (
+        (lambda fit, X: fit.predict(X)),
+        {"NumPy": lambda fit, X: X @ fit.coef[1:] + fit.coef[0]},
+    )
+    yield from cases("ridge predict", FEWER, _fitted_ridge, ours, peers)
 
 
 WORKLOADS = [*headlines(), *survey()]

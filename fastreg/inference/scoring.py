@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import norm
-from scipy.special import log_softmax
 
 from ..data.columns import Array, Columns, Extent, check_aligned, to_columns, to_vector
 from ..data.faults import raise_first_fault
@@ -96,12 +95,12 @@ def _errors(
     means = means[:, None] if means.ndim == 1 else means
     actual, shares = _responses(fit, new, y, weights, unseen, len(means))
     if classes is not None:
-        actual = np.where(np.isnan(actual), np.nan, actual == np.arange(len(classes)))
+        actual = np.where(np.isnan(actual.T), np.nan, np.c_[: len(classes)] == actual.T).T
     width = means.shape[1] if fit._quantiles is None else 1
     if actual.shape[1] != width:
         raise ValueError(f"y has {count(actual.shape[1], 'column')}, but had {width}")
 
-    resid = actual - means
+    resid = np.subtract(actual, means, order="F")
     used = (shares > 0) & ~np.isnan(resid).any(axis=1)
     if not used.any():
         unknown = np.full(means.shape[1], np.nan)
@@ -112,7 +111,9 @@ def _errors(
     rmse = np.array([norm(own, check_finite=False) for own in resid.T * np.sqrt(shares)])
     deviance = 0.0
     if classes is not None:
-        deviance = -2 * shares[used] @ log_softmax(eta[used], axis=1)[actual[used] == 1]
+        # A row's own probability may underflow, but not that of its likeliest class.
+        own = np.einsum("ij,ij->i", actual, eta) - eta.max(axis=1) + np.log(means.max(axis=1))
+        deviance = -2 * shares[used] @ own[used]
     elif family and (off := resid[:, 0] != 0).any():  # An exact mean may be at its range's end.
         parts = (np.where(off, part, 0.0) for part in (actual[:, 0], eta, shares))
         deviance = deviance_at(family, *parts)

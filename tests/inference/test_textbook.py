@@ -311,3 +311,14 @@ def test_each_group_of_a_batch_is_that_fit(name, kind):
     for b in (0, 1):
         limits = fits.conf_int(0.9)
         assert_inference(lambda m: (limits if m == "limits" else getattr(fits, m))[b], wanted)  # noqa: B023
+
+
+@pytest.mark.parametrize("cov", ["HC0", "HC3"])
+def test_a_wide_design_has_the_textbook_errors(cov, rng):
+    X, weights = rng.normal(3, size=(10_000, 48)), rng.exponential(size=10_000)
+    y = X[:, 0] * rng.normal(size=10_000)
+    fit = fr.ols(X, y, weights=weights, cov=cov)
+    A = np.column_stack([np.ones(len(y)), X]) * np.sqrt(weights)[:, None]
+    pulls = A @ np.linalg.inv(A.T @ A)
+    resid = fit.resid * np.sqrt(weights) / (1 - np.vecdot(A, pulls) * (cov == "HC3"))
+    assert_close(fit.se, np.linalg.norm(pulls * resid[:, None], axis=0), 1e-9)

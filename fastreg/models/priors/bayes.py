@@ -26,8 +26,6 @@ from ..per_coefficient import Coefficients, PerCoefficient, check_pair
 from ..warnings import warn_of_omissions, warn_of_separation, warn_unconverged
 
 saved("mixture of normals", "masses sigmas axes means variances is_heavy")(Mixture)
-#: Values in the work on one run of new rows, which has one for each row and node.
-_AT_ONCE = 1 << 18
 
 
 @saved("bayes", "sigma prior_mean prior_sd", mixture="_mixture")
@@ -132,18 +130,15 @@ class BayesFit(LinkedFit):
         if not (interval and self._mixture):
             return parts
         mean, se, lower, upper = (part[0] for part in parts)
-        size, tail = 1 + _AT_ONCE // len(self._mixture.masses), (1 - float(level)) / 2
+        tail = (1 - float(level)) / 2
         with quiet():
             weights = precisions.vector() if precisions else np.ones(len(mean))
             noise = (
                 1 / (weights * solution.weight_scale) if interval == "prediction" else 0 * weights
             )
             for run, values in solution.per_row_blocks(rows, "whitened"):
-                for first in range(0, len(values.vectors), size):
-                    whitened = values.vectors[first : first + size]
-                    own = slice(run.start + first, run.start + first + len(whitened))
-                    limits = self._mixture.limits(whitened, tail, noise[own])
-                    lower[own], upper[own] = mean[own] + limits / solution.response_scales[0]
+                limits = self._mixture.limits(values.vectors, tail, noise[run])
+                lower[run], upper[run] = mean[run] + limits / solution.response_scales[0]
         se += math.inf if self._is_heavy else 0
         return parts
 

@@ -11,12 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.toolkit.mixtures import find_limits
+
 from ...data.columns import Array
+from ...support.jobs import map_runs
 
 #: The range of log ρ, and the first spacing of the nodes.
 _LOWEST, _HIGHEST, _FIRST_SPACING = -16, 120, 0.25
 #: A node is left out if the logarithm of its density is this far under the greatest.
 _NEGLIGIBLE = 38
+#: The most rows whose limits a thread finds at a time.
+_RUN = 2048
 
 
 class Mixture(NamedTuple):
@@ -48,35 +53,23 @@ class Mixture(NamedTuple):
 
         To each is first added an error whose variance is `noise` times σ².
         """
-        rotated = whitened @ self.axes
-        means = rotated @ self.means.T
-        sds = np.sqrt(rotated**2 @ self.variances.T + np.multiply.outer(noise, self.sigmas**2))
-        return np.array([sign * self._quantile(sign * means, sds, tail) for sign in (1, -1)])
+        from scipy.special import ndtri
 
-    def _quantile(self, means: Array, sds: Array, tail: float) -> Array:
-        """Return each row's lower quantile, by Newton's method on its probit within a bracket."""
-        from scipy.special import ndtr, ndtri
+        # That error is one more axis.
+        nodes, axes = self.means.shape[0], self.means.shape[1] + 1
+        table, rows = np.zeros((axes, 2, nodes)), np.empty((len(whitened), axes))
+        table[:-1, 0], table[:-1, 1], table[-1, 1] = self.means.T, self.variances.T, self.sigmas**2
+        rows[:, :-1], rows[:, -1] = whitened @ self.axes, np.sqrt(noise)
+        masses = np.full(nodes, self.masses, np.float64)  # A loaded file's may have any shape.
+        mixture = nodes, masses, table, int(masses.argmax()), tail, float(ndtri(tail))
 
-        target = ndtri(tail)
-        own = means + target * sds
-        low, high, x = own.min(axis=1), own.max(axis=1), own[:, self.masses.argmax()].copy()
-        size = sds[:, self.masses.argmax()]
-        todo = np.flatnonzero((size > 0) & (size < math.inf))
-        for _ in range(200):
-            if not len(todo):
-                break
-            at, z = x[todo], (x[todo, None] - means[todo]) / sds[todo]
-            probit = ndtri(ndtr(z) @ self.masses)
-            slope = (np.exp(-z * z / 2) / sds[todo]) @ self.masses * np.exp(probit**2 / 2)
-            low[todo] = a = np.where(probit < target, at, low[todo])
-            high[todo] = b = np.where(probit < target, high[todo], at)
-            newton = at - (probit - target) / slope
-            is_inside = (newton >= a) & (newton <= b)
-            x[todo] = np.where(is_inside, newton, (a + b) / 2)
-            # Newton's error is about the square of its last step.
-            allowed = np.where(is_inside, 1e-7, 1e-14) * (size[todo] + np.abs(at) * ~is_inside)
-            todo = todo[np.abs(x[todo] - at) > allowed]
-        return x
+        def find(run: slice) -> Array:
+            found = np.empty((run.stop - run.start, 2))
+            find_limits(len(found), axes, rows[run], *mixture, np.empty(2 * nodes + 2), found)
+            return found
+
+        find_limits.load()  # here, where Ctrl-C can stop a compilation
+        return np.concatenate(map_runs(len(rows), find, _RUN)).T
 
 
 def integrate_sigma(

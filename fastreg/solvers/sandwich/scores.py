@@ -45,6 +45,8 @@ _MUCH = 100
 _FEW = 2048
 #: With more multiplications than this, a Gram matrix repays calling BLAS and LAPACK.
 _FEW_PRODUCTS = 1 << 15
+#: From so many columns, and rows for each, the scores' factor comes from a weighted pass.
+_WIDE, _TALL = 16, 200
 
 Blocks = Iterable[tuple[slice, RowValues]]
 
@@ -130,7 +132,7 @@ class Scores:
         The score of f copies together is f times that of each, so it is divided by √f.
         """
         rows = self.rows
-        if self.sparse:
+        if self.sparse or self._repays_weights(power):
             return list(map(self._weighted_factor, per_copy(self.multiples(power)[0], rows, 0.5)))
         # A pass knows nothing of the copies of a row, nor of the effects' part in its leverage.
         is_direct = self.suits_one_pass and not (are_repeated(rows) or (power and rows.n_absorbed))
@@ -146,6 +148,12 @@ class Scores:
                 scale_block(len(scores), self.p, whitened, by_row, ones, scores)
                 factors[response] = stack_factors(factors[response], scores)
         return factors
+
+    def _repays_weights(self, power: float) -> bool:
+        """Return whether R of the weighted rows, whitened once, is quicker than whitening each."""
+        is_wide = self.p >= _WIDE * (3 if power else 1)
+        is_large = self.rows.x.rows >= _TALL * self.p
+        return is_wide and is_large and self.suits_one_pass and not self.rows.n_absorbed
 
     def _adjusted(self, start: int, values: RowValues, power: float) -> RowValues:
         """Return a block with its weighted residuals over that power of 1 − leverage.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import UNREFINED
 from fastreg_kernels.shrinkage.columns import FACTORS, HEADER, LISTS, MEANS, set_coefficients
 
 from ...data.columns import Array
@@ -37,6 +38,8 @@ class ShrinkageSolution(LinearPredictor):
         super().__init__(factors.layout, factors.state.copy())
         self._n_obs, self._dropped = factors.n_obs, factors.dropped
         set_coefficients(self.layout, self.state, scaling.found, scaling.widen(slopes))
+        if self.has_intercept:  # Plain slopes of centred columns gain nothing from longer sums.
+            self._part(self.layout.moved, self.layout.k)[:] = UNREFINED
 
     @property
     def n_obs(self) -> int:
