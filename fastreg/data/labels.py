@@ -98,10 +98,13 @@ def to_ways(clusters: Any, role: str) -> list[Any]:
         return list(clusters)
     import narwhals as nw
 
-    if isinstance(table := as_table(role, clusters), nw.DataFrame):
+    if isinstance(table := _as_table(role, clusters), nw.DataFrame):
         ways = [column.to_native() for column in table.iter_columns()]
     elif table is None:
-        array = _to_array(clusters) if row_labels(clusters) is None else clusters
+        is_categorical = hasattr(getattr(clusters, "dtype", None), "categories")
+        array = (
+            _to_array(clusters) if row_labels(clusters) is None and not is_categorical else clusters
+        )
         ways = list(array.T) if array.ndim == 2 and array.shape[1] <= MOST_WAYS else [array]
     else:
         ways = [clusters]
@@ -170,7 +173,7 @@ def take_rows(values: Any, rows: Array | slice) -> Any:
         return [values[row] for row in rows.tolist()]
     if hasattr(values, "iloc"):
         return values.iloc[rows]
-    if hasattr(values, "to_native") or (wrapped := as_table("data", values)) is None:
+    if hasattr(values, "to_native") or (wrapped := _as_table("data", values)) is None:
         return values[rows]
     return wrapped[rows].to_native()
 

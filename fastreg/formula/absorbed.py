@@ -81,6 +81,8 @@ def _parse_effects(text: str, columns: tuple[str, ...]) -> tuple[AbsorbedTerm, .
         factor, *brackets = _split(term, "[")
         if len(brackets) > 1 or (brackets and not term.endswith("]")):
             raise ValueError(f"the absorbed term {term!r} must end with its slopes, as a:b[t] does")
+        if brackets and brackets[0].startswith("["):
+            raise ValueError(f"the absorbed term {term!r} cannot omit its intercepts; write a[t]")
         keys = tuple(dict.fromkeys(map(expression, _split(factor, ":"))))
         slopes = map(expression, _split(brackets[0][:-1], ",")) if brackets else ()
         earlier = terms.get(frozenset(keys), AbsorbedTerm(keys, ()))

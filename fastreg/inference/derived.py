@@ -109,7 +109,7 @@ def to_quantity(f: Callable[..., Any] | str, names: Sequence[str]) -> Quantity:
     def call(values: Sequence[Any]) -> Any:
         return f(*values[:in_order], **dict(zip(keywords, values[in_order:], strict=True)))
 
-    if [one.name for one in arguments] == ["coef"]:
+    if names and [one.name for one in arguments] == ["coef"]:
         return Quantity(lambda values: call([np.array(values)]), list(range(len(names))))
     return Quantity(call, [position_of(one.name, names, "f") for one in arguments])
 

@@ -14,6 +14,9 @@ from ..support.words import first_few
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 #: Matches a name that could be read as arithmetic, such as "a-b" but not "I(a-b)".
 _HAS_OPERATOR = re.compile(r"[^(\[]*[-+*/,=]")
+#: Matches a product of factors, each perhaps in back-quotes and followed by its level.
+_FACTOR = r"(?:`[^`]*`|[\w.]+)(?:\[[^\]]*\])?"
+_PRODUCT = re.compile(rf"{_FACTOR}(?:\s*:\s*{_FACTOR})*")
 #: A product of more factors has too many orders to list.
 _MOST_REORDERED = 5
 
@@ -67,7 +70,7 @@ def parse(text: str, names: Sequence[str], terms: TermColumns) -> tuple[Array, A
     """
     if not isinstance(text, str):
         raise TypeError(f'hypothesis must be text such as "x1 = x2", not {type(text).__name__}')
-    p, wanted = len(names), _terms_in(text, names, terms)
+    p, wanted = len(names), _terms_in(_quoted_whole(text, list(terms)), names, terms)
     columns = {f"b{p + i}": terms[name] for i, name in enumerate(wanted)}
     rows, in_terms = list[Array](), list[bool]()
     try:
@@ -110,6 +113,16 @@ def _terms_in(text: str, names: Sequence[str], terms: TermColumns) -> list[str]:
     ]
 
 
+def _quoted_whole(text: str, names: Sequence[str]) -> str:
+    """Return the text with `a b:g` for `a b`:g, which is how a formula writes that name."""
+
+    def whole(match: re.Match[str]) -> str:
+        name = match[0].replace("`", "")
+        return f"`{name}`" if name != match[0] and positions_of(name, names) else match[0]
+
+    return _PRODUCT.sub(whole, text) if "`" in text else text
+
+
 def independent_rows(rows: Array, values: Array, text: str) -> tuple[Array, Array]:
     """Leave out equations that follow from earlier ones, and refuse those that contradict them."""
 
@@ -139,7 +152,7 @@ def as_python(
 
     Besides those it has only numbers, operators and calls of the `functions`. Other words raise.
     """
-    written = _essence(text)
+    written = _essence(text := _quoted_whole(text, names))
     bare = [name for name in names if name.strip() and _essence(name) in written]
     bare = [name for name in bare if not re.fullmatch(_NUMBER, name)]
     bare.sort(key=lambda name: -len(_essence(name)))

@@ -98,7 +98,9 @@ class AverageEffects:
         self._require_margins("plot_effect")
         return draw(self, variable, by, at, level, response, ax)
 
-    def _require_margins(self, member: str) -> None:
+    def _require_margins(self: Any, member: str) -> None:
+        if not self.names:
+            raise ValueError(f"{member} needs a term besides the absorbed effects")
         if not self._has_margins:
             raise ValueError(
                 f"{member} needs a linear predictor or a curve in the rows' own variables, as ols, "

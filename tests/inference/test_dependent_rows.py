@@ -211,6 +211,16 @@ def test_driscoll_kraay_orders_the_times(kind, lags, convert):
     assert fit.df_test == 13
 
 
+@pytest.mark.parametrize("form", ["bare", "index", "arrow"])
+@pytest.mark.parametrize("convert", [pd.DataFrame, dask_frame])
+def test_times_outside_a_table_keep_their_declared_order(form, convert):
+    time = TIMES["levels"]((data := panel()).year)
+    if form != "bare":
+        time = (pd.Index if form == "index" else pytest.importorskip("pyarrow").array)(time)
+    found = fr.ols(MODEL, convert(data), cov="driscoll_kraay", time=time)
+    assert_allclose(found.se, fr.ols(MODEL, data, cov="driscoll_kraay", time="year").se, 1e-9)
+
+
 def test_driscoll_kraay_without_lags_clusters_by_time_in_a_glm_and_a_batch():
     data = pl.from_pandas(panel())
     for fit, options in (fr.glm, {"family": "poisson"}), (fr.batch.ols, {"by": data["b"] % 2}):

@@ -138,3 +138,12 @@ def test_the_robust_f_statistic_is_the_test_of_all_slopes(intercept, unit):
     for response in y, np.column_stack([y, y**2]):
         fit = fr.ols(columns, response, intercept=intercept, weights=np.exp(X[:, 1]), cov="HC1")
         np.testing.assert_allclose(fit.f_statistic, fit.test("x1, x3, x4").statistic, rtol=1e-9)
+
+
+def test_a_name_may_be_quoted_as_the_formula_quoted_it():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.normal(size=30), "m (kg)": rng.normal(size=30), "my g": list("abc") * 10}
+    fit = fr.ols("y ~ `m (kg)` * `my g`", data)
+    assert fit.test("`my g`:`m (kg)`") == fit.test("`m (kg):my g`")
+    assert fit.test("`my g`[T.b] = `m (kg)` : `my g`[T.c]").df == 1
+    assert fit.derive("2 * `my g`[T.b]").estimate == 2 * fit.params["my g[T.b]"]

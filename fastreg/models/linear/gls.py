@@ -1,6 +1,6 @@
 """Generalised least squares."""
 
-from ...data.columns import to_columns
+from ...data.columns import check_aligned, to_columns
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
@@ -62,6 +62,7 @@ def gls(
         found = "is a vector; for unequal variances alone, give ols weights"
         found = found if matrix.flat else f"is {matrix.rows:,} × {matrix.count:,}"
         raise ValueError(f"error_cov must be {n:,} × {n:,}, as there are so many rows, but {found}")
+    check_aligned(rows.x, [rows.y, matrix])
     check_bytes(16 * (n + rows.layout.p) ** 2, "error_cov")
     fit = CorrelatedFit(rows, correlated_least_squares(rows, matrix), None)
     warn_of_omissions(fit, rows)

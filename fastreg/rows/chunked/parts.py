@@ -30,6 +30,8 @@ def join(parts: Sequence[Any]) -> Any:
         case "pandas":
             import pandas as pd
 
+            if not hasattr(parts[0], "iloc"):  # An index, or an array such as a Categorical.
+                return pd.Index(parts[0]).append([pd.Index(part) for part in parts[1:]])
             return pd.concat(parts)
         case "polars":
             import polars as pl
@@ -38,7 +40,9 @@ def join(parts: Sequence[Any]) -> Any:
         case "pyarrow":
             import pyarrow as pa
 
-            return pa.concat_tables(parts)
+            return (
+                pa.concat_tables(parts) if hasattr(parts[0], "schema") else pa.chunked_array(parts)
+            )
         case "scipy":
             from scipy.sparse import vstack
 

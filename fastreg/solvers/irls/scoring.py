@@ -236,7 +236,10 @@ class Scoring(IRLS):
 
     def _shorten(self, full: Sums, objective: float) -> Sums | None:
         """Halve a step until it gains on the `objective`. If it cannot, go back and return None."""
-        sums, ceiling = full, objective + 1e-13 * (objective + math.sqrt(objective * full.size))
+        sums, ceiling = (
+            full,
+            objective + 1e-13 * (objective + math.sqrt(abs(objective) * full.size)),
+        )
         ceiling = objective if math.isnan(ceiling) or full.loss == math.inf else ceiling
         for halving in range(_MOST_HALVINGS + 1):
             if sums.loss < math.inf and sums.loss <= ceiling + 1e-15 * sums.size:

@@ -90,5 +90,7 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=f"error_cov must .*{message}"):
             fr.gls(X, y, matrix)
+    with pytest.raises(ValueError, match="indexes of y and error_cov differ"):
+        fr.gls(X, pd.Series(y)[::-1], pd.DataFrame(S))
     with pytest.raises(TypeError, match="cannot be resampled"):
         fr.bootstrap(fr.gls(X, y, S))
