@@ -90,7 +90,7 @@ def design_rows(
     fitter: DesignFitter = fits._fitter
     if fitter.columns is not None and not isinstance(fitter.columns, tuple):
         from ..data.table import Table
-        from ..formula.intake import to_named
+        from ..formula.model_frame import to_named
 
         by = keys_of(fits, new, by, True, fitter.columns.variables)
         rows = _to_rows(fitter, new, offset, by, unseen=unseen)

@@ -1,1 +1,1 @@
-"""The way in for data: whatever the caller holds becomes columns that kernels can read."""
+"""Any library's arrays and tables, as columns that kernels can read and as codes for labels."""

@@ -90,15 +90,16 @@ class Columns:
             columns.sparse |= type(block) is Sparse
         return columns
 
+    @property
+    def array(self) -> Block:
+        """The values of an argument that is one block, uncopied and in the caller's dtype."""
+        return self.blocks[0][0]
+
     def describe(self, row: int, column: int) -> str:
         """Return the words for a place in this argument, for a message."""
         if self.flat:
             return f"row {row}"
-        return (
-            f"row {row}, column {self.names[column]!r}"
-            if self.names
-            else f"row {row}, column {column}"
-        )
+        return f"row {row}, column {repr(self.names[column]) if self.names else column}"
 
     def dense_part(self) -> "Columns":
         """Return the dense blocks, and for each sparse one a column that shows its missing rows."""
@@ -139,7 +140,7 @@ class Columns:
 
     def vector(self) -> Array:
         """Return a copy of an argument that has one column, as a float64 vector."""
-        return self.blocks[0][0][:].astype(np.float64).ravel()
+        return self.array[:].astype(np.float64).ravel()
 
 
 #: Common types, of which narwhals would take long to say that they are not tables.
@@ -178,10 +179,8 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
                 else "a column can be named only when the model is given a formula and a table"
             )
         )
-    if (
-        not isinstance(value, np.ndarray | list | tuple | range)
-        and (table := as_table(argument, value)) is not None
-    ):
+    is_sequence = isinstance(value, np.ndarray | list | tuple | range)
+    if not is_sequence and (table := as_table(argument, value)) is not None:
         return _from_table(argument, table, select)
     if is_structured(value):
         return _from_records(argument, np.atleast_1d(value), select)

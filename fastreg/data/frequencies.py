@@ -16,7 +16,7 @@ _MOST = 2.0**53
 def to_counts(given: Any) -> tuple[Array, Any]:
     """Return the frequencies as integers, with −1 for a missing one, and any pandas index."""
     column = to_vector(FREQUENCIES, given)
-    values = column.blocks[0][0][:].ravel()
+    values = column.array[:].ravel()
     if values.dtype.kind in "iu" and len(values) and 0 <= values.min() <= values.max() < _MOST:
         return values.astype(np.int64), column.index
     values = column.vector()

@@ -7,7 +7,7 @@ from .columns import Array
 
 
 def make_table(columns: dict[str, Array], library: str | None, index: Any = None) -> Any:
-    """A pandas frame unless the data came from another library. `index` is for pandas data."""
+    """Return a pandas frame, or another library's table. `index` is for pandas data."""
     import narwhals as nw
     import pandas as pd
 
@@ -19,7 +19,7 @@ def make_table(columns: dict[str, Array], library: str | None, index: Any = None
 
 
 def extend_table(table: Any, columns: dict[str, Array]) -> Any:
-    """A narwhals frame's native table with more columns, matched by position."""
+    """Return a narwhals frame's native table with more columns, matched by position."""
     import narwhals as nw
     import pandas as pd
 
@@ -34,7 +34,7 @@ def extend_table(table: Any, columns: dict[str, Array]) -> Any:
 
 
 def free_names(wanted: Collection[str], taken: Collection[Any]) -> list[str]:
-    """`wanted` or, if any is taken, all of them with the first free suffix of _2, _3, ..."""
+    """Return `wanted` or, if any is taken, all of them with the first free suffix, such as _2."""
     names, copy = list(wanted), 1
     while not set(names).isdisjoint(taken):
         copy += 1

@@ -37,7 +37,7 @@ def successes(y: Any) -> Columns:
     """Return a vector of labels as 0 for its first level and 1 for its second."""
     classes, places = to_classes("y", y)
     check_two_levels("y", classes.tolist())
-    places.blocks = ((places.blocks[0][0].astype(np.float64), 1),)
+    places.blocks = ((places.array.astype(np.float64), 1),)
     places.spec = list(classes)
     return places
 
@@ -48,4 +48,4 @@ def to_successes(y: Any) -> Any:
         return y
     shape = np.shape(y)
     flat = y if len(shape) < 2 else np.ma.ravel(y) if np.ma.isMA(y) else np.array(y, object).ravel()
-    return successes(flat).blocks[0][0].reshape(shape)
+    return successes(flat).array.reshape(shape)

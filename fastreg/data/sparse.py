@@ -152,9 +152,9 @@ def from_scipy(argument: str, matrix: Any) -> Sparse:
         )
     matrix = matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix
     dtype = matrix.dtype if matrix.dtype in (np.float16, np.float32) else np.float64
-    block = _as_it_is(matrix, dtype) if matrix.format == "csr" else None
+    block = _copy_if_canonical(matrix, dtype) if matrix.format == "csr" else None
     if block is None:
-        rows = _mended(argument, matrix)
+        rows = _to_canonical(argument, matrix)
         block = Sparse(rows.shape[1], rows.indices, rows.data, rows.indptr, dtype)
     assert block.values is not None
     if not block.is_ordinary and (infinite := np.isinf(block.values)).any():
@@ -164,7 +164,7 @@ def from_scipy(argument: str, matrix: Any) -> Sparse:
     return block
 
 
-def _as_it_is(matrix: Any, dtype: Any) -> Sparse | None:
+def _copy_if_canonical(matrix: Any, dtype: Any) -> Sparse | None:
     """Return a copy of compressed rows if they are valid and in order, as most are, or None."""
     (rows, width), codes, pointers = matrix.shape, matrix.indices, matrix.indptr.astype(np.int64)
     if pointers.shape != (rows + 1,) or not codes.shape == matrix.data.shape == (pointers[-1],):
@@ -177,7 +177,7 @@ def _as_it_is(matrix: Any, dtype: Any) -> Sparse | None:
     return block if is_ordered(rows, width, pointers, block.codes.ctypes.data) else None
 
 
-def _mended(argument: str, matrix: Any) -> Any:
+def _to_canonical(argument: str, matrix: Any) -> Any:
     """Return a matrix as compressed rows in order, or raise ValueError if its indices are bad.
 
     SciPy's own routines trust the indices, as the kernels will.

@@ -9,6 +9,7 @@ import pandas as pd
 from ..support.frozen import once
 from .codes import Labels, find_labels, hash_values
 from .columns import Array, as_table, real_array, series_numbers
+from .factors import Key, by_hashing, by_offset
 from .faults import is_finite, nan_rows
 from .frames import row_labels, unlabelled
 from .text import describe_text
@@ -163,6 +164,10 @@ class Variable:
             row = np.isinf(self.numbers).argmax()
             raise ValueError(f"{self.place} has an infinite value at row {row}")
         return Labels(codes, levels.tolist(), False)
+
+    def to_key(self) -> Key:
+        """Return the values as a key with very many levels, whatever their kind."""
+        return by_offset(self.held) or by_hashing(self.held) or Key.of(self.labels)
 
     @once
     def missing(self) -> Array | None:

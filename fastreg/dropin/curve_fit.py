@@ -64,10 +64,8 @@ def curve_fit(
     >>> fr.curve_fit(lambda x, a, k: a * np.exp(-k * x), x, 3 * np.exp(-x / 2))[0]
     array([3. , 0.5])
     """
-    points, omit = (
-        PointArguments(f, jac, xdata, ydata, sigma),
-        nan_policy == "omit" and not check_finite,
-    )
+    points = PointArguments(f, jac, xdata, ydata, sigma)
+    omit = nan_policy == "omit" and not check_finite
     if omit or not are_plain(xdata, ydata, sigma):
         check_in_memory("curve_fit, unlike nls,", xdata, ydata, sigma)
         points = usable_points(points, omit)

@@ -1,6 +1,6 @@
 """From a formula and a table to columns that kernels can read. Imported on first use.
 
-    text → grammar → expressions → evaluation → values → coding → design → columns
+    text → grammar → expressions → evaluation → values → model_frame → coding → design
 
 formulaic supplies the grammar, the choice of which factors lose a level, the contrasts and the
 stateful transforms. Columns are read, evaluated and coded here, the same way for every library.

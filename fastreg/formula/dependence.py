@@ -116,10 +116,10 @@ def _trials(whole: Any, inputs: Sequence[Any], shared: int) -> tuple[set[int], l
     list of levels needs. They run last row first, which upsets whatever depends on position. The
     first `shared` rows are in both.
     """
-    heights = [to_heights(values) for values in (*inputs, whole)]
-    low, common = _lower_half(heights[0][shared:]), np.ones(shared, bool)
+    keys = [sort_key(values) for values in (*inputs, whole)]
+    low, common = _lower_half(keys[0][shared:]), np.ones(shared, bool)
     halves = [np.concatenate([common, own]).nonzero()[0][::-1] for own in (low, ~low) if own.any()]
-    return notable_rows(heights) | first_altered(inputs, whole), halves
+    return notable_rows(keys) | first_altered(inputs, whole), halves
 
 
 def _holds_on(compute: Compute, whole: Any, inputs: Sequence[Any], rows: Array) -> bool:
@@ -142,7 +142,7 @@ def depends_on_order(compute: Compute, whole: Any, inputs: Sequence[Any]) -> boo
     return not agrees(compute, whole, rows, same_but_for_codes)
 
 
-def to_heights(values: Any) -> Array:
+def sort_key(values: Any) -> Array:
     """Return a number for each row, which differs between rows whose values do."""
     if not isinstance(values := _unwrapped(values), pd.Series | pd.Categorical | pd.Index):
         values = np.asarray(values, object if isinstance(values, list) else None)
@@ -156,10 +156,10 @@ def to_heights(values: Any) -> Array:
     return np.where(codes < 0, np.nan, codes) if codes.min() < 0 else codes
 
 
-def notable_rows(heights: Iterable[Array]) -> set[int]:
+def notable_rows(keys: Iterable[Array]) -> set[int]:
     """Return the rows that hold each column's least value, its greatest and its first gap."""
     rows = set()
-    for column in heights:
+    for column in keys:
         least = int(column.argmin())  # or the first NaN
         if column[least] != column[least]:
             rows.add(least)
@@ -185,14 +185,14 @@ def first_altered(inputs: Sequence[Any], result: Any) -> set[int]:
     return {int(altered.argmax())} if altered.any() else set()
 
 
-def _lower_half(heights: Array) -> Array:
+def _lower_half(key: Array) -> Array:
     """Return a mask of about half the rows: the low ones or, if all are alike, the first."""
-    probes = np.sort(heights[:: 1 + len(heights) // _PROBES])
+    probes = np.sort(key[:: 1 + len(key) // _PROBES])
     middle = probes[(np.count_nonzero(probes == probes) - 1) // 2]
-    for low in heights <= middle, heights < middle:
+    for low in key <= middle, key < middle:
         if low.any() and not low.all():
             return np.asarray(low)
-    return np.arange(len(heights)) < len(heights) // 2
+    return np.arange(len(key)) < len(key) // 2
 
 
 @dataclass
@@ -208,7 +208,7 @@ class ProbeRows:
     def of(cls, inputs: Sequence[Any], result: Any) -> "ProbeRows":
         """Return the sample of rows that are evenly spread or notable."""
         spread = (i * (len(result) - 1) // (_SPREAD - 1) for i in range(_SPREAD))
-        rows = np.array(sorted({*spread, *notable_rows(map(to_heights, (*inputs, result)))}))
+        rows = np.array(sorted({*spread, *notable_rows(map(sort_key, (*inputs, result)))}))
         return cls([take(values, rows) for values in inputs], take(result, rows))
 
     def holds_for(self, function: Callable[[list[Any]], Any]) -> bool:

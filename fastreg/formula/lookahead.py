@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.columns import Array
-from .dependence import first_altered, notable_rows, same_values, take, to_heights
+from .dependence import first_altered, notable_rows, same_values, sort_key, take
 from .runs import TermRun
 from .values import bare_values
 
@@ -51,18 +51,18 @@ def _cuts(results: list[Any], columns: list[Any], rows: int) -> list[int]:
     They are its middle, both sides of the first changes in each input and result, and the rows
     that are extreme, missing or filled in. None comes before the results have their first values.
     """
-    inputs = [to_heights(column) for column in columns]
+    inputs = [sort_key(column) for column in columns]
     ends, start = notable_rows(inputs) | {rows // 2 - 1}, rows
-    for heights in (*inputs, *map(to_heights, results)):
-        before, after = heights[:-1], heights[1:]
+    for key in (*inputs, *map(sort_key, results)):
+        before, after = key[:-1], key[1:]
         changes = _first((before != after) & ((before == before) | (after == after)), _CHANGES)
         ends.update(changes, changes + 1)
     for values in results:
         known = ~_missing(values)
         start = min([start, *_first(known, 1)])
         ends.update(_first(known, 2))
-        for column, heights in zip(columns, inputs, strict=True):
-            ends.update(_first(known & (heights != heights), 1), first_altered([column], values))
+        for column, key in zip(columns, inputs, strict=True):
+            ends.update(_first(known & (key != key), 1), first_altered([column], values))
     return sorted(
         int(end) + 1 for end in ends if max(min(start, rows // 2 - 1), 0) <= end < rows - 1
     )

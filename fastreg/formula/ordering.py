@@ -127,10 +127,8 @@ class RowOrder:
 
         def move(run: slice) -> None:
             first, last = starts.searchsorted([run.start, run.stop]).tolist()
-            sizes, places = (
-                np.diff(starts[first : last + 1]),
-                np.arange(starts[first], starts[last]),
-            )
+            sizes = np.diff(starts[first : last + 1])
+            places = np.arange(starts[first], starts[last])
             sources = places - steps
             ends = starts[first + (steps < 0) :][: len(sizes)].repeat(sizes)
             moved = values.take(order.take(sources, mode="clip"))

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError, lazy_library
-from ..intake.chunked.feeds import to_feed
+from ..intake.chunked.readers import open_reader
 from ..rows.chunked.batches import column_names
-from ..rows.chunked.reader import HEAD, Chunk, ChunkReader, Parts, Place, visit
+from ..rows.chunked.reader import START, Chunk, ChunkReader, Parts, visit
 from .prediction import Prediction
 
 
@@ -53,12 +53,12 @@ def open_chunks(
         wanted = {*_columns_read(fit), *named.values(), *also}
         columns = [key for key in column_names(new) if str(key) in wanted] or None
     others = {key: value for key, value in by_row.items() if key not in named}
-    return *to_feed({"new": new, **others}, columns, None), named | {"transposed": transposed}
+    return *open_reader({"new": new, **others}, columns, None), named | {"transposed": transposed}
 
 
 def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -> Any:
     """Return `fit.predict` of each chunk, end to end. For `by_row`, see `open_chunks`."""
-    feed, head, named = open_chunks(fit, new, by_row)
+    reader, head, named = open_chunks(fit, new, by_row)
     task = partial(_predict, fit._without_rows(), options | named)
-    found = feed.gather(task, visit(task, Place(0, 0, None, HEAD), head).shape[1:])
+    found = reader.gather(task, visit(task, START, head).shape[1:])
     return Prediction(*(found[..., i] for i in range(4))) if options["interval"] else found

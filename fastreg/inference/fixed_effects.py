@@ -74,10 +74,8 @@ def _less_columns(absorbed: Any, coef: Array) -> list[Array]:
 def find_effects(rows: Rows, solution: Solution) -> FixedEffects:
     """Return the effects that go with a solution's coefficients."""
     absorbed, panel = rows.absorbed, rows.absorbed.panel
-    tables, terms = (
-        _less_columns(absorbed, solution.coefficients()),
-        absorbed.projection.structure.terms,
-    )
+    tables = _less_columns(absorbed, solution.coefficients())
+    terms = absorbed.projection.structure.terms
     roots = []
     for term, levels, table in zip(terms[1:], panel.levels[1:], tables[1:], strict=True):
         # In each component that it forms with the first factor, a factor's first level is 0.

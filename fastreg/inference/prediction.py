@@ -141,7 +141,7 @@ def new_rows(
     if isinstance(new, Columns):  # a design that is already made
         columns = None
     if columns is not None and not isinstance(columns, tuple):
-        from ..formula.intake import new_columns
+        from ..formula.model_frame import new_columns
 
         x, offsets = new_columns(columns, new, offset, by, unseen == "nan")
         if x.count != layout.p - layout.intercept:  # Only a forged file has such a formula.

@@ -31,7 +31,7 @@ def absorbed_rows(inputs: Inputs, family: Any, read: Callable[..., Rows]) -> Row
     if exceeds_memory(inputs.X, inputs.y, inputs.weights, inputs.offset):
         from .chunked.panels import to_chunked_panel
 
-        return to_chunked_panel(inputs, absorb, parts, panel, family, read)
+        return to_chunked_panel(inputs, parts, panel, family, read)
     if parts:
         return panels.to_panel_rows(panels.from_formula(inputs, *parts, read), panel, family)
-    return panels.to_panel_rows(panels.from_arrays(inputs, absorb, read), panel, family)
+    return panels.to_panel_rows(panels.from_arrays(inputs, read), panel, family)

@@ -15,7 +15,7 @@ from ..data.labels import to_classes, to_roles
 from ..data.outcomes import check_two_levels
 from ..data.table import Table
 from ..formula.evaluation import Evaluator, FormulaState
-from ..formula.intake import evaluate, parse_for, to_design, uncoded_rows
+from ..formula.model_frame import evaluate, parse_for, to_design, uncoded_rows
 from ..formula.ordering import RowOrder
 from ..formula.responses import classes_of, labelled_response
 from ..formula.spec import ModelSpec
@@ -121,12 +121,9 @@ def plain_rows(inputs: Inputs, table: Table, assume_complete: bool) -> Rows | No
         return None
     y, blocks = Columns(response.argument, columns[0]), [(column, 1) for column in columns[1:]]
     x = Columns.from_blocks(table.argument, table.rows, blocks, names=names, table=table.native)
-    x.library, x.index, x.inputs, y.names = (
-        table.library,
-        table.index,
-        table.columns_read(),
-        response.names,
-    )
+    x.library, x.index = table.library, table.index
+    x.inputs = table.columns_read()
+    y.names = response.names
     x.spec = spec.with_state(FormulaState(origins=dict(spec.state.origins)))
     drop = unsearched and inputs.drops_missing
     return MemoryRows(x, y, None, None, spec.parsed.intercept, drop, seems_complete=drop)
@@ -152,7 +149,7 @@ def _on_stand_ins(
 def _to_array(label: str, levels: list[Any]) -> Array:
     """Return classes in the dtype that the call with arrays gives them."""
     ordered, places = to_classes(f"the response {label!r}", np.fromiter(levels, object))
-    return ordered[places.blocks[0][0].astype(np.intp)]
+    return ordered[places.array.astype(np.intp)]
 
 
 def _seem_complete(columns: Iterable[Array], rows: int) -> bool:

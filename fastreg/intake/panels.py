@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.columns import Array, Columns, Extent, check_aligned
-from ..data.factors import MOST_ROWS, Key, Levels, by_hashing, by_offset, combine
+from ..data.factors import MOST_ROWS, Key, Levels
 from ..data.faults import incomplete_rows, missing_message, nan_rows, raise_first_fault, union
 from ..data.frequencies import FREQUENCIES
 from ..data.labels import Grouping, Roles, is_vector, to_groupings, to_ways
@@ -21,7 +21,7 @@ from ..rows.absorbed.effects import Panel
 from ..rows.absorbed.iterations import showing_iterations
 from ..rows.absorbed.rows import AbsorbedRows, absorb, project
 from ..rows.absorbed.separation import drop_uninformative
-from ..rows.absorbed.terms import EffectTerm
+from ..rows.absorbed.terms import EffectTerm, to_term
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..rows.repeated import count_present
@@ -29,9 +29,6 @@ from ..rows.schedule import repays_threads
 from ..support.errors import BadValueError
 from ..support.jobs import map_items
 from .inputs import Inputs
-
-#: With a greater share of codes that have no rows, a factor's codes are made consecutive.
-_UNUSED = 0.25
 
 
 class Factor(NamedTuple):
@@ -42,21 +39,15 @@ class Factor(NamedTuple):
     slopes: tuple[Array, ...] = ()
 
 
-class Given(NamedTuple):
+class PanelData(NamedTuple):
     """A model's arguments, before any row is dropped."""
 
     rows: MemoryRows
     factors: list[Factor]
-    #: For each role, its groupings, or the key of a factor that is one of them.
-    roles: dict[str, list[Grouping]]
+    roles: Roles
     drops_missing: bool
     #: Makes a formula's design again, without the levels that only some rows have.
     recode: Callable[[Array], Columns] | None = None
-
-
-def key_of(variable: Variable) -> Key:
-    """Return the key of a column of any type."""
-    return by_offset(variable.held) or by_hashing(variable.held) or Key.of(variable.labels)
 
 
 def array_keys(
@@ -68,7 +59,7 @@ def array_keys(
         raise ValueError("absorb must give a label for each row, or several such vectors")
     variables = [Variable("absorb", way) for way in ways]
     check_aligned(extent, [*others, *(Extent("absorb", len(v.held), v.index) for v in variables)])
-    return ways, map_items(key_of, variables, repays_threads(extent.rows))
+    return ways, map_items(Variable.to_key, variables, repays_threads(extent.rows))
 
 
 def formula_factors(terms: Sequence[AbsorbedTerm], evaluator: Evaluator) -> list[Factor]:
@@ -76,7 +67,9 @@ def formula_factors(terms: Sequence[AbsorbedTerm], evaluator: Evaluator) -> list
     table, keys = evaluator.table, list(dict.fromkeys(key for term in terms for key in term.keys))
     plain = [key for key in keys if not key.code and key.label in table]
     variables = [table.variable(key.label, "the formula") for key in plain]
-    coded = dict(zip(plain, map_items(key_of, variables, repays_threads(table.rows)), strict=True))
+    coded = dict(
+        zip(plain, map_items(Variable.to_key, variables, repays_threads(table.rows)), strict=True)
+    )
     for key in keys:
         if key not in coded:
             coded[key] = Key.of(evaluator.value(key, True).labels)  # type: ignore[union-attr]
@@ -122,13 +115,13 @@ def _roles(inputs: Inputs, data: Any, keys: list[tuple[Any, Any, Key]]) -> Roles
     return roles
 
 
-def from_arrays(inputs: Inputs, absorb: Any, read: Callable[..., Rows]) -> Given:
-    """Take in arrays, and the keys in `absorb`."""
+def from_arrays(inputs: Inputs, read: Callable[..., Rows]) -> PanelData:
+    """Take in arrays, and the keys in `inputs.absorb`."""
     rows = _model_rows(inputs, read)
-    ways, keys = array_keys(absorb, *rows.parts)
+    ways, keys = array_keys(inputs.absorb, *rows.parts)
     factors = [Factor((f"f{f + 1}",), [key]) for f, key in enumerate(keys)]
     roles = _roles(inputs, None, list(zip(ways, ways, keys, strict=True)))
-    return Given(rows, factors, dict(roles), inputs.drops_missing)
+    return PanelData(rows, factors, roles, inputs.drops_missing)
 
 
 def without_intercept(spec: Any, formula: str, terms: tuple[AbsorbedTerm, ...]) -> None:
@@ -140,7 +133,7 @@ def without_intercept(spec: Any, formula: str, terms: tuple[AbsorbedTerm, ...]) 
     )
 
 
-def from_formula(inputs: Inputs, model: str, effects: str, read: Callable[..., Rows]) -> Given:
+def from_formula(inputs: Inputs, model: str, effects: str, read: Callable[..., Rows]) -> PanelData:
     """Take in a table, given the text of a formula before and after its "|"."""
     table = Table("data", inputs.y)
     text, terms = parse_parts(model, effects, tuple(table.keys))
@@ -166,10 +159,10 @@ def from_formula(inputs: Inputs, model: str, effects: str, read: Callable[..., R
         if inputs.roles and not part.code and part.label in table
     ]
     roles, spec = _roles(inputs, table, keys), completed(rows.x).spec
-    return Given(rows, factors, dict(roles), inputs.drops_missing, recode if spec.codings else None)
+    return PanelData(rows, factors, roles, inputs.drops_missing, recode if spec.codings else None)
 
 
-def _find_missing(given: Given, terms: list[EffectTerm]) -> Array | None:
+def _find_missing(given: PanelData, terms: list[EffectTerm]) -> Array | None:
     """Return a mask of the incomplete rows or None, or raise if they may not be dropped."""
     rows, masks = given.rows, dict[str, Array | None]()
     missing = incomplete_rows(rows.parts)
@@ -195,23 +188,13 @@ def _find_missing(given: Given, terms: list[EffectTerm]) -> Array | None:
     return union([missing, *masks.values()])
 
 
-def to_term(factor: Factor) -> tuple[EffectTerm, Levels]:
-    """Return a factor's term, in which most codes have rows, and what they stand for."""
-    codes, levels = combine(factor.keys)
-    term = EffectTerm.of(codes, levels.cells.shape[1], factor.slopes)
-    if 1 + np.count_nonzero(term.counts) >= (1 - _UNUSED) * term.size:
-        return term, levels
-    is_used = term.counts > 0
-    is_used[0] = True
-    places = (is_used.cumsum() - 1).astype(np.int32)
-    term = EffectTerm.of(places[codes], int(is_used.sum()), factor.slopes)
-    return term, levels._replace(cells=levels.cells[:, is_used])
-
-
-def to_panel_rows(given: Given, panel: Panel, family: Any) -> AbsorbedRows:
+def to_panel_rows(given: PanelData, panel: Panel, family: Any) -> AbsorbedRows:
     """Drop the rows that cannot be fitted or say nothing, and find the effects in the rest."""
     rows, factors = given.rows, given.factors
-    terms, levels = zip(*map_items(to_term, factors, repays_threads(rows.x.rows)), strict=True)
+    coded = map_items(
+        lambda own: to_term(own.keys, own.slopes), factors, repays_threads(rows.x.rows)
+    )
+    terms, levels = zip(*coded, strict=True)
     panel = panel._replace(names=tuple(own.names for own in factors), levels=levels, terms=terms)
     if (missing := _find_missing(given, list(terms))) is not None:
         rows.raise_fault(nan_allowed=True)

@@ -65,7 +65,7 @@ def _find_outcomes(
     from ..formula.evaluation import Evaluator
 
     assert rows.y is not None
-    y = rows.y.blocks[0][0].reshape(rows.x.rows, -1)[:, 0]
+    y = rows.y.array.reshape(rows.x.rows, -1)[:, 0]
     used = plain.sqrt_weights(rows) > 0
     evaluator, places = Evaluator(observed.formula_table(whole or rows.x), spec.state), {}
     for i, coding in spec.codings.items():

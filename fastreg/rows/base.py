@@ -18,6 +18,7 @@ from fastreg_kernels.engine.layout import Layout
 from ..data.columns import Array, Columns
 from ..data.faults import incomplete_rows
 from ..data.labels import Roles
+from ..data.lazy import NeedsMemoryError
 from .step import RowValues, Step
 
 T = TypeVar("T")
@@ -162,11 +163,10 @@ class Rows(ABC):
 
     # Passes that a kernel makes by itself, which spare a small fit many calls.
 
-    @abstractmethod
     def has_at_most(self, count: float) -> bool:
         """Return whether one kernel call can read all the rows, and they are at most `count`."""
+        return False
 
-    @abstractmethod
     def drive(
         self,
         kernel: Callable[..., T],
@@ -180,6 +180,7 @@ class Rows(ABC):
         It is only for rows that pass `has_at_most`. If the kernel's last pass reads the `whole` of
         them, and not a sample, its checksum is verified.
         """
+        raise NeedsMemoryError.of("this model")
 
     @abstractmethod
     def block_descriptors(self) -> Array:

@@ -1,6 +1,6 @@
 """A row step: the compiled work that a pass does on each tile of rows."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,10 +74,6 @@ class Step:
         merge, rule = (part.address if part else 0 for part in called)
         settings = self.size, self.shifted, self.option, self.pipelined
         return Pass(self.run.address, merge, *settings, rule, (self.every - 1) * MAX_HEIGHT)
-
-    def on_all_tiles(self) -> "Step":
-        """Return the same step with no tile skipped."""
-        return replace(self, every=1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle compiled functions by name, for other processes to look up."""

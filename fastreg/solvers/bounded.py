@@ -123,10 +123,8 @@ def solve_within(
     if box:
         vectors[0, :size] = 0.0 if start is None else start
         vectors[1, :size], vectors[2, :size] = box
-    problem, effort = (
-        (size, rows, matrix, box is not None, vectors, np.empty(floats)),
-        size * rows * min(size, rows),
-    )
+    problem = (size, rows, matrix, box is not None, vectors, np.empty(floats))
+    effort = size * rows * min(size, rows)
     if effort < WORTH_A_THREAD:
         minimise_within(*problem, UNSTOPPED)
     else:

@@ -123,10 +123,8 @@ def _deletions(
     rows: Rows, solution: Solution, positions: list[int]
 ) -> Iterator[tuple[int, Deletion]]:
     if rows.n_absorbed:
-        bridges, undefined = (
-            rows.map_reduce(rows_fitted_by_effects, operator.or_),
-            Deletion.undefined(solution),
-        )
+        bridges = rows.map_reduce(rows_fitted_by_effects, operator.or_)
+        undefined = Deletion.undefined(solution)
         for row in positions:
             yield row, undefined if row in bridges else _among_effects(rows, solution, row)
         return

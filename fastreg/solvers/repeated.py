@@ -32,7 +32,7 @@ def _sum_chunk(solution: LinearPredictor, summand: Summand, chunk: Rows) -> Any:
 
     def total(run: slice) -> Any:
         counts = copies(chunk, run)
-        each = weights.blocks[0][0][run].ravel() / counts
+        each = weights.array[run].ravel() / counts
         idle = np.flatnonzero(~((each if roots is None else roots[run]) > 0))
         each[idle], counts[idle] = 1, 0
         return summand(y.take(run)[:, 0], each, counts)

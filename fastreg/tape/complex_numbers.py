@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .symbols import Partial, Symbol, Untraceable, is_complex
+from .symbols import Symbol, Unfinished, Untraceable, is_complex
 
 
 def _method(name: str, swapped: bool = False) -> Callable[..., "Complex"]:
     return lambda *operands: complex_operation(name, *operands[:: -1 if swapped else 1])
 
 
-class Complex(Partial):
+class Complex(Unfinished):
     """A complex value, whose parts are symbols or real values. From `wofz`, it has only one."""
 
     refusal, dtype = "computes with complex values", np.dtype(complex)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.columns import Array
 from .replay import replay
-from .symbols import PARAMETERS, ROWS, Partial, Symbol, SymbolicColumn, Tape
+from .symbols import PARAMETERS, ROWS, Symbol, SymbolicColumn, Tape, Unfinished
 
 #: Why a trace stops where convolutions are not allowed.
 CONVOLVES = "calls convolve"
@@ -28,7 +28,7 @@ class Convolution(NamedTuple):
     outputs: Array
 
 
-class Convolved(Partial):
+class Convolved(Unfinished):
     """A convolution that has more or fewer entries than there are rows, until it is sliced."""
 
     refusal = "uses a convolution that does not have one entry for each row"

@@ -14,7 +14,7 @@ LEAVES = ("parameter", "scale", "constant", "number", "input")
 
 
 class GraphNode:
-    """A node of a `ExpressionGraph`, whose arithmetic adds further nodes.
+    """A node of an `ExpressionGraph`, whose arithmetic adds further nodes.
 
     Its products are those of the chain rule, in which zero times infinity is zero.
     """

@@ -33,7 +33,7 @@ class Untraceable(Exception):
     """A model did something that a tape cannot record. The message says what."""
 
 
-class Partial:
+class Unfinished:
     """A stand-in that is no use to a tape until the model has taken a part of it."""
 
     #: What a model has done if it uses the whole.
@@ -59,9 +59,7 @@ class Tape:
         self.inputs: list[Array] = []
         self.failure: str | None = None  # kept, since the model may catch the exception
         self.summarised = False  # the model has taken a number from all of x, such as its length
-        self.parameter_failed = (
-            False  # the failure involves a parameter, so real x would not cure it
-        )
+        self.parameter_failed = False  # the failure involves one, so real x would not cure it
         self.real_x: Array | None = None  # the real x, until a whole column has been used
         self.convolutions: list[Any] | None = None  # None unless they are allowed
         self.misfit: tuple[int, ...] = ()  # the shape of an array that does not fit the rows
@@ -97,7 +95,7 @@ class Tape:
             array = np.asarray(value)
             if array.size == 1 and array.dtype == object and isinstance(array.item(), Symbol):
                 return self.lift(array.item())
-            if isinstance(value, Partial):
+            if isinstance(value, Unfinished):
                 self.fail(value.refusal)
             if array.dtype.kind not in "biuf" or np.ma.isMaskedArray(value):
                 self.fail(f"computes with {array.dtype} values")
@@ -113,10 +111,8 @@ class Tape:
         if place == _CONSTANTS_CHECKED and self.real_x is not None:
             # A loop over the rows gives no tape, and would take longer to show that than to fit.
             head = self.real_x[(slice(_CONSTANTS_CHECKED),) * self.real_x.ndim]
-            if (
-                len(set(head.ravel().tolist()).intersection(self.constants))
-                >= _CONSTANTS_CHECKED // 4
-            ):
+            from_rows = set(head.ravel().tolist()).intersection(self.constants)
+            if len(from_rows) >= _CONSTANTS_CHECKED // 4:
                 self.fail("works on one row at a time")
         if place == _MOST_BEFORE_ROWS and not self.inputs:
             self.fail("works on one row at a time")

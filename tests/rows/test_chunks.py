@@ -17,7 +17,7 @@ import fastreg as fr
 from fastreg.data import lazy
 from fastreg.rows.chunked import batches, graph
 from fastreg.rows.chunked import order_statistics as selection
-from fastreg.rows.chunked.reader import Together, follow
+from fastreg.rows.chunked.reader import JobGroup, run_plans
 
 from ..helpers import chunked as data
 from ..helpers.comparisons import (
@@ -203,15 +203,15 @@ def test_order_statistics_are_exact(seed, kept, share, tied):
     chunks, place = np.array_split(values, 7), round(share * 199)
 
     def run(jobs):
-        together = Together(jobs, None)
-        return [together.finish(0, together.combine(*map(together.task, chunks)))]
+        group = JobGroup(jobs, None)
+        return [group.finish(0, group.combine(*map(group.task, chunks)))]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(selection, "_KEPT", kept)
         plan = selection.order_statistics(
             np.asarray, [place], tuple(np.sort(rng.choice(values, 2)))
         )
-        assert follow([plan], run) == [[np.sort(values)[place]]]
+        assert run_plans([plan], run) == [[np.sort(values)[place]]]
 
 
 def test_arguments_that_are_cut_differently():

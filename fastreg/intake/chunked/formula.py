@@ -13,26 +13,26 @@ from ...formula.coding import Coding
 from ...formula.evaluation import Evaluator, FormulaState
 from ...formula.functions import hides_index_level
 from ...formula.grammar import ParsedFormula
-from ...formula.intake import Evaluated, evaluate, parse_for, to_design
 from ...formula.limits import check_size
+from ...formula.model_frame import ModelFrame, evaluate, parse_for, to_design
 from ...formula.responses import classes_of, labelled_response
 from ...formula.spec import ModelSpec
 from ...formula.values import Categories, Value
 from ...rows.base import Rows
 from ...rows.chunked.batches import column_names
 from ...rows.chunked.parts import without_index
-from ...rows.chunked.reader import HEAD, Chunk, ChunkJob, ChunkReader, Parts, Place, follow, naming
+from ...rows.chunked.reader import START, Chunk, ChunkJob, ChunkReader, Parts, locating, run_plans
 from ...rows.chunked.rows import rows_of
 from ...rows.chunked.runner import PassRunner
 from ...rows.memory import MemoryRows
 from ..formula import plain_rows
 from ..inputs import Inputs
-from .feeds import roles_of, to_feed, with_chunk_roles
 from .learning import ChunkRun, learn, table_of
 from .levels import SeenLevels
+from .readers import open_reader, roles_of, with_chunk_roles
 
 
-class _Reader(NamedTuple):
+class _ChunkFormula(NamedTuple):
     """What is needed to evaluate the formula on one chunk."""
 
     parsed: ParsedFormula
@@ -47,7 +47,7 @@ class _Reader(NamedTuple):
     #: The names of the further columns of labels: see `Inputs.roles`.
     roles: tuple[str, ...]
 
-    def read(self, parts: Parts, head: Table | None = None) -> tuple[Table, Evaluated]:
+    def read(self, parts: Parts, head: Table | None = None) -> tuple[Table, ModelFrame]:
         """Evaluate the formula on one chunk. `head` is its table, if it is the first rows."""
         table = head or Table("data", parts["data"])
         for name, text in () if head else self.text.items():
@@ -87,10 +87,10 @@ _Found = tuple[int, dict[int, SeenLevels]]
 _RESPONSE = -1
 
 
-def _find_levels(reader: _Reader, chunk: Chunk) -> _Found:
+def _find_levels(prepared: _ChunkFormula, chunk: Chunk) -> _Found:
     """Return the number of a chunk's rows, and the levels that its complete rows have."""
-    _, found = reader.read(chunk.parts)
-    missing = found.find_missing(reader.drop, False)
+    _, found = prepared.read(chunk.parts)
+    missing = found.find_missing(prepared.drop, False)
     values = (*enumerate(found.values), (_RESPONSE, found.y))
     labels = {i: value.labels for i, value in values if isinstance(value, Categories)}
     return chunk.rows, {i: SeenLevels.of(own, found.absent(missing)) for i, own in labels.items()}
@@ -120,21 +120,26 @@ def _with_levels(value: Any, found: SeenLevels) -> Categories:
 
 
 def _build(
-    reader: _Reader, spec: ModelSpec, parts: Parts, known: tuple[Table, Evaluated] | None = None
+    prepared: _ChunkFormula,
+    spec: ModelSpec,
+    parts: Parts,
+    known: tuple[Table, ModelFrame] | None = None,
 ) -> Rows:
     """Return a chunk's rows. Missing numbers need no search, since a pass sees them."""
-    table, found = known or reader.read(parts)
-    missing = found.find_missing(reader.drop, False) if spec.codings or not reader.drop else None
+    table, found = known or prepared.read(parts)
+    missing = (
+        found.find_missing(prepared.drop, False) if spec.codings or not prepared.drop else None
+    )
     x = to_design(spec, found.values, table, found.blank(spec, missing))
-    y, outcomes = found.y, reader.state.outcomes
+    y, outcomes = found.y, prepared.state.outcomes
     if isinstance(y, Categories):
-        y = labelled_response(reader.parsed.responses[0].label, y.labels, outcomes or ())
-    drop = reader.drop or FREQUENCIES in found.roles  # A row with no copies may have no level.
+        y = labelled_response(prepared.parsed.responses[0].label, y.labels, outcomes or ())
+    drop = prepared.drop or FREQUENCIES in found.roles  # A row with no copies may have no level.
     rows = MemoryRows(x, y, found.weights, found.offset, spec.parsed.intercept, drop)
     return with_chunk_roles(rows, found.roles)
 
 
-def feed_for(
+def open_table(
     argument: str, data: Any, names: set[str], others: Parts, progress: Any, whole: bool = False
 ) -> tuple[ChunkReader, Parts, Table]:
     """Return a reader of the columns that have those names, and its head as parts and a table."""
@@ -144,10 +149,10 @@ def feed_for(
     columns = [key for name, key in keys.items() if name in names] or list(keys.values())[:1]
     if not columns:
         raise ValueError(f"{argument} is empty: it has no columns")
-    feed, head = to_feed({argument: data, **others}, columns, progress, whole)
+    reader, head = open_reader({argument: data, **others}, columns, progress, whole)
     table = Table(argument, without_index(head[argument]))
     table.keys = keys  # so that a misspelt name is matched against all
-    return feed, head, table
+    return reader, head, table
 
 
 def read_formula(inputs: Inputs, arguments: Parts, whole: bool) -> Rows:
@@ -169,35 +174,35 @@ def read_formula(inputs: Inputs, arguments: Parts, whole: bool) -> Rows:
     constants = {n for e in expressions if e.code for n, role in e.inputs if role == "value"}
     names -= {name for name in constants.difference(keys) if hides_index_level(name)}
     read = names | set(named.values())
-    feed, head, table = feed_for("data", data, read, others, progress, whole)
-    if feed.is_whole and (plain := plain_rows(inputs, table, False)):
+    reader, head, table = open_table("data", data, read, others, progress, whole)
+    if reader.is_whole and (plain := plain_rows(inputs, table, False)):
         return plain
     for argument, name in named.items():
         table.column(name, argument)
 
-    state, start = FormulaState(), Place(0, 0, None, HEAD)
+    state = FormulaState()
     plans = {}
     for part in expressions:
         if part.code or part.label not in table:
             plans[part] = learn(part, table, state)
         else:  # This is all that there is to learn.
             state.origins[part.inputs[0]] = "rows"
-    follow(list(plans.values()), partial(feed.run, prepare=table_of))
+    run_plans(list(plans.values()), partial(reader.run, prepare=table_of))
     if FREQUENCIES in arguments and any(t.transforms or t.summaries for t in state.terms.values()):
         raise NeedsMemoryError.of("a term that learns from rows with frequencies")
     kinds = {
-        name: _holds_text(table, name) for name in names if name in table and not feed.is_whole
+        name: _holds_text(table, name) for name in names if name in table and not reader.is_whole
     }
     text = {name: kind for name, kind in kinds.items() if kind is not None}
     roles = tuple(inputs.given_roles())
-    reader = _Reader(parsed, state, named, inputs.drops_missing, text, None, roles)
-    with naming(start):
-        _, found = known = reader.read(head, table)
+    prepared = _ChunkFormula(parsed, state, named, inputs.drops_missing, text, None, roles)
+    with locating(START):
+        _, found = known = prepared.read(head, table)
     values, rows = found.values, 0
-    reader = reader._replace(labelled=[isinstance(value, Categories) for value in values])
-    if any(reader.labelled or ()) or isinstance(found.y, Categories):
+    prepared = prepared._replace(labelled=[isinstance(value, Categories) for value in values])
+    if any(prepared.labelled or ()) or isinstance(found.y, Categories):
         unite = partial(_unite, parsed, values)
-        ((rows, levels),) = feed.run([ChunkJob(partial(_find_levels, reader), unite)])
+        ((rows, levels),) = reader.run([ChunkJob(partial(_find_levels, prepared), unite)])
         values = [_with_levels(v, levels[i]) if i in levels else v for i, v in enumerate(values)]
         if isinstance(found.y, Categories):
             label = parsed.responses[0].label
@@ -206,5 +211,5 @@ def read_formula(inputs: Inputs, arguments: Parts, whole: bool) -> Rows:
     offset = named.get("offset", others.get("offset") is not None)
     spec = ModelSpec(formula, parsed, state, values, None, offset, rows)
     spec.weights = named.get("weights")
-    build = partial(_build, reader, spec)
-    return rows_of(PassRunner(feed, build, head, partial(build, known=known)))
+    build = partial(_build, prepared, spec)
+    return rows_of(PassRunner(reader, build, head, partial(build, known=known)))

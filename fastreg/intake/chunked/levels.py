@@ -92,11 +92,11 @@ def _with_successes(build: Build, outcomes: list[Any], parts: Parts) -> Rows:
     return build(parts | {"y": y})
 
 
-def for_binomial(feed: ChunkReader, head: Parts, build: Build) -> Build:
+def for_binomial(reader: ChunkReader, head: Parts, build: Build) -> Build:
     """Return a `build` for arrays that also takes a y of two levels, at the cost of a pass."""
     if not holds_labels(_response(head)):
         return build
-    (levels,) = feed.run([ChunkJob(_response_levels, SeenLevels.unite)])
+    (levels,) = reader.run([ChunkJob(_response_levels, SeenLevels.unite)])
     outcomes = levels_in_order("y", Categories(levels.labels()), None)
     check_two_levels("y", outcomes)
     return partial(_with_successes, build, outcomes)

@@ -12,7 +12,7 @@ from ...rows.chunked.runner import Build, PassRunner
 from ...rows.memory import MemoryRows
 from ..arrays import array_rows
 from ..inputs import Inputs
-from .feeds import role_arguments, roles_of, to_feed, with_chunk_roles
+from .readers import open_reader, role_arguments, roles_of, with_chunk_roles
 
 
 def to_chunked_rows(inputs: Inputs, binomial: bool) -> Rows:
@@ -27,15 +27,15 @@ def to_chunked_rows(inputs: Inputs, binomial: bool) -> Rows:
     for name, value in {"y": y, **others}.items():
         if isinstance(value, str) or (name == "y" and value is None):
             to_columns(name, value)  # It raises.
-    feed, head = to_feed({"X": X, "y": y, **others}, None, inputs.progress, whole)
+    reader, head = open_reader({"X": X, "y": y, **others}, None, inputs.progress, whole)
     # These have no series, so a table of one column stands for one.
     flat = lazy_library(y) in ("polars", "pyarrow")
     build: Build = partial(_from_arrays, inputs.intercept, drop, flat, tuple(roles))
     if binomial:
         from .levels import for_binomial
 
-        build = for_binomial(feed, head, build)
-    rows = rows_of(PassRunner(feed, build, head))
+        build = for_binomial(reader, head, build)
+    rows = rows_of(PassRunner(reader, build, head))
     if not roles and not any(map(lazy_library, (X, y, inputs.weights, inputs.offset))):
         # Mapped files can also be read in place, as reports and plots do.
         mapped = array_rows(X, y, inputs.intercept, inputs.weights, inputs.offset, drop)
@@ -60,5 +60,5 @@ def _from_design(drop: bool, parts: Parts) -> Rows:
 
 def to_chunked_design(X: Any, drop: bool, progress: Any) -> Rows:
     """Return the rows of some columns, with an intercept and no response."""
-    feed, head = to_feed({"X": X}, None, progress, True)
-    return rows_of(PassRunner(feed, partial(_from_design, drop), head))
+    reader, head = open_reader({"X": X}, None, progress, True)
+    return rows_of(PassRunner(reader, partial(_from_design, drop), head))

@@ -14,7 +14,7 @@ from ...rows.chunked.reader import Parts
 from ...rows.chunked.rows import ChunkedRows
 from ...rows.chunked.runner import PassRunner
 from ...tape.model import Predictors, pack_one, pack_rows
-from ..chunked.feeds import to_feed
+from ..chunked.readers import open_reader
 from .predictors import join_columns, to_predictors, vectors
 
 
@@ -75,8 +75,8 @@ def read_arrays(
     given = (
         {f"x[{j}]": part for j, part in enumerate(x)} if several else {"x": x.T if by_row else x}
     )
-    feed, head = to_feed({**given, "y": y, "weights": weights}, None, progress)
-    rows = ChunkedRows(PassRunner(feed, partial(_from_arrays, drop), head))
+    reader, head = open_reader({**given, "y": y, "weights": weights}, None, progress)
+    rows = ChunkedRows(PassRunner(reader, partial(_from_arrays, drop), head))
     own = rows.head.x
     if several or by_row or own.flat:
         return Predictors(vectors(own), pack_one if own.flat else pack_rows), rows
@@ -92,7 +92,7 @@ def table_predictors(columns: list[Any], names: tuple[str, ...] | None) -> Predi
 def _from_table(left: Any, model: Any, weights: Any, drop: bool, parts: Parts) -> Rows:
     """Return one chunk's rows, from its piece of a formula's table."""
     from ...data.table import Table
-    from ...formula.intake import to_named
+    from ...formula.model_frame import to_named
     from .formula import is_response_by_row, read_columns, read_response
 
     table = Table("data", parts["data"])
@@ -108,14 +108,14 @@ def read_table(
     formula: str, data: Any, start: Any, fixed: Any, weights: Any, drop: bool, progress: Any
 ) -> tuple[Any, Predictors, ChunkedRows]:
     """Return the model that a formula stands for, its x, and the rows of a lazy table."""
-    from ..chunked.formula import feed_for
+    from ..chunked.formula import open_table
     from . import formula as nonlinear
 
     named = weights if isinstance(weights, str) else None
     names = {*nonlinear.names_in(formula), *filter(None, [named])}
     others = {} if named else {"weights": weights}
-    feed, head, table = feed_for("data", data, names, others, progress)
+    reader, head, table = open_table("data", data, names, others, progress)
     left, model = nonlinear.read_sides(formula, table, start, fixed)
     build = partial(_from_table, left, model, named, drop)
-    rows = ChunkedRows(PassRunner(feed, build, head))
+    rows = ChunkedRows(PassRunner(reader, build, head))
     return model, nonlinear.formula_predictors(model, rows.head.x), rows

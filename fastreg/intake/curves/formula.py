@@ -19,7 +19,7 @@ from ...data.columns import Array, Columns, to_vector
 from ...data.table import Table
 from ...data.times import as_in_fit
 from ...formula.functions import Captured, callers_variables, hides_index_level
-from ...formula.intake import to_named
+from ...formula.model_frame import to_named
 from ...tape.model import Model, Predictors
 from ...tape.symbols import FUNCTIONS
 from .other_rows import is_by_row
@@ -194,7 +194,7 @@ def _numbers(table: Table, name: str, units: str | None, time_dtype: Any) -> Arr
 def read_columns(
     units: Mapping[str, str | None], times: Mapping[str, Any], table: Table
 ) -> Columns:
-    """Return an `CurveExpression`'s columns as numbers, given its `units` and `times`."""
+    """Return a `CurveExpression`'s columns as numbers, given its `units` and `times`."""
     return Columns.from_blocks(
         table.argument,
         table.rows,

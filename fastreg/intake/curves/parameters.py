@@ -223,10 +223,8 @@ def to_sides(bounds: Any) -> Any:
 def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
     """Return the bounds of the free parameters, from a number, a list or a dict on each side."""
     sides = to_sides(bounds)
-    lower, upper = (
-        to_side(sides[0], free, names, -math.inf),
-        to_side(sides[1], free, names, math.inf),
-    )
+    lower = to_side(sides[0], free, names, -math.inf)
+    upper = to_side(sides[1], free, names, math.inf)
     for name, low, high in zip(free, lower, upper, strict=True):
         if not low < high:
             raise BadStartError(

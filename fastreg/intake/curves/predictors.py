@@ -61,7 +61,7 @@ def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, 
     units = columns.units
     if columns.flat:
         return Predictors(vectors(columns), pack_one, None, None, units), columns
-    matrix = columns.blocks[0][0]
+    matrix = columns.array
     if rows is None or columns.count == rows:
         return Predictors(list(matrix), pack_rows, units=units), Columns(argument, matrix.T)
     return Predictors(vectors(columns), None, np.asarray(matrix, np.float64), units=units), columns

@@ -71,7 +71,7 @@ def _classes_in_fit(classes: Array, labels: Columns, rows: Rows) -> tuple[Array,
 
     Those have a response for each class after the first, all of which hold the class's number.
     """
-    codes, name = labels.blocks[0][0], labels.argument
+    codes, name = labels.array, labels.argument
     if not rows.drop and np.isnan(codes).any():
         raise BadValueError(missing_message("y", f"row {np.isnan(codes).argmax()}"))
     totals = class_weights(rows, codes, len(classes))

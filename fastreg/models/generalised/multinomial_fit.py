@@ -69,7 +69,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         """The residuals: 1 for the row's own class and 0 for the others, less `fitted`."""
         y = self._rows().y
         assert y is not None
-        return (y.blocks[0][0][:, :1] == np.arange(len(self.classes))) - self.fitted
+        return (y.array[:, :1] == np.arange(len(self.classes))) - self.fitted
 
     @overload  # type: ignore[override]
     def predict(

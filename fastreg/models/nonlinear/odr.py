@@ -196,7 +196,7 @@ def _to_column(given: object, table: object, rows: Rows) -> Array:
         if not rows.x.names:
             raise TypeError("x_weights must be numbers, unless x is a table")
         from ...data.table import Table
-        from ...formula.intake import to_named
+        from ...formula.model_frame import to_named
 
         given = to_named("x_weights", given, Table("data", table))
     column = given if isinstance(given, Columns) else to_vector("x_weights", given)

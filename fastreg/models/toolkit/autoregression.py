@@ -176,7 +176,7 @@ def ar(
     if y.rows < (least := 2 * order + to_flag("intercept", intercept)):
         raise ValueError(f"order={order} needs at least {least} values, but series has {y.rows}")
     check_order(y.index, "ar")
-    values = y.blocks[0][0].reshape(-1)
+    values = y.array.reshape(-1)
     if not np.isfinite(values).all():
         raise_first_fault([y], nan_allowed=missing == "drop")
     # The lags keep the series' dtype, whose rounding decides what is collinear.

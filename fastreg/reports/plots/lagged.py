@@ -10,7 +10,7 @@ import numpy as np
 from ...data.columns import Array, Columns
 from ...data.table import Table
 from ...formula.evaluation import Evaluator
-from ...formula.intake import to_design
+from ...formula.model_frame import to_design
 from ...formula.spec import ModelSpec
 from ...formula.values import Categories, Numbers, Value
 

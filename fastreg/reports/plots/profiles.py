@@ -99,7 +99,7 @@ def _of_arrays(rows: Rows, in_fit: Array, x: Any, at: Mapping[str, Any]) -> Prof
     if wrong := [key for key, value in at.items() if not isinstance(value, Real)]:
         raise TypeError(f"at must give {wrong[0]!r} one number, not {at[wrong[0]]!r}")
     if rows.x.sparse:
-        block = rows.x.blocks[0][0]
+        block = rows.x.array
         values = block.column(names.index(name))[in_fit]
         medians = _sparse_medians(block, in_fit)
     else:

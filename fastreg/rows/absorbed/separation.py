@@ -21,7 +21,7 @@ def ends_of(rows: Rows, family: Any) -> list[Array]:
     """Return, for each end of the family's range that takes an infinite η, which rows are there."""
     if not (family and family.can_separate and rows.y):
         return []
-    y = rows.y.blocks[0][0].reshape(-1)
+    y = rows.y.array.reshape(-1)
     return [y == 0, y == 1] if family.is_proportion and not family.is_bounded else [y == 0]
 
 
@@ -46,7 +46,7 @@ def drop_uninformative(
     Its codes may be changed in place. Rows of zero weight count for nothing, and keep their codes.
     """
     terms, ends, idle = list(panel.terms), ends_of(rows, family), None
-    if rows.weights and (mask := rows.weights.blocks[0][0].reshape(-1) == 0).any():
+    if rows.weights and (mask := rows.weights.array.reshape(-1) == 0).any():
         terms, idle = without(terms, mask), mask
     if not (before := _count(rows, terms[0])):
         raise NoRowsError

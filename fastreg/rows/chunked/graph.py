@@ -31,11 +31,11 @@ from .reader import (
     Chunk,
     ChunkJob,
     ChunkReader,
+    JobGroup,
     Parts,
     Place,
     RowOrderError,
     Task,
-    Together,
     visit,
 )
 from .shuffles import find_shuffles, share_reordering, with_shuffles_reversed
@@ -77,8 +77,8 @@ def _length_of(chunk: Chunk) -> dict[int, int]:
     return {chunk.place.number: chunk.rows}
 
 
-def _counted(together: Together, chunk: Chunk) -> list[Any]:
-    return [*together.task(chunk), _length_of(chunk)]
+def _counted(group: JobGroup, chunk: Chunk) -> list[Any]:
+    return [*group.task(chunk), _length_of(chunk)]
 
 
 def _first_rows(*parts: Any) -> tuple[list[int], list[Any]]:
@@ -291,19 +291,19 @@ class DaskReader(ChunkReader):
         return dict(zip(self.keys, joined, strict=True)) if rows else {}
 
     def run(self, jobs: Sequence[ChunkJob], prepare: Task | None = None) -> list[Any]:
-        together = Together(jobs, prepare)
+        group = JobGroup(jobs, prepare)
         if self.lengths is not None:
-            return self._reduce(together.task, together)
-        counting = Together([*jobs, ChunkJob(_length_of, operator.or_)], None)
+            return self._reduce(group.task, group)
+        counting = JobGroup([*jobs, ChunkJob(_length_of, operator.or_)], None)
         try:
-            *results, lengths = self._reduce(partial(_counted, together), counting)
+            *results, lengths = self._reduce(partial(_counted, group), counting)
         except _UnevenError:
             self._align()
             return self.run(jobs, prepare)
         self.lengths = [(lengths or {}).get(i, 0) for i in range(self._count)]
         return results
 
-    def _reduce(self, task: Task, together: Together) -> list[Any]:
+    def _reduce(self, task: Task, group: JobGroup) -> list[Any]:
         """Run a task on every chunk, merge the results in a tree, and finish each job."""
         nodes = self._visits(task)
         level, visits = list(nodes), set(nodes)
@@ -312,11 +312,11 @@ class DaskReader(ChunkReader):
             for start in range(0, len(below), _BRANCHES):
                 branches = map(TaskRef, below[start : start + _BRANCHES])
                 level.append(key := (name, len(level)))
-                nodes[key] = Node(key, partial(_alone, together.combine), *branches)
-        name, jobs = _new_name("finish"), together.jobs
+                nodes[key] = Node(key, partial(_alone, group.combine), *branches)
+        name, jobs = _new_name("finish"), group.jobs
         ends = [(name, which) for which in range(len(jobs))]
         for key in ends:
-            nodes[key] = Node(key, partial(_alone, together.finish, key[1]), TaskRef(level[0]))
+            nodes[key] = Node(key, partial(_alone, group.finish, key[1]), TaskRef(level[0]))
         if self._held:
             return self._compute(nodes, ends)
         sent = self._delay(nodes, [key for key in ends if not jobs[key[1]].stays])

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...data.sparse import Sparse
-from .reader import Chunk, ChunkReader, LoadedChunk, Task, naming
+from .reader import Chunk, ChunkReader, LoadedChunk, Task, locating
 
 #: The most values to hold.
 CELLS = 1 << 24
 
 
-class Held(ChunkReader):
+class HeldChunks(ChunkReader):
     """A reader that fills during one pass of another, and can then stand in for that."""
 
     def __init__(self, prepare: Task) -> None:
@@ -30,6 +30,6 @@ class Held(ChunkReader):
 
     def each(self, task: Task) -> Iterator[Any]:
         for loaded in self.chunks:
-            with naming(loaded.place):
+            with locating(loaded.place):
                 result = task(loaded._replace(responses=[]))
             yield result

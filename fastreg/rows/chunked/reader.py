@@ -33,6 +33,10 @@ class Place(NamedTuple):
     checksums: tuple[int | None, int | None] = (None, None)
 
 
+#: The place of the `HEAD` rows.
+START = Place(0, 0, None, HEAD)
+
+
 class Chunk(NamedTuple):
     """A run of rows as it was read, before any formula or conversion has been applied."""
 
@@ -118,14 +122,14 @@ class ChunkReader:
 
     def run(self, jobs: Sequence[ChunkJob], prepare: Task | None = None) -> list[Any]:
         """Make one pass for all the jobs, whose tasks are given what `prepare` makes of a chunk."""
-        together = Together(jobs, prepare)
+        group = JobGroup(jobs, prepare)
         trees: list[Any] = []  # of 2ᵏ chunks each, the largest first
-        for count, result in enumerate(self.each(together.task), 1):
+        for count, result in enumerate(self.each(group.task), 1):
             while count % 2 == 0:
-                result, count = together.combine(trees.pop(), result), count // 2
+                result, count = group.combine(trees.pop(), result), count // 2
             trees.append(result)
-        sums = together.combine(*trees)
-        return [together.finish(which, sums) for which in range(len(jobs))]
+        sums = group.combine(*trees)
+        return [group.finish(which, sums) for which in range(len(jobs))]
 
     def each(self, task: Task) -> Iterator[Any]:
         """Yield the result for each chunk that has rows, in order."""
@@ -152,7 +156,7 @@ class ChunkReader:
         return [self.place(i, starts[i], rows, starts[-1]) for i, rows in enumerate(self.lengths)]
 
 
-def follow(plans: Sequence[Plan], run: Callable[[list[ChunkJob]], list[Any]]) -> list[Any]:
+def run_plans(plans: Sequence[Plan], run: Callable[[list[ChunkJob]], list[Any]]) -> list[Any]:
     """Return the results of the plans, which share the passes that `run` makes."""
     results: list[Any] = [None] * len(plans)
     waiting = list(range(len(plans)))
@@ -177,13 +181,13 @@ def visit(task: Task, place: Place, parts: Parts) -> Any:
         raise RowsChangedError(f"chunk {place.number}")
     if not rows:
         return None
-    with naming(place):
+    with locating(place):
         bare = {name: without_index(part) for name, part in parts.items()}
         return task(Chunk(place, rows, bare, index_among(parts.values())))
 
 
 @contextmanager
-def naming(place: Place) -> Iterator[None]:
+def locating(place: Place) -> Iterator[None]:
     """Say where in the data an error arose. The code that raised it saw one chunk only."""
     number, start = place.number, place.start
 
@@ -207,7 +211,7 @@ def naming(place: Place) -> Iterator[None]:
         raise
 
 
-class Together(NamedTuple):
+class JobGroup(NamedTuple):
     """Several jobs that run as one, whose result is a list of theirs."""
 
     jobs: Sequence[ChunkJob]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -21,7 +22,7 @@ from ..sparse_gram import SPARSE_COSTS
 from ..step import RowValues, Step, merged
 from .fusion import FusedPass
 from .order_statistics import likely_bracket, order_statistics
-from .reader import ChunkJob, LoadedChunk, follow
+from .reader import ChunkJob, LoadedChunk, run_plans
 from .runner import PassRunner
 
 T = TypeVar("T")
@@ -152,13 +153,13 @@ def _without_design(rows: Rows, _: int) -> Rows:
     return MemoryRows(stand_in, *rows.parts[1:], rows.intercept, rows.drop).without_design()
 
 
-def _row_copy(row: int, local: Callable[[LoadedChunk], Rows], loaded: LoadedChunk) -> Rows | None:
+def _row_copy(number: int, rows: Rows) -> Rows | None:
     """Return a copy of one row, or None if this chunk does not hold it."""
-    inside = numbers_inside(np.array([row]), loaded.rows.first_row, loaded.rows)
-    return local(loaded).subset(inside) if len(inside) else None
+    inside = numbers_inside(np.array([number]), rows.first_row, rows)
+    return rows.subset(inside) if len(inside) else None
 
 
-def either(first: T, _: T) -> T:
+def _first(first: T, _: T) -> T:
     """Return the first result, which merges a job in which one chunk at most has any."""
     return first
 
@@ -234,22 +235,7 @@ class ChunkedRows(Rows):
         return self.viewed(_without_design)
 
     def row(self, number: int) -> Rows:
-        return self.runner.run([ChunkJob(partial(_row_copy, number, self.task(_itself)), either)])[
-            0
-        ]
-
-    def has_at_most(self, count: float) -> bool:
-        return False
-
-    def drive(
-        self,
-        kernel: Callable[..., T],
-        descriptors: Array,
-        state: Array,
-        *more: Any,
-        whole: bool = True,
-    ) -> T:
-        raise NeedsMemoryError.of("this model")
+        return self.map_reduce(partial(_row_copy, number), _first)
 
     def block_descriptors(self) -> Array:
         return self.head.block_descriptors()
@@ -278,7 +264,7 @@ class ChunkedRows(Rows):
         if step.run is weighted_qr_step and not (self.weights or self.offset):
             task = self.task(_QRUpdate(state.copy()))
         else:
-            task = self.task(partial(_total, step.on_all_tiles(), state.copy()))
+            task = self.task(partial(_total, replace(step, every=1), state.copy()))
         if not self.runner.reader.checksums:
             # Only a step that takes its columns shifted is sure to have no use for NaN.
             task = partial(_first_total, task, not step.shifted)
@@ -329,10 +315,10 @@ class ChunkedRows(Rows):
         task, guess = self.task(values_of), (-math.inf, math.inf)
         if self.runner.spacing > 1:
             guess = self.runner.on_sample(partial(_bracket, task, place / self.x.rows))
-        return follow([order_statistics(task, [place], guess)], self.runner.run)[0][0]
+        return run_plans([order_statistics(task, [place], guess)], self.runner.run)[0][0]
 
     def raise_fault(self, nan_allowed: bool) -> None:
-        self.runner.run([ChunkJob(partial(_raise_fault, nan_allowed), either)])
+        self.runner.run([ChunkJob(partial(_raise_fault, nan_allowed), _first)])
 
     def _in_memory(self) -> MemoryRows:
         """Return all the rows at once, which is possible if they are mapped from files."""

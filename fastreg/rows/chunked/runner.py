@@ -15,9 +15,9 @@ from ..factor import find_peaks
 from ..memory import MemoryRows
 from . import sample
 from .fusion import FusedPass
-from .held import Held
+from .held import HeldChunks
 from .reader import (
-    HEAD,
+    START,
     Chunk,
     ChunkJob,
     ChunkReader,
@@ -108,8 +108,8 @@ class PassRunner:
         self, reader: ChunkReader, build: Build, head: Parts, build_head: Build | None = None
     ) -> None:
         """Take what makes a chunk's rows, and any quicker way to make those of the `head`."""
-        self.reader, place = reader, Place(0, 0, None, HEAD)
-        self.head: LoadedChunk = visit(partial(_load, build_head or build), place, head)
+        self.reader = reader
+        self.head: LoadedChunk = visit(partial(_load, build_head or build), START, head)
         self.head.rows.chunk_index = reader.head_index
         self.prepare = partial(_open, build, _outline(self.head.rows))
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
@@ -119,7 +119,7 @@ class PassRunner:
         self._sample: Any = None
         #: Another fit, which has a job for each of the next passes.
         self.fused: FusedPass | None = None
-        self._held: Held | None = None
+        self._held: HeldChunks | None = None
 
     def count_rows(self) -> int:
         """Return the number of rows. It costs a pass, unless the chunks' lengths are known."""
@@ -155,7 +155,7 @@ class PassRunner:
             return self._held.run(jobs)
         if not self.wants_sample or self.reader.lazy:
             return self.reader.run(jobs, self.prepare)
-        held = Held(self.prepare)  # A fit that wants a sample has more passes to come.
+        held = HeldChunks(self.prepare)  # A fit that wants a sample has more passes to come.
         results = self.reader.run(jobs, held.keep)
         self._held = held if held.chunks else None
         return results

@@ -14,7 +14,7 @@ from ...support.progress import Progress
 from .batches import batch_rows, batches
 from .parts import cut, index_among, join, length
 from .queries import joint_batches, joint_query, may_vary
-from .reader import HEAD, ChunkReader, Parts, Place, RowsChangedError, Task, naming, visit
+from .reader import HEAD, ChunkReader, Parts, Place, RowsChangedError, Task, locating, visit
 
 #: Chunks that may be read before their turn.
 _AHEAD = 2
@@ -135,7 +135,7 @@ class Stream(ChunkReader):
         cursors = {name: _Cursor(reader) for name, reader in readers.items()}
         first, least = cursors.pop(lead), max(HEAD, int(size * _SHORT))
         while True:
-            with naming(Place(number, start, None, 0)):
+            with locating(Place(number, start, None, 0)):
                 parts = {lead: first.take(least)}
                 rows = 0 if parts[lead] is None else length(parts[lead])
                 parts |= {name: c.take(rows or 1, rows or 1) for name, c in cursors.items()}

@@ -33,7 +33,7 @@ def _match_totals(given: AbsorbedRows, eta: Array) -> bool:
     It is one sweep of iterative proportional fitting (Deming and Stephan, 1940).
     """
     assert given.y is not None
-    weights, y = given.projection.weights, np.ascontiguousarray(given.y.blocks[0][0], float).ravel()
+    weights, y = given.projection.weights, np.ascontiguousarray(given.y.array, float).ravel()
     y, means = (y, np.ones(len(y))) if weights is None else (y * weights, weights.copy())
     top = np.fmax.reduce(offset := given.offset.vector()) if given.offset else 0.0
     if given.offset:

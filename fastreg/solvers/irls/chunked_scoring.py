@@ -12,7 +12,7 @@ import numpy as np
 from fastreg_kernels.irls.state import EDGE, SPIKE, SUMS
 
 from ...data.columns import Array, Columns
-from ...intake.chunked.panels import ChunkedPanel
+from ...rows.absorbed.chunked import ChunkedPanel
 from ...rows.absorbed.projection import Projection
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
@@ -33,11 +33,9 @@ class _Iterate(NamedTuple):
 
     def predictors(self, chunk: Any) -> WorkingValues:
         """Return a chunk's η and step, before the move."""
-        own, p, ((codes, _),) = (
-            WorkingValues(chunk, self.family),
-            chunk.x.count,
-            chunk.absorbed.coded(slice(None)),
-        )
+        own = WorkingValues(chunk, self.family)
+        p = chunk.x.count
+        ((codes, _),) = chunk.absorbed.coded(slice(None))
         x = np.nan_to_num(chunk.x.take(slice(None)), copy=False) if p else np.empty((len(codes), 0))
         for plane, values in (own.eta, self.before), (own.step, self.step):
             plane[:] = np.where(

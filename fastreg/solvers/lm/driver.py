@@ -73,10 +73,8 @@ def _template(layout: Layout, program: Program, constants: int, predictors: int)
 @lru_cache(maxsize=256)
 def _passes(layout: Layout, program: Program, rule: Compiled | None) -> dict[int, Step]:
     step = shifts.fit_step if program.shifting else steps.fit_step
-    cost, size = (
-        2 + 0.15 * len(program.row_steps) + 3 * program.shifting,
-        irls.gradient_end(layout) + layout.counts + COUNTS,
-    )
+    cost = 2 + 0.15 * len(program.row_steps) + 3 * program.shifting
+    size = irls.gradient_end(layout) + layout.counts + COUNTS
     qr_cost = cost + 0.5 * qr_step(layout).cost
     return {
         QR_PASS: Step(step, qr_cost, merge_qr_passes, size, option=1, rule=rule),

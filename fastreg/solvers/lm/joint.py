@@ -180,10 +180,8 @@ def with_other_curves(tangent: Tangent, rows: Array, variance: float, df: int) -
     """
     layout, state, unit = tangent.layout, tangent.state.copy(), float(tangent.residual_scales[0])
     joint = Tangent(layout, state, variance * unit * unit, tangent.rule, tangent.known_variance)
-    factor, scales = (
-        joint.last_factor[:, :-1],
-        tangent.column_scales * math.sqrt(tangent.weight_scale),
-    )
+    factor = joint.last_factor[:, :-1]
+    scales = tangent.column_scales * math.sqrt(tangent.weight_scale)
     factor[:] = np.linalg.qr(np.vstack([factor, rows * scales]), "r")
     loop.launch(layout, state, 1.0, 1.0, 0)
     loop.advance(layout, state, np.empty(layout.work_size), QR_PASS)

@@ -134,10 +134,8 @@ def solve_groups(
     For `noise` and `seed`, see `simplex.start`.
     """
     count, dense = groups.dense.shape
-    rows, lengths = (
-        round_up(count + 1, ROW_BLOCK),
-        np.einsum("ij,ij->j", groups.dense, groups.dense),
-    )
+    rows = round_up(count + 1, ROW_BLOCK)
+    lengths = np.einsum("ij,ij->j", groups.dense, groups.dense)
     lengths[lengths <= 1e-24 * lengths.max(initial=0)] = 0  # These columns are only rounding.
     table, entries = np.zeros((dense + simplex.EXTRA, rows)), _NO_ENTRIES
     units = 1 / np.sqrt(np.where(lengths > 0, lengths, 1))

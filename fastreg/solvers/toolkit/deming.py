@@ -47,10 +47,8 @@ def _changes_by_refit(
     The kernel's closed form cancels for those, so the line is refitted without each.
     """
     assert rows.y is not None
-    weights, means = (
-        rows.row_weights(),
-        (plain.shifts[1] + line.x_mean, plain.response_shifts[0] + line.y_mean),
-    )
+    weights = rows.row_weights()
+    means = (plain.shifts[1] + line.x_mean, plain.response_shifts[0] + line.y_mean)
     scales = plain.column_scales[1], plain.response_scales[0]
     with quiet():
         dx, dy = (

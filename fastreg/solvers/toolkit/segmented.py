@@ -96,7 +96,7 @@ def _points(rows: Rows, plain: Solution) -> tuple[Array, Array, Array | None]:
     assert rows.y is not None
 
     def scaled(part: Columns, scale: float) -> Array:
-        values = np.ascontiguousarray(part.blocks[0][0].reshape(-1), np.float64)
+        values = np.ascontiguousarray(part.array.reshape(-1), np.float64)
         return values if scale == 1 else values * scale
 
     x = scaled(rows.x, plain.column_scales.item(1))
@@ -110,7 +110,7 @@ def _points(rows: Rows, plain: Solution) -> tuple[Array, Array, Array | None]:
 
 def _hinges(x: Columns, breaks: Array) -> Array:
     """Return how far each x is past each break, in a row for each break."""
-    past = x.blocks[0][0].reshape(-1) - breaks[:, None]
+    past = x.array.reshape(-1) - breaks[:, None]
     return np.maximum(past, 0, out=past)
 
 

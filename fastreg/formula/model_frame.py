@@ -1,4 +1,4 @@
-"""The columns that a formula gives on a table, a chunk of one, or new rows."""
+"""A formula's model frame and its design, on a table, a chunk of one, or new rows."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,8 +38,8 @@ def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> ParsedFo
     return parsed
 
 
-class Evaluated(NamedTuple):
-    """Everything that a fit takes from a table, before its factors are coded."""
+class ModelFrame(NamedTuple):
+    """Everything that a fit takes from a table, before its factors are coded, as in R."""
 
     values: list[Value]
     #: Labels, for a multinomial or binomial fit, wait until the complete rows are known.
@@ -97,7 +97,7 @@ def evaluate(
     *,
     classes: bool = False,
     labelled: Sequence[bool] | None = None,
-) -> Evaluated:
+) -> ModelFrame:
     """Return the values of a formula and its other arguments on one table or chunk.
 
     With `classes`, the response holds labels. `labelled` says which factors do, if that is known.
@@ -137,7 +137,7 @@ def evaluate(
     for part, value in zip(expressions, (*responses, *values, *offsets), strict=True):
         named[part.mention] = value
     for given in filter(None, (weights, offset)):
-        named[given.argument] = Numbers({given.argument: given.blocks[0][0]})
+        named[given.argument] = Numbers({given.argument: given.array})
     for role, ways in roles.items():
         check_aligned(table, ways)
         for name, way in zip(way_names(role), ways, strict=False):
@@ -145,7 +145,7 @@ def evaluate(
     units = weights and weights.units, offset and offset.units
     if parsed.counts and isinstance(y, Columns):
         y, weights = proportions(y, weights)
-    return Evaluated(values, y, weights, _add(offsets, offset), named, roles, units)
+    return ModelFrame(values, y, weights, _add(offsets, offset), named, roles, units)
 
 
 def new_columns(

@@ -12,7 +12,7 @@ from ...rows.chunked.stream import Stream
 from ..arrays import with_roles
 
 
-def to_feed(
+def open_reader(
     arguments: Parts, columns: list[Any] | None, progress: Any, whole: bool = False
 ) -> tuple[ChunkReader, Parts]:
     """Return a reader of the arguments that are not None, and their first rows.
@@ -26,19 +26,19 @@ def to_feed(
         if value is not None
     }
     libraries = {lazy_library(value) for value in arguments.values()} - {None}
-    feed: ChunkReader
+    reader: ChunkReader
     if "dask" not in libraries:
-        feed = Stream(arguments, columns, progress)
+        reader = Stream(arguments, columns, progress)
     elif len(libraries) == 1:
         from ...rows.chunked.graph import DaskReader
 
-        feed = DaskReader(arguments, columns, progress)
+        reader = DaskReader(arguments, columns, progress)
     else:
         raise TypeError("Dask collections cannot be mixed with a LazyFrame or an Arrow data set")
-    head = feed.head(whole)
+    head = reader.head(whole)
     if not head:
         raise ValueError(f"{next(iter(arguments))} is empty: it has 0 rows")
-    return feed, {name: without_index(part) for name, part in head.items()}
+    return reader, {name: without_index(part) for name, part in head.items()}
 
 
 def role_arguments(roles: Mapping[str, Any]) -> Parts:
