@@ -16,7 +16,7 @@ from ..data.outcomes import holds_labels
 from ..data.table import Table
 from ..data.units import in_units
 from ..formula.evaluation import Evaluator
-from ..formula.intake import to_named
+from ..formula.model_frame import to_named
 from ..formula.responses import numeric_response, proportions
 from ..intake.curves.formula import read_new_response
 from ..rows.chunked.reader import Chunk, ChunkJob
@@ -56,9 +56,9 @@ def score(
         weights = default_weights(*named)
     by_row = {"y": y, "weights": weights, **others} | ({} if offset is None else {"offset": offset})
     if any(map(lazy_library, (new, *by_row.values()))):
-        feed, _, options = open_chunks(fit, new, by_row, needed)
+        reader, _, options = open_chunks(fit, new, by_row, needed)
         task = partial(_errors_of_chunk, fit._without_rows(), options | {"unseen": unseen})
-        (found,) = feed.run([ChunkJob(task, _pool)])
+        (found,) = reader.run([ChunkJob(task, _pool)])
     else:
         found = _errors(fit, new, unseen=unseen, **by_row)
     rmse, mae = found.rmse, found.mae

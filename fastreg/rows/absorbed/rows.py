@@ -39,7 +39,7 @@ def project(terms: Sequence[EffectTerm], weights: Columns | None) -> Projection:
     """Return the projection on some terms, without the rows whose weight is zero or missing."""
     values, scale = None, 1.0
     if weights:
-        values = np.ascontiguousarray(weights.blocks[0][0], np.float64).ravel()
+        values = np.ascontiguousarray(weights.array, np.float64).ravel()
         if not values.min() > 0:
             terms = without(terms, ~(values > 0))
         scale = moderate_scale(values)

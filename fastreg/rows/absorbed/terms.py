@@ -10,8 +10,12 @@ import numpy as np
 from fastreg_kernels.absorbed import levels
 
 from ...data.columns import Array
+from ...data.factors import Key, Levels, combine
 from ...support.jobs import map_items
 from ..schedule import level_runs, repays_threads
+
+#: With a greater share of codes that have no rows, a factor's codes are made consecutive.
+_UNUSED = 0.25
 
 
 class EffectTerm(NamedTuple):
@@ -87,6 +91,19 @@ class EffectTerm(NamedTuple):
             if stop >= len(groups):
                 break
         return True
+
+
+def to_term(keys: Sequence[Key], slopes: tuple[Array, ...] = ()) -> tuple[EffectTerm, Levels]:
+    """Return the term of some keys' combinations, and what its codes stand for. Most have rows."""
+    codes, levels = combine(keys)
+    term = EffectTerm.of(codes, levels.cells.shape[1], slopes)
+    if 1 + np.count_nonzero(term.counts) >= (1 - _UNUSED) * term.size:
+        return term, levels
+    is_used = term.counts > 0
+    is_used[0] = True
+    places = (is_used.cumsum() - 1).astype(np.int32)
+    term = EffectTerm.of(places[codes], int(is_used.sum()), slopes)
+    return term, levels._replace(cells=levels.cells[:, is_used])
 
 
 def _add_up(tables: list[Array]) -> Array:

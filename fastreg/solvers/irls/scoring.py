@@ -107,11 +107,9 @@ class Scoring(IRLS):
     def __init__(self, rows: Rows, family: FamilyLink, given: Rows) -> None:
         """Take rows with the design of `WorkingValues`, and those `given` to be fitted."""
         super().__init__(rows, family.rule())
-        self.family, self.given, self._structure = (
-            family,
-            given,
-            given.absorbed.projection.structure,
-        )
+        self.family = family
+        self.given = given
+        self._structure = given.absorbed.projection.structure
         #: Whether steps may be rough, and the last pass's Gram matrix and table for one.
         self._may_be_rough, self._sums = True, np.zeros(0)
         #: The columns of X that such a step moves. An exact one may show that some are aliased.
@@ -246,10 +244,8 @@ class Scoring(IRLS):
                 return sums
             is_hopeless = objective == math.inf or halving == _MOST_HALVINGS
             # Each move is a multiple of the one before, and only the first turns back.
-            sums, self.last = (
-                self.move((1.0 if is_hopeless else 0.5) * (1 if halving else -1)),
-                None,
-            )
+            sums = self.move((1.0 if is_hopeless else 0.5) * (1 if halving else -1))
+            self.last = None
             if is_hopeless:
                 break
         return None
