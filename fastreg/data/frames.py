@@ -8,8 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..support.jobs import map_items
+
 #: Up to this many values, it is quicker to risk a copy of a pandas frame than to take each column.
 _FEW = 1 << 17
+#: From this many values, threads share the copying of columns that have nulls or chunks.
+_MANY = 1 << 19
 #: The dtypes of Polars and Arrow that NumPy has too, by the names that those libraries print.
 NATIVE_FLOATS = frozenset({"Float32", "Float64", "float", "double"})
 NATIVE_NUMBERS = NATIVE_FLOATS.union(
@@ -46,6 +50,21 @@ def column_type(column: Any, library: str) -> str:
     return type(column.dtype).__name__ if library == "polars" else str(column.type)
 
 
+def column_numbers(column: Any) -> Any:
+    """Return a Polars or Arrow column of numbers as an array, with NaN for nulls."""
+    is_long = len(column) > _FEW // 8 and library_of(column) == "polars"
+    if is_long and column.null_count() and column.dtype.is_float():
+        # `to_numpy` is slow to fill them in, and `fill_null` would hang in a forked process.
+        column = column.zip_with(column.is_not_null(), type(column)([np.nan], dtype=column.dtype))
+    return column.to_numpy()
+
+
+def _needs_copy(column: Any, library: str) -> bool:
+    if library == "polars":
+        return bool(column.null_count() or column.n_chunks() > 1)
+    return bool(column.null_count or column.num_chunks > 1)
+
+
 def _pandas_frame(frame: Any) -> Arrays | None:
     """Return a pandas frame's numbers: one matrix if it is small, and else a vector a column."""
     dtypes = set(frame.dtypes.tolist())
@@ -79,7 +98,9 @@ def plain_numbers(value: Any) -> Arrays | None:
     if not NATIVE_NUMBERS.issuperset([column_type(column, library) for column in columns]):
         return None
     is_flat = kind in ("Series", "ChunkedArray")
-    return Arrays([column.to_numpy() for column in columns], labels, library, None, is_flat)
+    is_large = len(value) * len(columns) >= _MANY
+    is_shared = is_large and sum(_needs_copy(column, library) for column in columns) > 1
+    return Arrays(map_items(column_numbers, columns, is_shared), labels, library, None, is_flat)
 
 
 def axis_labels(value: Any) -> list[tuple[Any, Any]]:

@@ -15,6 +15,7 @@ from .frames import (
     NATIVE_FLOATS,
     NATIVE_NUMBERS,
     class_name,
+    column_numbers,
     column_type,
     is_structured,
     unlabelled,
@@ -101,7 +102,7 @@ class Table:
                 or (column.null_count if is_arrow else column.null_count())
             ):
                 return None
-            column = column.to_numpy()
+            column = column_numbers(column)
         else:
             return None
         self._own[name] = column
