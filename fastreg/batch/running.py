@@ -33,7 +33,7 @@ from ..data.sparse import Sparse
 from ..data.terms import Term
 from ..rows.base import DataChangedError, Rows
 from ..rows.buffers import bundle
-from ..rows.memory import reader_of
+from ..rows.descriptors import reader_of
 from ..rows.schedule import count_jobs
 from ..rows.step import Step
 from ..support import jobs
@@ -357,7 +357,7 @@ def buffer_parts(problems: Problems, job: Job) -> dict[str, Columns]:
 
 def digits(problems: Problems) -> list[int]:
     """Return the precision in bits of each block's own dtype, which the buffer hides."""
-    return [reader_of(block.dtype)[1] for block, _ in problems.blocks]
+    return [reader_of(block.dtype).digits for block, _ in problems.blocks]
 
 
 def new_machine(rows: Rows, state: Array, precisions: list[int]) -> Machine:

@@ -23,7 +23,7 @@ from ..inference.prediction import (
     Unseen,
     check_interval,
     default_weights,
-    interval_in_planes,
+    interval_in_place,
     new_rows,
     new_weights,
     predict_at,
@@ -32,7 +32,7 @@ from ..reports import summary as text
 from ..reports.effects import AverageEffects
 from ..reports.reporting import RowReports
 from ..rows.base import Rows
-from ..solvers.new_rows import leverages_plainly, predict_plainly
+from ..solvers.new_rows import fitted_and_leverages, streamed_predictions
 from ..solvers.predictor import LinearPredictor
 from ..support.frozen import lazy
 from ..support.saved import saved
@@ -105,7 +105,7 @@ class BaseFit(RowReports, AverageEffects):
     )
     #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
     _normal: Any = False
-    _classic_errors: Any = None
+    _classic_errors: Any = None  # which a `Fit` may have
 
     def __init__(self, rows: Rows, solution: LinearPredictor, /, **fields: Any) -> None:
         """Take the rows, the solver's result, and the fields that the subclass declares."""
@@ -199,8 +199,8 @@ class BaseFit(RowReports, AverageEffects):
             return rows.gather(partial(own_rows, values_of, self._null_space)).T
         return values_of(rows)
 
-    def _like_y(self, planes: Array) -> Array:
-        return planes[0] if self._flat else planes.T
+    def _like_y(self, values: Array) -> Array:
+        return values[0] if self._flat else values.T
 
     @overload
     def predict(
@@ -244,12 +244,12 @@ class BaseFit(RowReports, AverageEffects):
         space = self._null_space  # It is found here, so that all chunks share it.
         if type(new) is np.ndarray and offset is None and weights is None and space is None:
             if not interval:
-                if (found := self._predict_plainly(new, scale)) is not None:
+                if (found := self._predict_streamed(new, scale)) is not None:
                     return found if self._flat else found[:, None]
-            elif self._flat and self._takes_plainly() and (classic := self._classic_errors):
+            elif self._flat and self._takes_x_as_given() and (classic := self._classic_errors):
                 solution: Any = self._solution
-                if (planes := leverages_plainly(classic.solution, new)) is not None:
-                    parts = interval_in_planes(solution, planes, interval, level, classic)
+                if (found := fitted_and_leverages(classic.solution, new)) is not None:
+                    parts = interval_in_place(solution, found, interval, level, classic)
                     return Prediction(*self._to_response(parts) if scale == "response" else parts)
         if interval == "prediction" and weights is None and self._spec:
             weights = default_weights(self._spec.weights, new, self._spec.variables)
@@ -272,21 +272,21 @@ class BaseFit(RowReports, AverageEffects):
             parts = self._to_response(parts)
         return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])
 
-    def _takes_plainly(self) -> bool:
+    def _takes_x_as_given(self) -> bool:
         """Return whether this fit predicts X·coef from new rows just as they are given."""
         classes: Any = type(self), type(self._solution)
         return not self._spec and _is_ordinary(*classes) and not any(self._units)
 
-    def _predict_plainly(self, new: Any, scale: Scale) -> Array | None:
-        """Return a vector of predictions for an array or `Columns`, if nothing is unusual."""
+    def _predict_streamed(self, new: Any, scale: Scale) -> Array | None:
+        """Return predictions for an array or `Columns` in one pass, or None if it needs more."""
         solution, family = self._solution, self._family
-        if not self._takes_plainly():
+        if not self._takes_x_as_given():
             return None
         if scale == "link":
-            return predict_plainly(solution, new, None)
+            return streamed_predictions(solution, new, None)
         if family and not family.is_bounded:
-            return predict_plainly(solution, new, family.link)
-        eta = predict_plainly(solution, new, None)
+            return streamed_predictions(solution, new, family.link)
+        eta = streamed_predictions(solution, new, None)
         return None if eta is None else self._to_response([eta])[0]
 
     def _predict_at(

@@ -38,7 +38,8 @@ def summing_plan(
 ) -> tuple[Layout, Reading, int] | None:
     """Return the layout, X's reader and the floats of `sweep_pair`'s work for a streamed step.
 
-    It is None unless the rows are plain, and their dtype has a reader that sums as it reads.
+    It is None if the rows have weights, an offset or missing values, or if their dtype has no
+    reader that sums as it reads. With `as_dd` the sums are in double-double.
     """
     found = streaming.READERS.get((dtype, as_dd, layout.filled > layout.p))
     if not (found and layout.plain and layout.k == 1):
@@ -66,7 +67,7 @@ def describe_places(places: list[tuple[Columns, int]], rows: int) -> Array:
 
 
 def summing_descriptors(rows: Rows, state: Array) -> Array | None:
-    """Return descriptors whose readers sum X·coef as they read, if the rows are plain."""
+    """Return descriptors whose readers sum X·coef as they read, or None if there are none."""
     layout, x = rows.layout, rows.x
     if x.sparse or rows.absorbed or not x.blocks:
         return None

@@ -20,8 +20,7 @@ from ..data.labels import Roles
 from ..support.errors import BadValueError
 from . import dense_gram, schedule
 from .base import Costs, DataChangedError, Rows, View, Workspace
-from .descriptors import NO_ARRAY, describe_places, summing_descriptors, summing_plan
-from .descriptors import reader_of as reader_of
+from .descriptors import NO_ARRAY, describe_places, reader_of, summing_descriptors, summing_plan
 from .schedule import FEW_ROWS, WORTH_A_THREAD
 from .sparse_gram import SPARSE_COSTS, SparseGram, find_gram
 from .step import RowValues, Step

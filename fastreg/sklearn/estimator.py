@@ -122,7 +122,7 @@ class Estimator(base.BaseEstimator):
     def _linear_predictors(self, X: Any) -> Array:
         """Return X·coef for each response in turn, and raise as `_apply` does."""
         fit, columns = self._fitted(), self._check_rows(X, reset=False)
-        if (found := fit._predict_plainly(columns, "link")) is not None:
+        if (found := fit._predict_streamed(columns, "link")) is not None:
             return found[None]
         return _complete(fit._solution.fitted(fit._new_rows(columns)), columns)
 

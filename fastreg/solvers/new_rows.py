@@ -14,6 +14,7 @@ from fastreg_kernels.linear.new_rows import fill_limits
 from fastreg_kernels.linear.rows import FITTED, LEVERAGE, row_step
 
 from ..data.columns import Array, Columns
+from ..data.faults import raise_first_fault
 from ..rows.descriptors import NO_ARRAY, reader_of, summing_plan
 from ..rows.memory import MemoryRows
 from ..rows.step import Step
@@ -33,16 +34,17 @@ _FEW_PRODUCTS = 500_000
 _MOST_CONDITION = 100.0
 
 
-def predict_plainly(
+def streamed_predictions(
     solution: LinearPredictor, x: Array | Columns, link: str | None
 ) -> Array | None:
     """Return the linear predictors of new rows or, with a link, their means.
 
-    It is None if the rows or the fit are in any way unusual, or a linear predictor is not finite.
+    It is None for several responses, an offset, rows of the wrong shape or of a rare dtype, or a
+    linear predictor that is not finite.
     """
     own, state = solution.layout, solution.state
     if isinstance(x, np.ndarray):
-        found = _one_call(own, x.dtype, link, state.item(own.moved) != UNREFINED)
+        found = _plan_pass(own, x.dtype, link, state.item(own.moved) != UNREFINED)
         if not (found and 0 < x.ndim < 3):
             return None
         if 0 < x.size < _FEW_VALUES:  # Making `Rows` would take longer than the pass.
@@ -56,34 +58,37 @@ def predict_plainly(
     return new.stream(prediction_step(own.p, link), state)
 
 
-def leverages_plainly(solution: Solution, x: Array) -> Array | None:
-    """Return four planes, of which two have a small array's linear predictors and leverages.
+def fitted_and_leverages(solution: Solution, x: Array) -> Array | None:
+    """Return a small array's linear predictors and leverages, over two spare rows for limits.
 
-    It is None where `predict_plainly` is, and for a large array.
+    It is None for a large array, or one that does not suit the fit. An infinite value raises.
     """
     own, state = solution.layout, solution.state
     if not (0 < x.ndim < 3 and 0 < x.size * own.p < _FEW_PRODUCTS):
         return None
-    if not (found := _one_call(own, x.dtype, None, None)):
+    if not (found := _plan_pass(own, x.dtype, None, None)):
         return None
-    (layout, reader, size, columns, job), planes = found, np.empty((4, rows := len(x)))
+    (layout, reader, size, columns, job), out = found, np.empty((4, rows := len(x)))
     pair = rows, (x, reader, own.intercept, columns), NO_ARRAY
-    is_read = sweep_pair(layout, pair, state, job, planes, np.empty(size)) != MISSHAPEN
-    return planes if is_read and vectors.all_finite(rows, planes) else None
+    if sweep_pair(layout, pair, state, job, out, np.empty(size)) == MISSHAPEN:
+        return None
+    if not vectors.all_finite(rows, out):
+        raise_first_fault([Columns("new", x)], nan_allowed=True)
+    return out
 
 
-def limits_in_planes(
-    solution: Solution, planes: Array, variance: float, multiple: float, sigma: float
+def limits_in_place(
+    solution: Solution, out: Array, variance: float, multiple: float, sigma: float
 ) -> list[Array]:
-    """Turn what `leverages_plainly` gives into the linear predictors and `errors_and_limits`."""
-    own, mean, se = solution.layout, planes[0], planes[1]
+    """Turn `fitted_and_leverages` into the linear predictors and their `errors_and_limits`."""
+    own, mean, se = solution.layout, out[0], out[1]
     scale, rows = solution.state.item(own.scale + own.p), len(mean)
-    fill_limits(multiple, variance, scale, sigma, mean, se, planes[1:], 0, rows, 0, rows)
-    return [mean, se, planes[2], planes[3]]
+    fill_limits(multiple, variance, scale, sigma, mean, se, out[1:], 0, rows, 0, rows)
+    return [mean, se, out[2], out[3]]
 
 
 @lru_cache(maxsize=256)
-def _one_call(
+def _plan_pass(
     own: Layout, dtype: np.dtype[Any], link: str | None, as_dd: bool | None
 ) -> tuple[Layout, Reading, int, int, Pass] | None:
     """Return the layout, reader, size of workspace, columns and job for new rows, if they serve.
@@ -138,10 +143,10 @@ def errors_and_limits(
 
     Each array but `mean` and `sigmas` has an entry for each response, or one for all.
     """
-    planes = np.empty((3, *mean.shape))  # They take fewer page faults than three arrays would.
+    out = np.empty((3, *mean.shape))  # It takes fewer page faults than three arrays would.
     count, rows = mean.shape
     for k in range(count):
         numbers = variances.item(k % len(variances)), scales.item(k % len(scales)), sigmas.item(k)
-        arrays = mean, squares[k % len(squares)], planes
+        arrays = mean, squares[k % len(squares)], out
         call_on_runs(rows, fill_limits, multiple, *numbers, *arrays, k * rows, count * rows)
-    return [planes[0], planes[1], planes[2]]
+    return [out[0], out[1], out[2]]

@@ -18,8 +18,9 @@ from fastreg_kernels.linear.meat import factor_once
 
 from ..data.columns import Array, Columns, to_columns
 from ..rows.base import Rows
+from ..rows.descriptors import reader_of
 from ..rows.factor import factor_of, find_peaks, qr_step
-from ..rows.memory import MemoryRows, reader_of
+from ..rows.memory import MemoryRows
 from ..rows.schedule import FEW_ROWS, WORTH_A_THREAD
 from ..rows.step import Step
 from ..support.errors import NoRowsError
@@ -141,8 +142,8 @@ def _small_factor(height: int, columns: int) -> tuple[Layout, Array, int, Pass, 
     rows = MemoryRows(Columns("matrix", blank))
     layout, state = rows.layout, np.empty(rows.layout.state_size)
     begin(layout, rows.block_descriptors(), state, False)
-    job = qr_step(layout).job
-    return layout, state, reader_of(blank.dtype)[0], job, DESCRIPTORS + job.size + layout.work_size
+    job, reader = qr_step(layout).job, reader_of(blank.dtype).address
+    return layout, state, reader, job, DESCRIPTORS + job.size + layout.work_size
 
 
 def copy_of_factor(matrix: Array) -> Array:

@@ -32,14 +32,14 @@ def prediction_step(p: int, link: str | None) -> Step:
 def streamed_means(
     solution: LinearPredictor, rows: Rows, family: "FamilyLink", from_response: bool
 ) -> Array | None:
-    """Return the means of a fit's own rows or y less those, if η and the rows are plain."""
+    """Return the means of a fit's own rows or y less those. See `Rows.stream` for None."""
     if family.is_bounded:
         return None
     return rows.stream(_mean_step(solution.layout.p, family.link, from_response), solution.state)
 
 
 def streamed_weights(solution: LinearPredictor, rows: Rows, loss: str) -> Array | None:
-    """Return the weights of a robust fit's own rows, if those are plain."""
+    """Return the weights of a robust fit's own rows. See `Rows.stream` for None."""
     return rows.stream(_weight_step(solution.layout.p, loss), solution.state)
 
 

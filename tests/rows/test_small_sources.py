@@ -17,6 +17,7 @@ FRAME = data.table(gaps=True)
 FITS = [
     lambda table: fr.ols("y ~ x + k", table, cov="HAC"),
     lambda table: fr.ols("y + size ~ center(x) + z + g", table, weights="w", offset="o"),
+    lambda table: fr.ols("y ~ x + I(2 * x)", table, weights="w"),
     lambda table: fr.ols("y ~ x", table, cov="cluster", clusters="g"),
     lambda table: fr.ols("y ~ x + z | k", table),
     lambda table: fr.iv("y ~ z + [x ~ size + k]", table),
@@ -67,8 +68,16 @@ def test_columns_beside_arrays_in_memory():
 
 def test_what_a_large_source_could_not_give_is_still_refused():
     lazy = pl.from_pandas(FRAME).lazy()
-    with pytest.raises(TypeError, match="needs all rows in memory"):
-        fr.ols("y ~ lag(x)", lazy)
+    for call in (
+        lambda: fr.ols("y ~ lag(x)", lazy),
+        lambda: fr.glm("count ~ x", lazy, "tweedie"),
+        lambda: fr.ols("y ~ x", lazy).augment(),
+        lambda: fr.iv("y ~ [x ~ k]", lazy).augment(),
+        lambda: fr.bootstrap(fr.ols("y ~ k", lazy)),
+        lambda: fr.step(fr.ols("y ~ x + k + g", lazy)),
+    ):
+        with pytest.raises(TypeError, match="needs all rows in memory"):
+            quietly(call)
     with pytest.raises(ValueError, match="same order"):
         fr.ols("y ~ x", lazy.sort(pl.int_range(pl.len()).shuffle()), cov="HAC")
 

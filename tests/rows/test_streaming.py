@@ -52,3 +52,14 @@ def test_changed_data_are_noticed(n, change, rng):
     with pytest.raises(ValueError, match="have changed"):
         _ = fit.resid
     assert np.isfinite(copy.resid).all()
+
+
+def test_an_interval_for_a_small_array_with_a_gap(rng):
+    X = rng.normal(size=(40, 2))
+    fit = fr.ols(X, rng.normal(size=40))
+    X[3, 1] = np.nan
+    general = fit.predict(X.tolist(), interval="prediction")
+    np.testing.assert_array_equal(fit.predict(X, interval="prediction"), general)
+    X[5, 0] = np.inf
+    with pytest.raises(ValueError, match=r"new has an infinite value \(inf\) at row 5"):
+        fit.predict(X, interval="prediction")

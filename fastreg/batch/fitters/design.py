@@ -25,7 +25,8 @@ from ...inference.covariance.newey_west import Lagged
 from ...inference.estimates import coefficient_names
 from ...rows.base import Rows
 from ...rows.buffers import bundle
-from ...rows.memory import MemoryRows, reader_of
+from ...rows.descriptors import reader_of
+from ...rows.memory import MemoryRows
 from ...rows.step import Step
 from ...solvers.irls.driver import IRLS
 from ...solvers.irls.passes import loop_jobs
@@ -219,7 +220,7 @@ class DesignFitter(Fitter):
 @lru_cache(maxsize=64)
 def _tolerances(intercept: bool, *blocks: tuple[np.dtype[Any], int]) -> Array:
     """Return the `tolerances` for blocks of these dtypes, with so many columns each."""
-    own = [max(2.0 ** (1 - reader_of(dtype)[1]), TOLERANCE) for dtype, _ in blocks]
+    own = [max(2.0 ** (1 - reader_of(dtype).digits), TOLERANCE) for dtype, _ in blocks]
     return np.repeat([TOLERANCE, *own], [int(intercept), *(count for _, count in blocks)])
 
 

@@ -19,7 +19,7 @@ from ...inference.prediction import (
     check_interval,
     checked,
     default_weights,
-    interval_in_planes,
+    interval_in_place,
     new_weights,
     predict_at,
 )
@@ -294,7 +294,7 @@ class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
         elif weights is None and not self._is_deficient and (ready := self._ready):
             found = ready.at_vector(new, bool(interval))
             if found is not None and interval:
-                return Prediction(*interval_in_planes(ready.tangent, found, interval, level))
+                return Prediction(*interval_in_place(ready.tangent, found, interval, level))
             if found is not None:
                 return found
         if interval == "prediction" and weights is None:

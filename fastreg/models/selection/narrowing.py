@@ -56,6 +56,7 @@ def with_design(fit: Fit, x: Columns, weights: Columns | None, is_checked: bool)
     Unless the fit's own data have been checked, that is done too.
     """
     whole: Any = fit._rows()
+    whole.require_memory("refitting a model")
     if whole.absorbed:
         return (whole if is_checked else fit._unchanged_rows()).with_design(x)  # type: ignore[union-attr]
     rows = Narrowed(

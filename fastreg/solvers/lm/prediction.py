@@ -48,7 +48,7 @@ class ReadyTape:
     def at_vector(self, x: Array, with_leverage: bool) -> Array | None:
         """Return the curve at a short vector, for which making `rows` takes longer than the pass.
 
-        `with_leverage`, the result is for `limits_in_planes`. It is None for any other x, or if
+        `with_leverage`, the result is for `limits_in_place`. It is None for any other x, or if
         a value is not finite.
         """
         if not (x.ndim == 1 and x.dtype is _FLOAT and 0 < (count := len(x)) < self._most_rows):
