@@ -12,7 +12,7 @@ from ..data.lazy import lazy_library
 from ..data.units import in_units
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from ..solvers.new_rows import all_finite, errors_and_limits, limits_in_planes, with_meat_in_factor
+from ..solvers.new_rows import all_finite, errors_and_limits, limits_in_place, with_meat_in_factor
 from ..solvers.predictor import LinearPredictor
 from ..solvers.sandwich.scores import squared_lengths
 from ..solvers.solution import Solution
@@ -251,20 +251,20 @@ def predict_at(
     return list(with_interval(mean, parts[0], multiple, sigma[:, None], weights))
 
 
-def interval_in_planes(
+def interval_in_place(
     solution: Solution,
-    planes: Array,
+    out: Array,
     interval: str,
     level: float,
     classic: ClassicErrors | None = None,
 ) -> list[Array]:
-    """Return `predict_at`, in vectors, from `leverages_plainly` for the `classic` solution."""
+    """Return `predict_at`, in vectors, from `fitted_and_leverages` of the `classic` solution."""
     _, variance, df = classic or (solution, solution.first_variance, solution.df_test)
     sigma = 0.0
     if interval == "prediction":
         sigma = math.sqrt(solution.first_variance) / solution.response_scales.item(0)
         sigma /= math.sqrt(solution.weight_scale)
-    return limits_in_planes(solution, planes, variance, t_quantile(level, df), sigma)
+    return limits_in_place(solution, out, variance, t_quantile(level, df), sigma)
 
 
 def _repays_folding(rows: Rows) -> bool:

@@ -53,8 +53,8 @@ def formula_rows(
     formula, weights, offset, drop = inputs.X, inputs.weights, inputs.offset, inputs.drops_missing
     assert isinstance(formula, str)
     table = inputs.y if isinstance(inputs.y, Table) else Table("data", inputs.y)
-    if not labelled and (plain := plain_rows(inputs, table, assume_complete)):
-        return plain, None
+    if not labelled and (summed := sum_of_columns(inputs, table, assume_complete)):
+        return summed, None
     parsed = parse_for(formula, list(table.keys), inputs.intercept)
     if labelled and (parsed.offsets or len(parsed.responses) > 1):
         raise ValueError(f"the formula {formula!r} must have one response and no offset")
@@ -99,7 +99,7 @@ def formula_rows(
     return with_roles(rows, roles), classes
 
 
-def plain_rows(inputs: Inputs, table: Table, assume_complete: bool) -> Rows | None:
+def sum_of_columns(inputs: Inputs, table: Table, assume_complete: bool) -> MemoryRows | None:
     """Return the rows of a formula that only adds up complete columns of numbers, or else None.
 
     Such a formula learns nothing from its table, so its columns can go straight to the fit. That
@@ -109,7 +109,7 @@ def plain_rows(inputs: Inputs, table: Table, assume_complete: bool) -> Rows | No
     if not (is_alone and table.library and 0 < table.rows <= _FEW_ROWS):
         return None
     assert isinstance(inputs.X, str)
-    if not (known := _on_stand_ins(inputs.X, tuple(table.keys), inputs.intercept)):
+    if not (known := _spec_of_sum(inputs.X, tuple(table.keys), inputs.intercept)):
         return None
     spec, names, response = known
     columns = list(map(table.own_column, (*response.names, *names)))
@@ -130,10 +130,13 @@ def plain_rows(inputs: Inputs, table: Table, assume_complete: bool) -> Rows | No
 
 
 @lru_cache(maxsize=64, typed=True)
-def _on_stand_ins(
+def _spec_of_sum(
     formula: str, columns: tuple[str, ...], intercept: bool
 ) -> tuple[ModelSpec, tuple[str, ...], Any] | None:
-    """Return the spec, names of X and y that a sum of columns has if they are numbers, or None."""
+    """Return the spec, the predictors' names and the response of a sum of columns, or else None.
+
+    They come from one row of zeros, since they are the same for any table of numbers.
+    """
     parsed = parse_for(formula, columns, intercept)
     names = [part.label for part in (*parsed.responses, *parsed.factors) if not part.code]
     if parsed.offsets or len(parsed.responses) > 1 or any(len(term) > 1 for term in parsed.terms):

@@ -137,9 +137,9 @@ class Rows(ABC):
         """Return the `width` floats that a step writes for each row, in the step's own order."""
 
     def stream(self, step: Step, state: Array) -> Array | None:
-        """Return the value for each row from a step that needs the `streaming` readers, or None.
+        """Return each row's value from a step that takes X·coef as it is read, or else None.
 
-        Those serve only dense rows in memory with no weights, offset or missing value. For new
+        Only dense rows in memory, with no weights, offset or missing value, can be read so. For new
         rows it is None too if any linear predictor is not finite.
         """
         return None
@@ -293,23 +293,20 @@ class Rows(ABC):
     def row(self, number: int) -> "Rows":
         """Return a copy of one row, in memory."""
 
-    # These need every row at once, so they raise as `require_memory` does.
+    # These need every row at once, so chunks raise `NeedsMemoryError`.
 
     def row_weights(self) -> Array:
         """Return a copy of the weights, or ones."""
-        self.require_memory("this model")
         return self.weights.vector() if self.weights else np.ones(self.x.rows)
 
     def used(self) -> Array:
         """Return whether each row has a positive weight and, if such rows are dropped, no NaN."""
-        self.require_memory("this model")
         used = self.weights.vector() > 0 if self.weights else np.ones(self.x.rows, bool)
         incomplete = incomplete_rows(self.parts) if self.drop else None
         return used if incomplete is None else used & ~incomplete
 
     def row_offsets(self) -> Array:
         """Return a copy of the offsets, or zeros."""
-        self.require_memory("this model")
         return self.offset.vector() if self.offset else np.zeros(self.x.rows)
 
     @abstractmethod

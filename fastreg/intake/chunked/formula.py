@@ -22,10 +22,10 @@ from ...rows.base import Rows
 from ...rows.chunked.batches import column_names
 from ...rows.chunked.parts import without_index
 from ...rows.chunked.reader import START, Chunk, ChunkJob, ChunkReader, Parts, locating, run_plans
-from ...rows.chunked.rows import rows_of
+from ...rows.chunked.rows import KeptRows, rows_of
 from ...rows.chunked.runner import PassRunner
 from ...rows.memory import MemoryRows
-from ..formula import plain_rows
+from ..formula import sum_of_columns
 from ..inputs import Inputs
 from .learning import ChunkRun, learn, table_of
 from .levels import SeenLevels
@@ -175,8 +175,8 @@ def read_formula(inputs: Inputs, arguments: Parts, whole: bool) -> Rows:
     names -= {name for name in constants.difference(keys) if hides_index_level(name)}
     read = names | set(named.values())
     reader, head, table = open_table("data", data, read, others, progress, whole)
-    if reader.is_whole and (plain := plain_rows(inputs, table, False)):
-        return plain
+    if reader.is_whole and (summed := sum_of_columns(inputs, table, False)):
+        return KeptRows(summed)
     for argument, name in named.items():
         table.column(name, argument)
 

@@ -27,6 +27,8 @@ def to_chunked_rows(inputs: Inputs, binomial: bool) -> Rows:
     for name, value in {"y": y, **others}.items():
         if isinstance(value, str) or (name == "y" and value is None):
             to_columns(name, value)  # It raises.
+    is_mapped = not roles and not any(map(lazy_library, (X, y, inputs.weights, inputs.offset)))
+    whole &= not is_mapped
     reader, head = open_reader({"X": X, "y": y, **others}, None, inputs.progress, whole)
     # These have no series, so a table of one column stands for one.
     flat = lazy_library(y) in ("polars", "pyarrow")
@@ -36,8 +38,7 @@ def to_chunked_rows(inputs: Inputs, binomial: bool) -> Rows:
 
         build = for_binomial(reader, head, build)
     rows = rows_of(PassRunner(reader, build, head))
-    if not roles and not any(map(lazy_library, (X, y, inputs.weights, inputs.offset))):
-        # Mapped files can also be read in place, as reports and plots do.
+    if is_mapped:  # Such files can also be read in place, as reports and plots do.
         mapped = array_rows(X, y, inputs.intercept, inputs.weights, inputs.offset, drop)
         rows.x, rows.y, rows.weights, rows.offset = mapped.parts
     return rows

@@ -325,6 +325,15 @@ class ChunkedRows(Rows):
         self.require_memory("this model")
         return MemoryRows(*self.parts, self.intercept, self.drop, self.k)
 
+    def row_weights(self) -> Array:
+        return self._in_memory().row_weights()
+
+    def used(self) -> Array:
+        return self._in_memory().used()
+
+    def row_offsets(self) -> Array:
+        return self._in_memory().row_offsets()
+
     def reweighted(self, weights: Array) -> Rows:
         return self._in_memory().reweighted(weights)
 
@@ -340,13 +349,31 @@ class ChunkedRows(Rows):
         return partial(self.runner.finish_fused, fused)
 
 
+class KeptRows(MemoryRows):
+    """All the rows of a small lazy source, which was read once.
+
+    They refuse what chunks do, so that a program that works on a sample works on the whole.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, rows: MemoryRows, drop: bool = False) -> None:
+        """Take the only chunk's rows. Passes are quicker if they need `drop` none."""
+        super().__init__(*rows.parts, rows.intercept, drop, roles=rows.roles)
+        self.chunk_index = rows.chunk_index
+
+    def require_memory(self, user: str) -> None:
+        raise NeedsMemoryError.of(user)
+
+    def viewed(self, view: View) -> Rows:
+        if type(rows := view(self, 0)) is MemoryRows:
+            rows.__class__ = KeptRows
+        return rows
+
+
 def rows_of(runner: PassRunner) -> Rows:
-    """Return the rows that a runner reads, which are in memory if its head holds them all."""
+    """Return the rows that a runner reads, which are kept in memory if its head holds them all."""
     if not runner.reader.is_whole:
         return ChunkedRows(runner)
     head = runner.head.rows
-    if not head.drop or incomplete_rows(head.parts) is not None:
-        return head
-    rows = MemoryRows(*head.parts, head.intercept, roles=head.roles)  # Its passes are quicker.
-    rows.chunk_index = head.chunk_index
-    return rows
+    return KeptRows(head, head.drop and incomplete_rows(head.parts) is not None)
