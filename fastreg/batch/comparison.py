@@ -112,7 +112,7 @@ def _same(first: Problems, second: Problems, name: str) -> bool:
     """Return whether two batches have the same values of a part. Dask arrays are not read."""
     if any(name not in own.parts or own.is_in_dask for own in (first, second)):
         return True  # The single fits will tell.
-    blocks: list[Any] = [own.parts[name].blocks[0][0] for own in (first, second)]
+    blocks: list[Any] = [own.parts[name].array for own in (first, second)]
     a, b = (block.array if type(block) is LazyBlock else block for block in blocks)
     if first.groups is second.groups is None and a.__array_interface__ == b.__array_interface__:
         return True

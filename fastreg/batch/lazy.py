@@ -16,7 +16,7 @@ import numpy as np
 from ..data.columns import Array, Columns, real_array
 from ..data.lazy import lazy_library, unwrapped
 from ..support.jobs import even_cuts, run_jobs
-from ..support.pool import threads
+from ..support.pool import on_one_thread
 from ..support.progress import Progress
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ def map_blocks(
 
     Each comes with the numbers of its problems. A block that is all masked is never read.
     """
-    blocks = {name: part.blocks[0][0] for name, part in problems.parts.items()}
+    blocks = {name: part.array for name, part in problems.parts.items()}
     lazy = {name: block.array for name, block in blocks.items() if type(block) is LazyBlock}
     chunks, in_dask = _chunks(lazy), [name for name in lazy if lazy_library(lazy[name])]
     numbers = np.arange(problems.count).reshape([*map(sum, chunks)])
@@ -178,7 +178,7 @@ def compute_blocks(calls: Sequence[BlockCall], arrays: Sequence[Any], bar: Progr
     work = {(name, i): call.work for i, call in enumerate(calls)}
     for key, (function, at, _) in zip(work, calls, strict=True):
         blocks = (TaskRef(grid[at].key) for grid in grids)
-        graph[key] = Task(key, partial(_on_one_thread, function), *blocks)
+        graph[key] = Task(key, partial(on_one_thread, function), *blocks)
     graph[name] = Task(name, list, List(*map(TaskRef, work)))
     options = reporting_options(lambda key: bar.update(work.get(key, 0)))
     return Delayed(name, graph).compute(**options) if calls else []
@@ -189,18 +189,13 @@ def _call_on_threads(calls: Sequence[BlockCall], bar: Progress) -> list[Any]:
     results = {}
 
     def work(i: int, _: int) -> int:
-        results[i] = _on_one_thread(calls[i].function)
+        results[i] = on_one_thread(calls[i].function)
         return calls[i].work
 
     if calls:  # The first compiles the kernels, where Ctrl-C can stop it.
         bar.update(work(0, 1))
         run_jobs(range(1, len(calls) + 1), lambda: work, bar)
     return [results[i] for i in range(len(calls))]
-
-
-def _on_one_thread(function: Callable[..., T], *blocks: Any) -> T:
-    with threads(1):  # The scheduler has a task for each core already.
-        return function(*blocks)
 
 
 def _run_block(
@@ -216,6 +211,6 @@ def _run_block(
     for name, given in known.items():
         array = next(others) if given is None else given
         parts[name] = to_part(name, _merged(real_array(name, array)))
-    problems = kind(parts, (max(len(part.blocks[0][0]) for part in parts.values()),))
+    problems = kind(parts, (max(len(part.array) for part in parts.values()),))
     problems.masked = masked
     return task(problems, fitter)

@@ -239,13 +239,13 @@ def _is_one_for_each(model: Model, x: Any, problems: Problems, starts: Array) ->
     part = problems.parts.get("x")
     if part is None or part.flat or (part.count,) != problems.shape or np.shape(x)[-1] != part.rows:
         return False
-    return np.ndim(x) == 2 and _takes_vector(model, part.blocks[0][0][0, :, 0], starts)
+    return np.ndim(x) == 2 and _takes_vector(model, part.array[0, :, 0], starts)
 
 
 def _form_of_stack(model: Model, given: Any, problems: Problems, starts: Array) -> Predictors:
     """Return the form of one problem's x: a vector if the model takes one, or else (k, n)."""
     x = problems.parts["x"]
-    flat = x.count == 1 and _takes_vector(model, x.blocks[0][0][0, :, 0], starts)
+    flat = x.count == 1 and _takes_vector(model, x.array[0, :, 0], starts)
     pack = pack_one if flat else pack_rows
     return Predictors([np.empty(0)] * x.count, pack, units=units_of(given))
 
@@ -253,6 +253,6 @@ def _form_of_stack(model: Model, given: Any, problems: Problems, starts: Array) 
 def _with_captured(problems: Problems, captured: list[Array]) -> Problems:
     """Return the problems with the per-row arrays that their tape has captured."""
     part = Columns("model", np.column_stack(captured))
-    part.blocks = ((part.blocks[0][0][None], part.count),)
+    part.blocks = ((part.array[None], part.count),)
     parts = {name: problems.parts.get(name) for name in ("y", "x", "captured", "weights")}
     return problems.with_parts(parts | {"captured": part})

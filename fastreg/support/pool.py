@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
 from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 import threadpoolctl
 from numba.core import config
@@ -20,6 +21,7 @@ from numba.core import config
 from .forking import guard_forks
 from .resources import cpu_quota
 
+T = TypeVar("T")
 #: Seconds that a fork waits for idle threads to end.
 _PATIENCE = 2.0
 _chosen: ContextVar[int | None] = ContextVar("fastreg_threads", default=None)
@@ -46,6 +48,12 @@ def threads(n: int) -> Iterator[None]:
         yield
     finally:
         _chosen.reset(token)
+
+
+def on_one_thread(task: Callable[..., T], *arguments: Any) -> T:
+    """Call a task without further threads, as a scheduler with a task for each core needs."""
+    with threads(1):
+        return task(*arguments)
 
 
 def chosen_threads() -> int | None:

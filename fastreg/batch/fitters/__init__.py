@@ -1,1 +1,1 @@
-"""The drivers of the batch kernels, one `Fitter` for each model. Results import none of those."""
+"""A `Fitter` for each model. These call the batch kernels, so that the results need not."""

@@ -71,7 +71,7 @@ def self_started(problems: Problems, fitter: CurveFitter, shared: list[int]) -> 
         return fitter.box
     ready.check_predictor(fitter.model, fitter.x)
     if problems.differ_only_in("y", "weights"):
-        ready.check_sign(fitter.model, problems.parts["x"].blocks[0][0])
+        ready.check_sign(fitter.model, problems.parts["x"].array)
     box = _guess(problems, fitter, given)
     if not (shared and np.isfinite(box.start).any()):
         return box

@@ -19,7 +19,7 @@ from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...models.warnings import warn_dropped
 from ...support.alerts import ConvergenceWarning, RankWarning, warn
-from ...support.checks import to_number, to_whole
+from ...support.checks import to_at_least, to_number
 from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike
 from .clock import DURATIONS, Clock, Duration, to_clock, to_length
 from .passes import Limits, WindowCounts, WindowCovariance, Windows
@@ -95,7 +95,7 @@ def rolling(
     )
     check_aligned(rows.x, (rows.y, rows.weights, rows.offset, groups, clock))
     limits = _to_limits(window, min_periods, half_life, clock, rows.layout.p)
-    if rows.weights and np.fmin.reduce(rows.weights.blocks[0][0], axis=None) < 0:
+    if rows.weights and np.fmin.reduce(rows.weights.array, axis=None) < 0:
         raise_first_fault([rows.weights], nan_allowed=True)
     dates = None if clock else check_order(rows.index, "a window without on=", groups)
     windows = Windows(rows, groups, clock, dates, limits, _to_robust(cov, lags, limits))
@@ -133,13 +133,6 @@ def _keys(responses: Columns | None, y: Any) -> Array | None:
     return np.array(axes[-1][1] if axes else responses.names, None if axes else object)
 
 
-def _to_rows(argument: str, value: Any) -> int:
-    """Return a checked number of rows."""
-    if (rows := to_whole(argument, value)) < 1:
-        raise ValueError(f"{argument} must be at least 1, but is {value}")
-    return rows
-
-
 def _to_limits(
     window: Any, min_periods: Any, half_life: Any, clock: Clock | None, p: int
 ) -> Limits:
@@ -148,8 +141,8 @@ def _to_limits(
     if isinstance(window, DURATIONS):
         span = to_length("window", window, clock)
     elif window is not None:
-        rows = _to_rows("window", window)
-    needed = (rows or p) if min_periods is None else _to_rows("min_periods", min_periods)
+        rows = to_at_least("window", window, 1)
+    needed = (rows or p) if min_periods is None else to_at_least("min_periods", min_periods, 1)
     if rows and needed > rows:
         raise ValueError(f"min_periods must be at most the window of {rows}, but is {needed}")
     if timed := isinstance(half_life, DURATIONS):

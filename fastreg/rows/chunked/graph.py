@@ -23,7 +23,7 @@ from dask.task_spec import Alias, DataNode, TaskRef
 from dask.task_spec import Task as Node
 
 from ...data.lazy import lazy_library
-from ...support.pool import chosen_threads, thread_count, threads
+from ...support.pool import chosen_threads, on_one_thread, thread_count
 from ...support.progress import Progress
 from .parts import cut, index_among, join, length
 from .reader import (
@@ -63,14 +63,9 @@ class _Visit:
     def __call__(self, *parts: Any) -> Any:
         if len(set(map(length, parts))) > 1:
             raise _UnevenError
-        with threads(1):  # The scheduler has a task for each core already.
-            result = visit(self.task, self.place, dict(zip(self.names, parts, strict=True)))
+        named = dict(zip(self.names, parts, strict=True))
+        result = on_one_thread(visit, self.task, self.place, named)
         return np.empty((0, *self.shape)) if result is None and self.shape is not None else result
-
-
-def _alone(task: Callable[..., Any], *values: Any) -> Any:
-    with threads(1):
-        return task(*values)
 
 
 def _length_of(chunk: Chunk) -> dict[int, int]:
@@ -312,11 +307,11 @@ class DaskReader(ChunkReader):
             for start in range(0, len(below), _BRANCHES):
                 branches = map(TaskRef, below[start : start + _BRANCHES])
                 level.append(key := (name, len(level)))
-                nodes[key] = Node(key, partial(_alone, group.combine), *branches)
+                nodes[key] = Node(key, partial(on_one_thread, group.combine), *branches)
         name, jobs = _new_name("finish"), group.jobs
         ends = [(name, which) for which in range(len(jobs))]
         for key in ends:
-            nodes[key] = Node(key, partial(_alone, group.finish, key[1]), TaskRef(level[0]))
+            nodes[key] = Node(key, partial(on_one_thread, group.finish, key[1]), TaskRef(level[0]))
         if self._held:
             return self._compute(nodes, ends)
         sent = self._delay(nodes, [key for key in ends if not jobs[key[1]].stays])
@@ -348,9 +343,9 @@ class DaskReader(ChunkReader):
 
     def call(self, task: Task, kept: Any) -> Any:
         if self._held:
-            return _alone(task, kept)
+            return on_one_thread(task, kept)
         key = _new_name("sample")
-        node = Node(key, partial(_alone, task), TaskRef(kept.key))
+        node = Node(key, partial(on_one_thread, task), TaskRef(kept.key))
         return Delayed(key, {**kept.dask, key: node}).compute(**_workers())
 
 
