@@ -1,5 +1,6 @@
-"""The check that rows with a date index are in time order, for methods that rely on it."""
+"""Checks that rows with a date index, or times as text, are in order, for methods that rely on it."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
 
 #: What pandas calls arrays of objects that are all points or lengths of time.
 _TIMES = "date", "datetime", "datetime64", "timedelta", "timedelta64", "period"
+
+_WHOLE_NUMBER = re.compile(r"(?<![\d.])\d+")
 
 
 def check_order(
@@ -27,7 +30,7 @@ def check_order(
     West's (1987) does. It also allows a group to be wholly reversed, and a panel to hold one whole
     series after another.
     """
-    if index is None or not (levels := _date_levels(index)):
+    if not (levels := date_levels(index)):
         return None
     dates = index.get_level_values(levels[0])
     if len(levels) == 1 and dates.dtype.kind in "Mm" and dates.is_monotonic_increasing:
@@ -65,6 +68,20 @@ def check_order(
     return dates
 
 
+def check_spelling(times: Array) -> None:
+    """Raise ValueError if distinct `times` follow the alphabet against their numbers' order."""
+    if times.dtype.kind not in "UOT" or set(map(type, texts := times.tolist())) != {str}:
+        return
+    if texts == sorted(texts):
+        padded = [_WHOLE_NUMBER.sub(lambda number: number[0].zfill(20), text) for text in texts]
+        for k in range(1, len(texts)):
+            if padded[k] < padded[k - 1]:
+                raise ValueError(
+                    f"time is text, by which {texts[k - 1]!r} comes before {texts[k]!r}; give "
+                    "numbers, dates, or a categorical whose levels are in time order"
+                )
+
+
 def to_ticks(dates: Any, rows: Array) -> Array:
     """Return a whole number for each date, which is the same for equal ones.
 
@@ -77,11 +94,13 @@ def to_ticks(dates: Any, rows: Array) -> Array:
 
 def date_ticks(index: Any, rows: Array) -> Array:
     """Return `to_ticks` of an index's first level of dates."""
-    return to_ticks(index.get_level_values(_date_levels(index)[0]), rows)
+    return to_ticks(index.get_level_values(date_levels(index)[0]), rows)
 
 
-def _date_levels(index: Any) -> list[int]:
-    """Return the positions of the index's levels that hold dates, periods or durations."""
+def date_levels(index: Any) -> list[int]:
+    """Return the positions of the levels of an index, or None, that hold dates or durations."""
+    if index is None:
+        return []
     levels = index.levels if hasattr(type(index), "levels") else [index]
     return [i for i, level in enumerate(levels) if _holds_times(level)]
 

@@ -81,10 +81,16 @@ class FitRun(OrderedRun):
         assert self.order is not None
         inputs, compute = list(self.inputs(call)), partial(self.repeat_on, call)
         self.state.samples[call.number] = ProbeRows.of(inputs, result)
-        if not (self.order.matters and (inputs or call.uses_extract)):
+        is_repeated = self.counts is not None
+        if not ((self.order.matters or is_repeated) and (inputs or call.uses_extract)):
             return result
         if treats_rows_alone(compute, result, inputs):
             return result
+        if is_repeated and not agrees(compute, result, self.copies(), same_but_for_codes):
+            raise ValueError(
+                "its value at a row depends on the other rows, and would not count their "
+                "frequencies; compute it as a column"
+            )
         if depends_on_order(compute, result, inputs):
             self.state.ordered.add(call.number)
             self.check_order(call)

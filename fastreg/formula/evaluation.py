@@ -162,10 +162,10 @@ class Evaluator:
                     unseen[key] = name, levels
         try:
             run = self._start(expression, scope, columns)
-            run.unseen = blanks
+            run.unseen, run.counts = blanks, self.counts
             result = run.evaluate()
             if self.counts is not None and run.state.has_learnt:
-                result = run.on_copies(self.counts)
+                result = run.on_copies()
             for key, (name, levels) in unseen.items():  # They came last. Now put them first.
                 known = state.dtypes[name].categories
                 moved = columns[key].cat.reorder_categories([*levels, *known])

@@ -83,6 +83,8 @@ class TermRun:
     stop_at: int = 0
     #: Where to add a mask of the rows beyond a B-spline's range, or None if they are to raise.
     unseen: list[Array] | None = None
+    #: The rows' frequencies, if they have any.
+    counts: Array | None = None
 
     def __post_init__(self) -> None:
         #: Values that do not belong to the rows, whatever their length.
@@ -127,14 +129,19 @@ class TermRun:
         state = TermState(ordered=self.state.ordered, across=self.state.across)
         return TermRun(self.expression, self.scope, columns, len(rows), state, True, order)
 
-    def on_copies(self, counts: Array) -> Any:
-        """Learn the state again with each row repeated, and return the rows' values under it."""
-        if counts.sum(dtype=float) > _MOST_COPIES:
+    def copies(self) -> Array:
+        """Return the number of each row, as many times as its frequency says."""
+        assert self.counts is not None
+        if self.counts.sum(dtype=float) > _MOST_COPIES:
             raise ValueError(
                 f"it learns from the repeated rows, so frequencies may add up to {_MOST_COPIES:,} "
                 "at most; compute its columns beforehand"
             )
-        long, state = self.afresh(np.arange(self.rows).repeat(counts.clip(0))), self.state
+        return np.arange(self.rows).repeat(self.counts.clip(0))
+
+    def on_copies(self) -> Any:
+        """Learn the state again with each row repeated, and return the rows' values under it."""
+        long, state = self.afresh(self.copies()), self.state
         long.evaluate()
         state.transforms, state.summaries = long.state.transforms, long.state.summaries
         arguments = self.expression, self.scope, self.columns, self.rows, state

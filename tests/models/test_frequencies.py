@@ -212,6 +212,13 @@ def test_bad_frequencies(bad):
         fr.ols([1, 2, 3, 4], [1, 3, 2, 5], frequencies=[1, 2, bad, 1])
 
 
+@pytest.mark.parametrize("term", ["x.rank()", "I(x.groupby(g).transform('mean'))", "pd.qcut(x, 3)"])
+def test_a_term_that_would_miss_the_copies_is_refused(term):
+    with pytest.raises(ValueError, match="would not count their frequencies"):
+        fr.ols(f"y ~ {term}", SHORT, frequencies="k")
+    assert fr.ols("y ~ pd.cut(x, 3)", SHORT, frequencies="w").rank == 3
+
+
 def test_copies_have_no_order_in_time():
     with pytest.raises(ValueError, match='frequencies cannot go with cov="HAC"'):
         fr.glm("y ~ x", SHORT, "gamma", frequencies="k", cov="HAC")

@@ -13,6 +13,7 @@ import numpy as np
 from ...data.columns import Array
 from ...data.keys import key_list
 from ...data.labels import declared_order, factorise
+from ...data.order import check_spelling
 from ...solvers.sandwich.score_sums import GroupSums, RunSums, sum_by_group
 from ...solvers.sandwich.scores import Scores
 from .estimator import Counts, Draws
@@ -31,8 +32,11 @@ class _Times(NamedTuple):
 def time_order(times: Array, declared: dict[Any, int]) -> Array:
     """Return the indexes that sort some distinct times, by their `declared` places if any."""
     if declared:
-        return np.argsort([declared[time] for time in key_list(times)])
-    return np.argsort(factorise("time", times, "one label", True)[0])
+        order = np.argsort([declared[time] for time in key_list(times)])
+    else:
+        order = np.argsort(factorise("time", times, "one label", True)[0])
+    check_spelling(times[order])
+    return order
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from ...data.codes import sort_by_code, value_range
 from ...data.columns import Array
 from ...data.groups import to_groups
 from ...data.labels import to_classes
+from ...data.order import check_order, check_spelling, date_levels
 from ...rows.base import Rows
 from ...rows.schedule import split_groups
 from ...support.frozen import once
@@ -35,10 +36,15 @@ class WorkingCorrelation:
         self.name, self.structure = name, _STRUCTURES.get(name, kernels.EXCHANGEABLE)
         order, times = used.nonzero()[0], None
         if name in _STRUCTURES and "time" in rows.roles:
-            places = to_classes("time", rows.roles["time"][0].labels)[1].vector()
-            by_time = to_groups(places[order].astype(np.int64))
+            distinct, places = to_classes("time", rows.roles["time"][0].labels)
+            by_time = to_groups(places.vector()[order].astype(np.int64))
+            if name == "ar1":
+                check_spelling(distinct)
             order = order[by_time.order]
             times = np.arange(len(by_time.keys)).repeat(np.diff(by_time.starts))
+        elif name == "ar1" and date_levels(rows.index):
+            groups = to_groups(rows.roles["groups"][0].labels)
+            check_order(rows.index, 'correlation="ar1" without time=', groups, either_way=True)
         codes = rows.roles["groups"][0].codes[order]
         starts, by_group = sort_by_code(codes, 0, value_range(codes)[1] + 1)
         sizes = starts[1:] - starts[:-1]

@@ -169,6 +169,21 @@ def test_refusals(options, message):
         fr.gee("gaussian ~ x", panel(200), "gaussian", **{"groups": "id"} | options)
 
 
+def test_an_order_that_is_not_that_of_time_is_refused():
+    d, options = panel(), {"family": "gaussian", "groups": "id", "correlation": "ar1"}
+    expected = fr.gee("gaussian ~ x", d, time="t", **options).coef
+    assert_allclose(fr.gee("gaussian ~ x", d, time=(d.t / 4).astype(str), **options).coef, expected)
+    d["week"] = (3 * d.t).map("week {}".format)
+    with pytest.raises(ValueError, match="'week 12' comes before 'week 3'"):
+        fr.gee("gaussian ~ x", d, time="week", **options)
+    with pytest.raises(ValueError, match="'week 12' comes before 'week 3'"):
+        fr.ols("gaussian ~ x", d, cov="driscoll_kraay", time="week")
+    dated = d.set_axis(pd.to_datetime(d.t, unit="D").rename("day"))
+    assert fr.gee("gaussian ~ x", dated.sort_index(), **options).converged
+    with pytest.raises(ValueError, match="needs the rows in time order within each group"):
+        fr.gee("gaussian ~ x", dated, **options)
+
+
 def test_reports():
     fit, _ = fits(d := panel(), "poisson", "unstructured")
     assert_allclose(fit.predict(d, interval="confidence").fit, fit.fitted)
