@@ -1,4 +1,4 @@
-"""Checks that rows with a date index, or times as text, are in order, for methods that rely on it."""
+"""Checks of time order, in a date index or in times as text, for methods that rely on it."""
 
 import re
 from typing import TYPE_CHECKING, Any
