@@ -359,16 +359,14 @@ class KeptRows(MemoryRows):
 
     def __init__(self, rows: MemoryRows, drop: bool = False) -> None:
         """Take the only chunk's rows. Passes are quicker if they need `drop` none."""
-        super().__init__(*rows.parts, rows.intercept, drop, roles=rows.roles)
+        super().__init__(*rows.parts, rows.intercept, drop, rows.k, roles=rows.roles)
         self.chunk_index = rows.chunk_index
 
     def require_memory(self, user: str) -> None:
         raise NeedsMemoryError.of(user)
 
-    def viewed(self, view: View) -> Rows:
-        if type(rows := view(self, 0)) is MemoryRows:
-            rows.__class__ = KeptRows
-        return rows
+    def _with(self, *arguments: Any) -> MemoryRows:  # type: ignore[override]
+        return KeptRows(super()._with(*arguments), self.drop)
 
 
 def rows_of(runner: PassRunner) -> Rows:
