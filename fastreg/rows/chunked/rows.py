@@ -365,7 +365,7 @@ class KeptRows(MemoryRows):
     def require_memory(self, user: str) -> None:
         raise NeedsMemoryError.of(user)
 
-    def _with(self, *arguments: Any) -> MemoryRows:  # type: ignore[override]
+    def _with(self, *arguments: Any) -> MemoryRows:
         return KeptRows(super()._with(*arguments), self.drop)
 
 
