@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg_kernels.irls.scale import order_statistic
+from fastreg_kernels.irls.scale import LEAST_SCALE, order_statistic
 from fastreg_kernels.jit import Compiled
 
 from ...rows.base import Rows
@@ -26,7 +26,7 @@ def start_from(rows: Rows, plain: Solution, rule: Compiled) -> IRLS:
         c.sees_residual, c.n_obs, c.data_checked = 1, n, 1
     start, reader.coef_dd[:] = fit.coef_dd.copy(), 0
     typical = reader.typical_residual(n)
-    c.least_scale, fit.coef_dd[:] = 4e-16 * (typical if typical < math.inf else 1e-100), start
+    c.least_scale, fit.coef_dd[:] = LEAST_SCALE * (typical if typical < math.inf else 1e-100), start
     return fit
 
 

@@ -16,6 +16,7 @@ from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import DONE, QR_PASS
 from fastreg_kernels.nonlinear import loop, shifts, steps
 from fastreg_kernels.nonlinear import state as s
+from fastreg_kernels.nonlinear.review import EPS_SQUARED
 
 from ...data.columns import Array
 from ...rows.base import Rows
@@ -178,8 +179,9 @@ class Marquardt:
     def is_in_range(self) -> bool:
         """Return whether the last run's squares of y and of J were far from over- or underflow."""
         state, parts = self.state, self._parts
+        size = state.item(parts.total.start + irls.SIZE)
         # If y is zero, the model's own terms have the size that matters.
-        size = state.item(parts.total.start + irls.SIZE) or self.controls.rounding_floor / 5e-32
+        size = size or self.controls.rounding_floor / EPS_SQUARED
         return 1e-80 < size < 1e80 and min(state[parts.norms].tolist()) > 1e-120
 
     def peaks(self) -> Peaks:

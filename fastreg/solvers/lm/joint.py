@@ -21,6 +21,7 @@ from fastreg_kernels.engine.layout import USED
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.linear.factor import DONE, QR_PASS
 from fastreg_kernels.nonlinear import loop
+from fastreg_kernels.nonlinear.review import EPS_SQUARED
 
 from ...data.columns import Array, Columns
 from ...rows.memory import MemoryRows
@@ -154,7 +155,7 @@ class SharedFit:
             if reduced.is_creeping and reduced.objective > 0:  # The loop takes it for rounding.
                 slack = max(_CREEP / reduced.n_obs, tol)
                 controls.tolerance = controls.covariance_tolerance = slack
-                total[irls.SIZE] += total[irls.LOSS] * (slack / 4) ** 2 / 5e-32
+                total[irls.SIZE] += total[irls.LOSS] * (slack / 4) ** 2 / EPS_SQUARED
             stage = loop.advance(layout, state, work, QR_PASS)
             if controls.steps > steps:
                 base, is_exact = reduced, not share

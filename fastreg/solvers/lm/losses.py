@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fastreg_kernels.irls.losses import LOSSES, PLAIN_RESIDUALS, robust_rule
-from fastreg_kernels.irls.scale import median_scale, room
+from fastreg_kernels.irls.scale import LEAST_SCALE, median_scale, room
 from fastreg_kernels.irls.state import Controls
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
@@ -129,7 +129,7 @@ def _set_scale(fit: Marquardt, controls: Controls) -> float:
 
 def _least_scale(fit: Marquardt) -> float:
     """Return the rounding in a typical fitted value."""
-    return 4e-16 * (fit.rows.on_sample(_typical_response) * fit.scales.item(-1)) or 1e-100
+    return LEAST_SCALE * (fit.rows.on_sample(_typical_response) * fit.scales.item(-1)) or 1e-100
 
 
 def _typical_response(chunk: Rows) -> float:

@@ -35,6 +35,7 @@ from ..maths.elementary import log
 from ..nonlinear import counts, review
 from ..nonlinear.interpreter import FIELDS, interpret
 from ..nonlinear.loop import COLLAPSE
+from ..nonlinear.review import EPS_SQUARED
 from . import job as j
 from . import lanes as v
 from .curves import Curves
@@ -172,7 +173,7 @@ def _advance(lanes: Lanes, curves: Curves, tape: LaneTape, steps: int) -> Bool:
     c, point, first = controls(lanes), Vectors(lanes.data + tape.scalars), steps == 0
     now, last, objective, before = v.solve(lanes), c[_DECREMENT], c[_LOSS], c[_OBJECTIVE]
     size, length, usable = _measure_step(lanes, point)
-    noise, gain = 5e-32 * c[SIZE], before - objective
+    noise, gain = EPS_SQUARED * c[SIZE], before - objective
 
     def objective_error(value: Value) -> Value:
         return 1e-14 * value + 4.0 * sqrt(value) * sqrt(noise)
@@ -187,12 +188,12 @@ def _advance(lanes: Lanes, curves: Curves, tape: LaneTape, steps: int) -> Bool:
     radius = where(first, sqrt(at_least(size, now)), radius)
     expected = where((now > last) | first, now, now * (now / last))
     stalled = within_rounding & (now >= last)
-    stalled &= now <= 1e4 * objective_error(objective) + 5e-32 * size
+    stalled &= now <= 1e4 * objective_error(objective) + EPS_SQUARED * size
     near = now <= curves.covariance_tol * objective + noise
     near &= expected <= curves.tol * objective + noise
     alive &= (length <= 1.1 * radius) | stalled
     moves = alive & ~stalled & (~near | (length <= 1e-5 * sqrt(at_least(size, objective))))
-    rounding = review.PER_NOISE * noise + review.PER_FLOOR * 5e-32 * size
+    rounding = review.PER_NOISE * noise + review.PER_FLOOR * EPS_SQUARED * size
     resolution, inside = rounding + review.PER_OBJECTIVE * objective, Variables([alive])
     for k in loop(0, curves.free):
         point[k] = value = where(moves, point[k] + part(lanes, v.SOLUTION)[k], point[k])

@@ -13,6 +13,7 @@ from ..jit import Floats, Ints, indirect, kernel, routine
 from ..linear.factor import DONE
 from ..nonlinear import loop, review
 from ..nonlinear import state as s
+from ..nonlinear.review import EPS_SQUARED
 from ..nonlinear.steps import run_scalars
 from . import job as j
 from .job import Job, Machine, Points, note, noted, run_pass
@@ -201,7 +202,7 @@ def _write_factor(b: int, curves: Curves, machine: Machine) -> None:
         is_kept = c >= curves.free or state[layout.inverse + c] != 0
         for i in range(min(c + 1, layout.p) if is_kept else 0):
             out[i * width + c] = r[i * layout.columns + c]
-    out[width * width - 1] = s.controls_of(layout, state).noise / 5e-32
+    out[width * width - 1] = s.controls_of(layout, state).noise / EPS_SQUARED
 
 
 @routine

@@ -13,7 +13,7 @@ from ..engine.vectors import copy
 from ..irls import state as s
 from ..irls.clean_rows import STARTS, choose_rejected, fit_chosen, fit_clean_rows, has_suspect_group
 from ..irls.losses import LOSSES
-from ..irls.scale import select
+from ..irls.scale import LEAST_SCALE, NORMAL_MAD, select
 from ..irls.subsets import fit_subset
 from ..jit import routine, traced
 from ..jit.simd import Variables, any_of, at_least, at_most, fma, lift, loop, repeat, where, zeros
@@ -77,7 +77,7 @@ def _draw(job: Job, plain: Machine, search: FastS, rows: int, n: int) -> int:
 def _find_scale(lanes: Lanes, corner: float, target: float, least: float) -> None:
     """Make MEDIAN 0.6745 times the M-scale, to about four digits, as `bisquare_scale` does."""
     c, errors = controls(lanes), column(lanes, lanes.plan.p)
-    scale, steps = Variables([at_least(c[MEDIAN] / 0.6745, least)]), Variables([lift(0)])
+    scale, steps = Variables([at_least(c[MEDIAN] / NORMAL_MAD, least)]), Variables([lift(0)])
     seeking, limit, before = Variables([scale[0] > 0.0]), zeros(1), zeros(1)
     limit[0] += 1.0
     for _ in repeat(lambda: any_of(seeking[0]) & (steps[0] < 200)):
@@ -92,7 +92,7 @@ def _find_scale(lanes: Lanes, corner: float, target: float, least: float) -> Non
         step = at_least(at_most(excess / fma(sums[1], 6.0, 1e-300), limit[0]), -limit[0])
         scale[0] = where(seeking[0], at_least(scale[0] * exp(step), least), scale[0])
         seeking[0], steps[0] = seeking[0] & (abs(step) > 1e-2) & (scale[0] > least), steps[0] + 1
-    c[MEDIAN] = 0.6745 * scale[0]
+    c[MEDIAN] = NORMAL_MAD * scale[0]
 
 
 @routine
@@ -117,7 +117,7 @@ def _try_starts(
         for lane in range(WIDTH):
             start = search.chosen[min(at + lane, count - 1)]
             # The least scale is the rounding of a typical response, which serves as a guess.
-            medians[lane] = search.scores[start] or least / 4e-16
+            medians[lane] = search.scores[start] or least / LEAST_SCALE
             lanes.small[r.ACTIVE * WIDTH + lane] = 1.0
             for k in range(p):
                 point[k * WIDTH + lane] = search.starts[start * (p + 1) + k]
@@ -181,11 +181,11 @@ def _descend(job: Job, search: FastS, rows: int, start: int, tol: float) -> bool
     own, coef = s.controls_of(layout, state), search.starts + start * (layout.p + 1)
     for c in range(layout.p):
         state[layout.coef_dd + 2 * c], state[layout.coef_dd + 2 * c + 1] = coef[c], 0.0
-    own.scale = search.scores[start] / 0.6745
+    own.scale = search.scores[start] / NORMAL_MAD
     outcome = run_fit(job, search.fit, rows, search.fit.max_steps, tol)
     for c in range(layout.p):
         coef[c] = state[layout.coef_dd + 2 * c]
-    search.scores[start] = 0.6745 * own.scale if own.scale > 0 else math.inf
+    search.scores[start] = NORMAL_MAD * own.scale if own.scale > 0 else math.inf
     return outcome == DONE
 
 

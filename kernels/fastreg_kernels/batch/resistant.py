@@ -14,7 +14,7 @@ from ..irls import loop
 from ..irls import state as s
 from ..irls.clean_rows import Dense
 from ..irls.rules import LOST
-from ..irls.scale import huber_variance, order_statistic
+from ..irls.scale import LEAST_SCALE, huber_variance, order_statistic
 from ..jit import Floats, Ints, indirect, kernel, routine
 from ..linear.factor import DONE, GRADIENT
 from . import job as j
@@ -96,7 +96,7 @@ def _begin(job: Job, plain: Machine, fit: Reweighted, sizes: Pass, rows: int) ->
     copy(layout.state_size, state, plain.state)
     controls, used = reset(fit, rows), int(rows_used(layout, state))
     controls.n_obs = used
-    controls.least_scale = 4e-16 * _typical_response(job, fit, sizes, rows, used)
+    controls.least_scale = LEAST_SCALE * _typical_response(job, fit, sizes, rows, used)
     copy(2 * layout.p, state + layout.coef_dd, plain.state + layout.coef_dd)
     return controls
 

@@ -9,11 +9,13 @@ path: they hold each scale until the steps are short, and give up if a row is to
 be sure of its side.
 """
 
+from ..irls.scale import NORMAL_MAD
 from ..jit import Bool, Floats, Ints, kernel, routine, traced
 from ..jit.simd import Value, Variables, any_of, at_least, at_most, fma, loop, sqrt, where, zeros
 from ..jit.target import WIDTH
 from ..nonlinear import review
 from ..nonlinear.loop import COLLAPSE
+from ..nonlinear.review import EPS_SQUARED
 from . import job as j
 from . import lanes as v
 from . import reweighted_lanes as r
@@ -83,7 +85,7 @@ def _keep_to_path(lanes: Lanes, corners: Floats) -> None:
     doubtful = Variables([swings & (abs(change) > _MARGIN)])
     c[_CHANGE] = where(is_new, change, c[_CHANGE])
     c[MEDIAN] = where(c[_HELD] > 0.0, c[_HELD], c[MEDIAN])
-    factor = 0.6745 / (c[MEDIAN] * corners[0])
+    factor = NORMAL_MAD / (c[MEDIAN] * corners[0])
     for i in loop(0, lanes.notes[v.ROWS]):
         doubtful[0] |= abs(fma(abs(errors[i]), factor, -1.0)) < _MARGIN
     c[r.ACTIVE] = where(doubtful[0], 0.0, c[r.ACTIVE])
@@ -144,7 +146,7 @@ def _finish(lanes: Lanes, tape: LaneTape) -> None:
     c[j.BASELINE], c[j.STEPS] = c[j.OBJECTIVE], c[_STEPS] + 1.0
     find_huber_errors(lanes)
     clear = Variables([c[MEDIAN] * c[MEDIAN] * c[j.USED] > 1e-17 * c[SIZE]])
-    resolution = fma(c[r.LOSS], review.PER_OBJECTIVE, review.PER_NOISE * 5e-32 * c[SIZE])
+    resolution = fma(c[r.LOSS], review.PER_OBJECTIVE, review.PER_NOISE * EPS_SQUARED * c[SIZE])
     for k in loop(0, lanes.plan.p):
         part(lanes, v.COEF)[k] = value = point[k] + part(lanes, v.SOLUTION)[k]
         condition[0] = fma(part(lanes, v.NORM)[k], part(lanes, v.SPREAD)[k], condition[0])

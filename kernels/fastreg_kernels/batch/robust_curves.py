@@ -6,7 +6,7 @@ from ..engine.layout import RANK
 from ..engine.sweep import Pass
 from ..engine.vectors import copy
 from ..irls import state as irls
-from ..irls.scale import huber_variance, median_scale
+from ..irls.scale import LEAST_SCALE, huber_variance, median_scale
 from ..jit import Floats, Ints, kernel, routine, traced
 from ..linear.factor import DONE
 from ..nonlinear import loop
@@ -47,7 +47,7 @@ def _least_scale(job: Job, rows: int) -> float:
     total, weights = 0.0, job.shape.weights * job.shape.stride
     for i in range(rows):
         total += abs(job.buffer[i]) * (math.sqrt(job.buffer[weights + i]) if weights >= 0 else 1.0)
-    return 4e-16 * total / rows or 1e-100
+    return LEAST_SCALE * total / rows or 1e-100
 
 
 @routine

@@ -9,6 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..irls.losses import LOSSES
+from ..irls.scale import NORMAL_MAD
 from ..irls.state import Controls
 from ..jit import Bool, Compiled, Floats, Ints, indirect, kernel, routine, traced
 from ..jit.simd import (
@@ -67,7 +68,7 @@ def loss_lanes(name: str) -> Compiled:
     def rule(lanes: Lanes, corners: Floats) -> None:
         c, sums, errors = controls(lanes), zeros(3), column(lanes, lanes.plan.p)
         tuning = Controls([corners[i] for i in range(3)])
-        factor = 0.6745 / (c[MEDIAN] * corners[0])
+        factor = NORMAL_MAD / (c[MEDIAN] * corners[0])
         for i in loop(0, lanes.notes[v.ROWS]):
             u = abs(errors[i]) * factor
             weight, slope = (of(u, tuning) for of in (loss.weight, loss.slope))
@@ -197,7 +198,7 @@ def find_huber_errors(lanes: Lanes) -> None:
     for k in loop(0, lanes.plan.p):
         supported = part(lanes, WEIGHTED)[k] * part(lanes, v.SQUARE)[k] < 1 / _LEAST_SUPPORT
         c[v.GOOD] = where(supported, c[v.GOOD], 0.0)
-    c[v.GOOD], c[j.OBJECTIVE] = where(slope > 0.0, c[v.GOOD], 0.0), c[MEDIAN] / 0.6745
+    c[v.GOOD], c[j.OBJECTIVE] = where(slope > 0.0, c[v.GOOD], 0.0), c[MEDIAN] / NORMAL_MAD
 
 
 @routine

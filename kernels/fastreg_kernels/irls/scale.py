@@ -24,6 +24,10 @@ from ..jit.simd import (
 from ..jit.target import WIDTH
 from .state import LOSS, MOMENTS, Controls
 
+#: The median of |z| for a standard normal z, rounded as in R's `rlm`.
+NORMAL_MAD = 0.6745
+#: The least scale, as a share of a typical response. Anything smaller is its rounding.
+LEAST_SCALE = 4e-16
 _SAMPLE = 4096
 #: Sample ranks on each side of the wanted one: four standard deviations.
 _MARGIN = 128
@@ -131,9 +135,9 @@ def order_statistic(count: int, x: Floats, place: float) -> float:
 def median_scale(controls: Controls, count: int, sizes: Floats) -> None:
     """Set the scale to the median absolute residual over 0.6745."""
     # It moves little between steps, and neighbouring sizes are about 2.3 / count of it apart.
-    last, reach = 0.6745 * controls.scale, min(0.02, 2 / math.sqrt(count)) + 10 / count
+    last, reach = NORMAL_MAD * controls.scale, min(0.02, 2 / math.sqrt(count)) + 10 / count
     median = _search(count, sizes, (controls.n_obs - 1) / 2, last * (1 - reach), last * (1 + reach))
-    controls.scale = max(median / 0.6745, controls.least_scale)
+    controls.scale = max(median / NORMAL_MAD, controls.least_scale)
 
 
 @traced

@@ -25,6 +25,7 @@ from ..jit import Floats, Ints, kernel, routine
 from ..linear.factor import DONE, QR_PASS, measure_columns
 from . import review
 from . import state as s
+from .review import EPS_SQUARED
 from .steps import run_scalars
 from .trust import column_square, decrement, propose
 
@@ -154,10 +155,11 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
         if point[j]:  # With D in proportion to 1 / |x|, ‖Dδ‖ measures the relative change.
             unit = abs(point[j]) * (state[layout.scale + p] / state[layout.scale + j])
             point[s.SCALING * p + j] = max(math.sqrt(size) / unit, point[s.NORMS * p + j])
-    objective, noise = total[irls.LOSS], 5e-32 * total[irls.SIZE]
+    objective, noise = total[irls.LOSS], EPS_SQUARED * total[irls.SIZE]
+    rounding = controls.rounding_floor = EPS_SQUARED * size
     if noise == 0:  # y is zero, so the model's own terms set the rounding.
-        noise = max(5e-32 * size, _VANISHED * min(controls.first_decrement, _FARTHEST), 1e-290)
-    controls.objective, controls.noise, controls.rounding_floor = objective, noise, 5e-32 * size
+        noise = max(rounding, _VANISHED * min(controls.first_decrement, _FARTHEST), 1e-290)
+    controls.objective, controls.noise = objective, noise
     controls.probes += controls.probed_parameter != 0
     controls.probed_parameter, controls.steps = 0, controls.steps + 1
     now = controls.decrement = decrement(layout, state)

@@ -30,12 +30,14 @@ from .trust import column_square, descent_slope, pin, profile_direction, solve_d
 #: The values of FAULTS. A COLLINEAR parameter's effect is that of others; an INERT one has lost its
 #: effect, though it has one at other values.
 IDENTIFIED, COLLINEAR, INERT = range(3)
-#: The values of PHASE: moving a doubtful parameter, moving along a null vector, and shrinking all.
+#: The phases: moving a doubtful parameter, moving along a null vector, and shrinking all.
 _DOUBTFUL, _NULL_VECTORS, SHRINKING = range(3)
 #: The greatest relative move along a null vector, and the factor by which parameters shrink.
 _NULL_STEP, _SHRINK = 1e-4, 2.0**-10
 #: The least change in the objective that counts, as multiples of its two roundings and itself.
 PER_NOISE, PER_FLOOR, PER_OBJECTIVE = 1e5, 100.0, 1e-10
+#: About ε². Times the squared length of a vector, it gives that of the vector's rounding errors.
+EPS_SQUARED = 5e-32
 #: The last of those for a fit that has not converged. If it is still creeping, as a sigmoid does
 #: towards saturation, the share is instead about that of one standard error.
 _UNCONVERGED = 1e-6

@@ -1,1 +1,1 @@
-"""The exact finish of a quantile regression."""
+"""The exact last steps of quantile and minimax regressions."""

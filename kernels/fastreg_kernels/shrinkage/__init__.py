@@ -1,1 +1,1 @@
-"""Row steps for ridge, principal components and partial least squares."""
+"""Kernels for ridge, the elastic net, bounds, principal components and partial least squares."""
