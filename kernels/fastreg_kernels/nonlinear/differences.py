@@ -1,7 +1,7 @@
 """Choosing and checking the steps of a finite-difference Jacobian. Python calls the model.
 
 `columns` holds f and then a column for each parameter, of `rows` floats each. `points` holds two
-values for each parameter, at which the model is to be called: the second only if it is `CENTRAL`.
+values for each parameter, at which the model is to be called: the second only if it is `_CENTRAL`.
 
 A step balances rounding against curvature. Both are judged by how far the model moves, so neither
 a parameter's units nor its distance from zero matters.
