@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 import fastreg as fr
 
@@ -143,6 +144,13 @@ def separated(n):
     return X, A, y
 
 
+def one_factor(n, levels=101):
+    """Return three classes, and a sparse design of a number and a factor's indicators."""
+    X, _, y = responses("classes", n)
+    indicators = sparse.eye_array(levels, format="csr")[np.arange(n) % min(levels, n // 50 + 2)]
+    return sparse.hstack([X[:, :1], indicators[:, 1 : n // 50 + 2]], format="csr"), None, y
+
+
 def afresh(member):
     """Return a call that reads a member from a copy of the fit, which has not cached it."""
     return lambda fit, X, *_: member(unread(fit), X)
@@ -258,6 +266,9 @@ def survey():
     )
     peers = {"NumPy": lambda *given: logistic(*given)[:-1]}
     yield from cases("logistic, separated", FEWER, separated, finite_coef, peers)
+    yield from cases(
+        "multinomial, sparse", [100_003], one_factor, multinomial, LOGISTIC, tolerance=1e-4
+    )
     for name, (rows, ours, theirs) in MEMBERS.items():
         yield from cases(f"logistic {name}", rows, fitted, ours, {"NumPy": theirs})
     make, peers = partial(fitted, kind="classes", call=fr.multinomial), {"NumPy": softmax}

@@ -92,6 +92,13 @@ def with_gaps(n):
     return X, y
 
 
+def with_nulls(n):
+    import polars as pl
+
+    X, y = with_gaps(n)
+    return pl.from_numpy(X).fill_nan(None), y
+
+
 def inference(X, y, weights=None, **options):
     """Return our coefficients and their standard errors, which is what most users need."""
     fit = fr.ols(X, y, weights=weights, **options)
@@ -323,6 +330,8 @@ def survey():
     yield from cases("ols, weighted", SIZES[:2], partial(_weighted, p=7), inference, NORMAL)
     dropping, peers = partial(inference, missing="drop"), {"normal equations": complete_rows}
     yield from cases("ols, with gaps", SIZES, with_gaps, dropping, peers)
+    peers = {"normal equations": lambda X, y: complete_rows(X.to_numpy(), y)}
+    yield from cases("ols, Polars with nulls", [LARGE], with_nulls, dropping, peers)
     yield from cases(
         "ols and dfbetas",
         SIZES,

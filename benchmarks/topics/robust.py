@@ -92,6 +92,12 @@ def quantile(q):
     return ours, {"statsmodels": theirs}
 
 
+def tied(n):
+    """Return counts whose median is the same everywhere."""
+    X, A, _ = heavy(n)
+    return X, A, 1.0 * np.random.default_rng(1).poisson(1, n)
+
+
 def with_factor(n, levels=200):
     """Return a formula with one large factor and five numeric columns, and its table."""
     (X, _, y), rng = heavy(n, 5), np.random.default_rng(3)
@@ -138,6 +144,7 @@ def survey():
     peers = {"statsmodels": statsmodels_mm}
     yield from cases("MM", [2003], heavy, robust(method="mm"), peers, tolerance=1e-2)
     yield from cases("median", [MEDIUM], heavy, *quantile(0.5), tolerance=1e-5)
+    yield from cases("median of counts", [100_003], tied, *quantile(0.5), tolerance=1e-5)
     yield from cases("quantile 0.99", FEWER, heavy, *quantile(0.99), tolerance=1e-5)
     for p in 1.5, 4:
         peers = {"NumPy": partial(least_powers, p)}

@@ -15,6 +15,7 @@ from ...rows.base import Rows
 from ...rows.schedule import repays_threads
 from ...support.jobs import map_items, map_runs
 from ..refits import converged
+from ..simplex.flat import flat_optimum
 from ..simplex.quantile import Vertex, Vertices
 from ..solution import Solution, least_squares
 from .driver import IRLS
@@ -68,11 +69,15 @@ class _QuantileSearch:
         allowed = min(0.6 * math.sqrt(band * tail), band**2 * n / (6 * p))
         last_step = min(max(0.8 * allowed, 0.15 * band), 0.06 * tail)
         self._smoothing = _Smoothing(min(max(band, allowed), 0.1), last_step)
+        self._is_flat = False
 
     def solve(self) -> Vertex:
         """Return the optimum, from where the smoothed fit now is."""
         fit, steps = self.smoothed, 0
         if self.vertices.has_far_rows:
+            if flat := flat_optimum(self.vertices, self.q):
+                self._is_flat = True
+                return flat
             steps = self._fit_sample()
             steps += self._approach(fit, self.q, QR_PASS)
         found = self.vertices.solve(self.q, fit.coef_dd)
@@ -84,6 +89,8 @@ class _QuantileSearch:
 
         def solve(change: float) -> Array:
             q = min(self.q + change, math.nextafter(1, 0))
+            if self._is_flat:  # There is no smoothed fit to start from.
+                return _QuantileSearch(vertices.rows, self.plain, q).solve().residuals
             if not vertices.has_far_rows:
                 return vertices.solve(q, optimum.coef_dd, optimum.residuals).residuals
             return vertices.solve(q, self._neighbour(optimum.coef_dd, change)).residuals
