@@ -1,8 +1,8 @@
 """Quantile fits whose optimum is a constant that very many responses share, as counts may.
 
 Smoothing and the simplex method are both slow at so degenerate a corner. But it is the optimum if
-the tied rows can be given values of ρ_q′, between q − 1 and q, that balance those of the other rows.
-Least squares finds the smallest values that balance them.
+the tied rows can be given values of ρ_q′, between q − 1 and q, that balance those of the other
+rows. Least squares finds the smallest values that balance them.
 """
 
 import numpy as np
