@@ -193,7 +193,7 @@ def test_a_false_success_of_scipy_is_carried_on_to_the_minimum(end):
 
 
 @pytest.mark.parametrize("jac", [None, decay_jacobian])
-@pytest.mark.parametrize("sigma", [None, 1 + X, np.diag(1 + X) + 0.1])
+@pytest.mark.parametrize("sigma", [None, 1 + X, -1 - X, np.diag(1 + X) + 0.1])
 def test_full_output_is_what_scipy_gives_at_the_answer(sigma, jac):
     popt, _, info, *ending = fr.curve_fit(decay, X, Y, START, sigma, jac=jac, full_output=True)
     _, _, own, *wanted = optimize.curve_fit(decay, X, Y, popt, sigma, jac=jac, full_output=True)

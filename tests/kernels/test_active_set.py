@@ -41,9 +41,10 @@ def test_the_conditions_hold_in_any_units_and_with_dependent_columns(form):
             # For a design, `linear` only ranks the columns for entry, and must not be negative.
             linear = scaled.T @ z if form == "gram" else np.ones(p)
             terms = linear, l1 * units, l2 * units**2, lower / units, upper / units
+            terms += (1e-12 if form == "gram" else 1e-13,)
             assert minimise((p, n * (form != "gram"), matrix, *terms), b, work, np.zeros(1, int))
             descent = A.T @ (z - scaled @ b) - l2 * b * units
-            assert violation(descent, b, l1, *terms[3:]) < 1e-9 * (1 + np.abs(b * units).max())
+            assert violation(descent, b, l1, *terms[3:5]) < 1e-9 * (1 + np.abs(b * units).max())
 
 
 def test_a_design_keeps_the_digits_that_its_gram_matrix_would_lose():
@@ -51,7 +52,7 @@ def test_a_design_keeps_the_digits_that_its_gram_matrix_would_lose():
     A, z = np.vander(x, 13), np.sin(9 * x)
     lower, upper = np.full(13, -2e3), np.full(13, np.inf)
     b, zeros = np.zeros(13), np.zeros(13)
-    quadratic = 13, 60, np.column_stack([A, z]), zeros, zeros, zeros, lower, upper
+    quadratic = 13, 60, np.column_stack([A, z]), zeros, zeros, zeros, lower, upper, 1e-13
     assert minimise(quadratic, b, np.zeros(work_size(13)), np.zeros(1, int))
     expected = lsq_linear(A, z, (lower, upper), "bvls", tol=1e-15, max_iter=1000).x
     assert np.linalg.norm(A @ b - z) <= np.linalg.norm(A @ expected - z) * (1 + 1e-7)
@@ -59,6 +60,6 @@ def test_a_design_keeps_the_digits_that_its_gram_matrix_would_lose():
 
 def test_a_cancelled_search_stops():
     b, zeros, ones = np.zeros(5), np.zeros(5), np.ones(5)
-    quadratic = 5, 5, np.column_stack([np.eye(5), ones]), ones, zeros, zeros, zeros, 9 * ones
+    quadratic = 5, 5, np.column_stack([np.eye(5), ones]), ones, zeros, zeros, zeros, 9 * ones, 1e-13
     assert not minimise(quadratic, b, np.zeros(work_size(5)), np.ones(1, int))
     assert not b.any()

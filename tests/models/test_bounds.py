@@ -359,3 +359,15 @@ def test_a_very_wide_fit_forms_no_square_matrix_and_is_the_usual_one(
     for name in "coef", "se", "at_bound", "rss", "r2", "df_resid", "aic", "resid":
         np.testing.assert_allclose(getattr(fit, name), getattr(usual, name), 1e-6, 1e-9)
     np.testing.assert_allclose(fit.influence().leverage, usual.influence().leverage, 1e-6, 1e-9)
+
+
+def test_a_column_that_is_all_but_dependent_is_not_silently_left_on_its_bound():
+    rng = np.random.default_rng(519)
+    t, centres = rng.random(40), rng.random(rng.choice([15, 50]))
+    x = np.exp(-np.square((t[:, None] - centres) / rng.uniform(0.1, 0.6)))
+    lower = rng.choice([0, -np.inf], len(centres), p=[0.8, 0.2])
+    y = np.sin(9 * t) + rng.normal(size=40) + 5
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fit = fr.ols(x, y, bounds=(lower, None))
+    # SciPy's BVLS reaches 15.59, and a search that frees no such column stops at 15.76.
+    assert fit.rss < 15.6 or any(item.category is fr.ConvergenceWarning for item in caught)

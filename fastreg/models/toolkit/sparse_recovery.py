@@ -11,7 +11,7 @@ from ...support.types import ArrayLike
 from ..robust.lp import lp
 from ..warnings import warn_unconverged
 
-#: That of the floats that are narrower than float64, by their dtypes' codes.
+#: The relative rounding of the floats that are narrower than float64, by their dtypes' codes.
 _ROUNDING = {"e": 2.0**-10, "f": 2.0**-23}
 _UNSOLVED = (
     "A x = b cannot be solved to working precision, because the columns of A differ too much in "

@@ -27,8 +27,12 @@ from .search import NARROW
 from .solution import on_design
 
 _MAX_STEPS, _LEAST_SMOOTHING = 200, 1e-11
-#: Smoothing under this share of the mean residual does not show in the objective.
+#: Smoothing under this share of the usual residual does not show in the objective.
 _FINE = 1e-8
+#: Ties can make the median residual zero, so the usual one is at least this many roundings of y.
+_UNTIED = 1e14
+#: Beside a far row, a stage is repeated if it has divided the usual residual by this.
+_COLLAPSED = 10
 #: Past this share of the residuals, the rounding of y would pass for the end of the descent.
 #: Under a low power, the rows at the corner magnify it.
 _OFFSET = 1e-13
@@ -91,37 +95,44 @@ def _descend(fit: IRLS, plain: Solution, p: float) -> Outcome:
         return outcome
     p = min(p, _MOST_POWER)
     stages = _stages(p, plain.n_obs > _ROWS_EACH * plain.rank)
-    roots, moved, mean = _sqrt_weights(fit, plain), True, 0.0
+    roots, moved, todo = _sqrt_weights(fit, plain), True, stages[::-1]
     root = 1.0 if roots is None else float(np.median(roots[roots > 0]))
     rounding, middle = float(c.least_scale) / root, (plain.n_obs + plain.rank - 1) // 2
+    # A few far rows may be fitted closely, and their rounding then counts too.
+    coarsest = max(rounding, 2e-16 * plain.response_lengths.item(0) / root / plain.n_obs**0.5)
     if 2 <= p <= _STEEP:
         c.exact_hessian, c.refactor_above = 1, 0 if plain.rank <= NARROW else c.refactor_above
-    for stage in stages:
-        power, width, tol = stage
+
+    def median() -> float:
+        return order_statistic(fit.rows.x.rows, _abs_residuals(fit, roots), middle)
+
+    while todo:
+        power, width, tol = stage = todo.pop()
         if moved:  # A low power all but zeroes `rank` residuals. A high one must stay in range.
             sizes = _abs_residuals(fit, roots)
-            if p < 2 and not mean:  # It changes little from one stage to the next.
-                mean = float(np.add.reduce(_in_fit(sizes, fit))) / plain.n_obs
-            if p > 2:
-                own = _in_fit(sizes, fit)
-                size = own.item(own.argmax())
-            else:
-                size = order_statistic(fit.rows.x.rows, sizes, middle)
+            own = _in_fit(sizes, fit)
+            largest = own.item(own.argmax())
+            size = largest if p > 2 else order_statistic(fit.rows.x.rows, sizes, middle)
             c.scale = scale = max(size, rounding)
-        elif p >= _GENTLE and stage is not stages[-1]:
+            usual = max(size, _UNTIED * rounding)
+        elif p >= _GENTLE and todo:
             continue
+        # One far row may make up nearly all of the sum. The tolerance is for the others' share.
+        share = min(plain.n_obs * (usual / largest) ** p, 1.0) if p < 2 and largest > usual else 1.0
         c.power, c.best_rank = power, 0
         c.smoothing = max(width, rounding / scale) if p < 2 else width
-        if rounding > _OFFSET * scale:
-            c.exact_residuals = c.double_double = c.double_double or stage is stages[-1]
-        last = fit.run(tol, _MAX_STEPS)
+        if coarsest > _OFFSET * scale:
+            c.exact_residuals = c.double_double = c.double_double or not todo
+        last = fit.run(tol * share, _MAX_STEPS)
         if power > _STEEP and not fit.sums().loss <= c.objective * (1 + 1e-13 * power):
             fit.coef_dd[:] = fit.accepted()  # Rows of no weight did not hold the last step back.
         outcome, moved = last.after(outcome), p > 2 or last.steps > 2
         if not last.converged and settled is not None:  # Ties have shrunk the scale to no purpose.
             fit.coef_dd[:] = settled
             return Outcome(DONE, outcome.steps, True)
-        if last.converged and c.smoothing * scale < _FINE * mean:
+        if share < 1 and _COLLAPSED * max(median(), _UNTIED * rounding) < usual:
+            todo, moved = [*todo, stage], True  # Its smoothing was far too wide for the answer.
+        elif p < 2 and last.converged and c.smoothing * scale < _FINE * usual:
             settled = fit.coef_dd.copy()
     outcome = fit.finish(outcome)
     if p > 4 and outcome.converged and (rest := _fit_light_rows(fit, plain, p)):

@@ -18,7 +18,7 @@ from .curve import Curve
 from .driver import Marquardt
 from .losses import Minimiser, least_squares
 from .search import TOLERANCES, search
-from .tape_rows import response, weights_of
+from .tape_rows import response
 
 #: Python calls are dear, so with them a fit stops a hundred times closer than SciPy's, and no more.
 _TOLERANCES, _PRECISE = (TOLERANCES[0], 1e-10), (TOLERANCES[0], TOLERANCES[0])
@@ -98,12 +98,14 @@ def estimate(
     return (fit.point.copy(), cov) if is_defined else None
 
 
-def minpack_report(curve: Curve, point: Array) -> tuple[dict[str, Any], str, int]:
+def minpack_report(curve: Curve, point: Array, sigma: Any) -> tuple[dict[str, Any], str, int]:
     """Return the `infodict`, `mesg` and `ier` of MINPACK, when it is started at the answer."""
     from scipy.optimize import leastsq
 
-    model, x, y, weights = curve.model, curve.x.real(), response(curve.rows), weights_of(curve.rows)
-    roots, call = 1.0 if weights is None else np.sqrt(weights), model.caller(x, len(y))
+    model, x, y = curve.model, curve.x.real(), response(curve.rows)
+    # A matrix `sigma` is already in the model and y, and gives no weights.
+    roots = 1 / np.asarray(sigma, np.float64).ravel() if curve.rows.weights else 1.0
+    call = model.caller(x, len(y))
 
     def residuals(at: Array) -> Array:
         return (call(at.flat) - y) * roots

@@ -133,7 +133,10 @@ class Exact:
             add_band_derivatives(*problem, run.start, run.stop, height, np.arange(n), band, out)
             return out
 
-        trace, *lengths = (-reduce(np.add, map_runs(n, band_derivatives, size))).tolist()
+        if derivatives > 2:
+            trace, *lengths = (-reduce(np.add, map_runs(n, band_derivatives, size))).tolist()
+        else:  # With the lengths given, C⁻¹ need not be formed.
+            trace, lengths = scaled.dot(scaled) - np.einsum("ij,ij", inverse, inverse), []
         gradient = squares / amplitude**2 - n - ratio * trace, ratio * trace, *lengths
         return MarginalLikelihood(loglik, weights, np.array(gradient))
 

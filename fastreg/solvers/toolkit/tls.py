@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgejsv
 
-from fastreg_kernels.toolkit.planes import centred_factor, place_plane
+from fastreg_kernels.toolkit.tls import centred_factor, place_plane
 
 from ...data.columns import Array
 from ..irls.solution import on_design

@@ -163,7 +163,9 @@ def _power_terms(row: Row) -> Terms:
     weight = at_least(weight, where(p > 8.0, 1e-30, 0.0))
     loss = factor * square * (2.0 * scale * scale / p)
     share = where(row.controls.exact_residuals != 0.0, 1e-8, 1.0)
-    size = abs(row.y - row.value) * share + abs(row.value)
+    # A residual of 1e8 times a typical y has too little leverage for all its rounding to count.
+    far = 1e8 * (scale + 1e15 * row.controls.least_scale)
+    size = abs(row.y - row.value) * share + at_most(abs(row.value), far)
     return Terms(loss, factor * row.value, weight, size)
 
 

@@ -124,7 +124,7 @@ def plan(
         norm = state[s.vector_at(layout, s.NORMS) + j]
         ill_conditioned |= r[j * (layout.columns + 1)] < _ILL_CONDITIONED * norm
     ending = controls.expected_decrement <= controls.covariance_tolerance * controls.objective
-    f, middle = columns, columns[rows // 2]
+    f, middle = columns, columns[rows // 2] if rows else 0.0
     notes[_SIZE] = _norm(rows, f, 0.0, f, _squares(rows, f, 0.0, 1.0, f))
     spread = _norm(rows, f, middle, f, _squares(rows, f, middle, 1.0, f))
     in_valley = (notes[STARTS_IN_VALLEY] != 0) | (ill_conditioned & (controls.steps > SLOW // 2))

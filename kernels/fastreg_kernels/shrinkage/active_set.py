@@ -28,8 +28,7 @@ FREE, LEAST_PIVOT = range(2)
 _ROUNDING = 4e-15
 #: A gradient must pass its penalty by this share, so that a tie leaves an exact zero.
 _TIE = 1e-11
-#: A column that keeps less than this share of its square in a Gram matrix, or ten times that of
-#: its length in a design, depends on the free ones.
+#: The share of a column's square in a Gram matrix that may be only rounding.
 _DEPENDENT = 1e-14
 
 
@@ -53,6 +52,9 @@ class Quadratic(NamedTuple):
     l2: Floats
     lower: Floats
     upper: Floats
+    #: A column depends on the free ones if it keeps under this share of its length in A, or of its
+    #: square in H.
+    tolerance: float
 
 
 class _Work(NamedTuple):
@@ -145,7 +147,7 @@ def _free(q: Quadratic, w: _Work, j: int, side: float, may_depend: bool) -> bool
                 length = math.hypot(top[j], row[j])
                 rotate(width, top, row, top[j] / length, row[j] / length)
                 row[j] = 0.0
-        if count == q.rows or not abs(top[j]) > 10 * _DEPENDENT * w.lengths[j]:
+        if count == q.rows or not abs(top[j]) > q.tolerance * w.lengths[j]:
             return False
         for a in range(count + 1):
             column[a] = q.matrix[a * width + j]
@@ -156,7 +158,7 @@ def _free(q: Quadratic, w: _Work, j: int, side: float, may_depend: bool) -> bool
         _solve_transposed(q, w, column)
         whole = w.lengths[j] * w.lengths[j]
         square = whole - inner(count, column, column)
-        independent = square > 100 * _DEPENDENT * whole
+        independent = square > q.tolerance * whole
         if not (independent or may_depend):
             return False
         column[count] = _pivot(w, j, square)
@@ -390,7 +392,8 @@ def minimise_each(
             l1[j], l2[j] = alphas[fit] * penalty[j], alphas[fit] * penalty[size + j]
             if penalty[size + j]:
                 own[FREE] = 0
-        q = Quadratic(size, 0, hessian, score, l1, l2, penalty + 2 * size, penalty + 3 * size)
+        lower, upper = penalty + 2 * size, penalty + 3 * size
+        q = Quadratic(size, 0, hessian, score, l1, l2, lower, upper, 100 * _DEPENDENT)
         is_solved = _minimise(q, about + fit * size, b, own, team)
         least = min(least, own[LEAST_PIVOT] if is_solved else -1.0)
         copy(size, score, own + 2)

@@ -11,14 +11,21 @@ from .active_set import FREE, Quadratic, minimise
 
 @kernel
 def minimise_within(
-    size: int, rows: int, matrix: Floats, boxed: bool, vectors: Floats, work: Floats, team: Ints
+    size: int,
+    rows: int,
+    matrix: Floats,
+    boxed: bool,
+    tolerance: float,
+    vectors: Floats,
+    work: Floats,
+    team: Ints,
 ) -> None:
     """Minimise ‖Ax − z‖, and write after x that norm, NaN for bad values, or −1 for failure.
 
     `matrix` has the rows of [A, z], and is overwritten. `vectors` has six of `size` + 1 floats: x,
     which starts the search, its lower and its upper bounds, and three of zeros to work in. Unless
     `boxed`, x has no upper bounds. Each column is first scaled by a power of two, so that no square
-    overflows.
+    overflows. The `tolerance` is that of `Quadratic`.
     """
     width = size + 1
     x, lower, upper = vectors, vectors + width, vectors + 2 * width
@@ -42,7 +49,7 @@ def minimise_within(
         for vector in (x, lower, upper):
             vector[j] = math.ldexp(vector[j], int(powers[j]))
     # Columns enter by their unscaled gradients, so that of many minima this finds SciPy's.
-    problem = Quadratic(size, rows, matrix, units, no_penalty, no_penalty, lower, upper)
+    problem = Quadratic(size, rows, matrix, units, no_penalty, no_penalty, lower, upper, tolerance)
     if not minimise(problem, x, work, team):
         x[size] = -1.0
         return

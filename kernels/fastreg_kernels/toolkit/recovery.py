@@ -105,12 +105,7 @@ def correct(system: Factored, x: Floats, work: Floats) -> None:
 
 
 @kernel
-def correct_weighted(
-    system: Factored,
-    variances: Floats,
-    x: Floats,
-    work: Floats,
-) -> None:
+def correct_weighted(system: Factored, variances: Floats, x: Floats, work: Floats) -> None:
     """Move x to the solution that is nearest in Σ change² / variances."""
     _direction(system, x, work)
     for j in range(system.n):
@@ -118,12 +113,7 @@ def correct_weighted(
 
 
 @routine
-def _newton(
-    system: Factored,
-    point: Floats,
-    changes: Floats,
-    work: Floats,
-) -> None:
+def _newton(system: Factored, point: Floats, changes: Floats, work: Floats) -> None:
     """Find the changes that keep the constraints, and take parts times slacks to their aims.
 
     Those aims come in the first half of `changes`.
@@ -151,12 +141,7 @@ def _step_length(count: int, values: Floats, changes: Floats, share: float) -> f
 
 
 @kernel
-def pursue(
-    system: Factored,
-    variances: Floats,
-    point: Floats,
-    work: Floats,
-) -> bool:
+def pursue(system: Factored, variances: Floats, point: Floats, work: Floats) -> bool:
     """Take a step of Mehrotra's (1992) interior-point method, and return whether it has converged.
 
     `point` has the parts u and v of x = u − v, and then their slacks in the dual problem. The

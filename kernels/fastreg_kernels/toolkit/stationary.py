@@ -10,18 +10,7 @@ from typing import Any
 from ..engine.sweep import clear
 from ..engine.vectors import add_multiple
 from ..jit import Float, Floats, Ints, kernel, routine, traced
-from ..jit.simd import (
-    Value,
-    at_most,
-    fma,
-    intrinsic,
-    loop,
-    sqrt,
-    total,
-    when,
-    where,
-    zeros,
-)
+from ..jit.simd import Value, at_most, fma, intrinsic, loop, sqrt, total, when, where, zeros
 from ..jit.target import WIDTH
 from ..maths.elementary import exp
 from ..shrinkage.products import ChosenVectors, cross

@@ -30,3 +30,16 @@ def test_a_vast_power_gives_the_minimax_fit_and_the_limit_of_its_errors(p):
     fit = fr.lp(x, y, p)
     np.testing.assert_allclose(fit.coef, fr.lp(x, y, np.inf).coef, atol=1e-9)
     np.testing.assert_allclose(fit.se, fr.lp(x, y, 1e9).se, 0.01)
+
+
+@pytest.mark.parametrize("far", [1e9, 1e13, 1e25])
+@pytest.mark.parametrize(("n", "p"), [(300, 1.15), (3000, 1.05), (3000, 1.3), (3000, 1.5)])
+def test_one_far_response_costs_a_low_power_no_digits(n, p, far):
+    x, y, _ = sample(n)
+    y[5] = far
+    coef, design = fr.lp(x, y, p).coef, np.c_[np.ones(n), x]
+    r = y - design @ coef
+    # Moving any coefficient by 1e-7 of their size must raise the convex objective.
+    for column in *design.T, *-design.T:
+        moved = r - 1e-7 * np.abs(coef).max() * column
+        assert column @ (np.sign(moved) * np.abs(moved) ** (p - 1)) < 0
