@@ -52,8 +52,7 @@ class Quadratic(NamedTuple):
     l2: Floats
     lower: Floats
     upper: Floats
-    #: A column depends on the free ones if it keeps under this share of its length in A, or of its
-    #: square in H.
+    #: A dependent column keeps under this share of its length in A, or of its square in H.
     tolerance: float
 
 
