@@ -86,7 +86,7 @@ def curve_fit(
             solve = partial(estimate, curve, minimise, absolute_sigma, max_steps, precise)
             result = solve(start)
             if result is not None and full_output and not trust_region:
-                return *result, *minpack_report(curve, result[0])
+                return *result, *minpack_report(curve, result[0], points.sigma)
     if result is not None and not full_output:
         return result
     from scipy.optimize import curve_fit as original

@@ -35,6 +35,8 @@ _NOISE = 8.0
 _SOUND = 1e4
 #: The tolerance for aliasing when the usual one has cost a fit its minimum: a few roundings.
 _LEAST_TOLERANCE = 1e-15
+#: The search that confirms a minimum frees a column that keeps this share of its length.
+_FAINT = 1e-14
 #: A fit is at the minimum if the length of its residuals is within this share of the least.
 _NEAR = 1e-7
 #: If rounding could hide a length that is less by this share, the minimum is not known.
@@ -105,7 +107,7 @@ def _is_unscaled(solution: Solution) -> bool:
 
 
 def solve_within(
-    matrix: Array, box: Box | None = None, start: Array | None = None
+    matrix: Array, box: Box | None = None, start: Array | None = None, tolerance: float = TOLERANCE
 ) -> tuple[Array, float]:
     """Return the x that minimises ‖Ax − z‖ within a box, or else for x ≥ 0, and that norm.
 
@@ -123,7 +125,7 @@ def solve_within(
     if box:
         vectors[0, :size] = 0.0 if start is None else start
         vectors[1, :size], vectors[2, :size] = box
-    problem = (size, rows, matrix, box is not None, vectors, np.empty(floats))
+    problem = (size, rows, matrix, box is not None, tolerance, vectors, np.empty(floats))
     effort = size * rows * min(size, rows)
     if effort < WORTH_A_THREAD:
         minimise_within(*problem, UNSTOPPED)
@@ -183,7 +185,7 @@ def finer(tolerances: Array) -> Array:
 
 
 def minimise_model(
-    r: Array, effects: Array, point: Array, box: Box, intercept: bool
+    r: Array, effects: Array, point: Array, box: Box, intercept: bool, tolerance: float = TOLERANCE
 ) -> tuple[Array, float]:
     """Return the b within a box that minimises ‖r (b − point) − effects‖², and its fall.
 
@@ -197,7 +199,7 @@ def minimise_model(
         if np.count_nonzero(slopes.diagonal()) < len(slopes):
             matrix = matrix[slopes.any(axis=1)]
         box = Box(box.lower[first:], box.upper[first:])
-        found[first:] = solve_within(matrix, box, point[first:])[0]
+        found[first:] = solve_within(matrix, box, point[first:], tolerance)[0]
     if first:
         found[0] += (effects[0] - r[0] @ (found - point)) / r[0, 0]
     moved = r.dot(found - point)  # The difference of two sums of squares could cancel.
@@ -242,19 +244,25 @@ def least_squares_within(rows: Rows, bounds: Box) -> tuple[Solution, bool]:
         effects[0] += whole.has_intercept * whole.factor[0, 0] * whole.response_shifts[0]
     r = unshifted(whole, whole_factor(whole))
     best = minimise_model(r, effects, point, box, whole.has_intercept)[0]
-    settle = partial(
-        _settle, partial(_with_held, rows, whole), bounds, bounds.unscaled(whole, best)
-    )
-    solution = settle()
+    settle = partial(_settle, partial(_with_held, rows, whole), bounds)
+    solution = settle(bounds.unscaled(whole, best))
     if whole.condition <= _SOUND:
         return solution, True
-    # Only `best` is known to meet the optimality conditions, and aliasing may lead away from it.
+
+    def measure(coef: Array) -> tuple[float, float]:
+        """Return the length of some coefficients' residuals, and the most by which it may err."""
+        left = effects - r @ (coef - point)
+        length = math.sqrt(whole.state[layout.rss] + left @ left)
+        return length, rounding_of(whole, coef) + rounding_of(whole, point) + _NEAR * length
+
+    # A column that the search took to depend on the free ones may yet gain more than its rounding.
     left = effects - r @ (best - point)
-    least = math.sqrt(whole.state[layout.rss] + left @ left)
-    doubt = rounding_of(whole, best) + rounding_of(whole, point) + _NEAR * least
-    if _misfit(solution) > least + doubt:
+    ends = best, minimise_model(r, left, best, box, whole.has_intercept, _FAINT)[0]
+    first, second = map(measure, ends)
+    least, doubt = second if sum(second) < first[0] else first
+    if _misfit(solution) > least + doubt:  # Aliasing has led away from the minimum.
         whole.tolerances[:] = finer(whole.tolerances)
-        solution = min(solution, settle(), key=_misfit)
+        solution = min(solution, *(settle(bounds.unscaled(whole, e)) for e in ends), key=_misfit)
     # However large the doubt, no fit is better than an exact one.
     excess, size = _misfit(solution) - max(least - doubt, 0.0), whole.response_lengths[0]
     is_short = excess > min(2 * doubt, _MOST_DOUBT * _misfit(solution) + _NEAR * size)
@@ -272,7 +280,7 @@ def _wide_within(rows: Rows, bounds: Box) -> Solution | None:
     units = Solution(rows.layout, np.empty(rows.layout.factor))
     matrix = np.ascontiguousarray(read_rows(rows, units.state)[0])
     size = math.hypot(*matrix[:, -1].tolist())
-    best, least = solve_within(matrix, bounds.scaled(units))
+    best, least = solve_within(matrix, bounds.scaled(units), None, _FAINT)
     del matrix
     solution = _settle(partial(solve_wide, rows), bounds, bounds.unscaled(units, best))
     unit = solution.residual_scales[0] / units.residual_scales[0]
