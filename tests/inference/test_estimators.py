@@ -17,7 +17,7 @@ def test_a_misspelt_keyword_is_a_type_error():
             fr.ols([1, 2, 3], [1, 2, 4], lag=None, **more)
 
 
-@pytest.mark.parametrize("lags", [0, 1, 2, 4, 9])
+@pytest.mark.parametrize("lags", [0, 1, 4, 9, 10, 25])
 @pytest.mark.parametrize("cuts", [(), (1, 2, 3), (5,), (0, 9)])
 def test_merged_runs_give_bartlett_weights(cuts, lags):
     scores = np.random.default_rng(0).normal(size=(10, 3))

@@ -159,3 +159,19 @@ def test_data_in_chunks(rng):
     X[5, 1] = 0
     fit = fr.glm(da.from_array(X, (12, -1)), da.from_array(counts, 12), "poisson", cov="HC3")
     assert_allclose(fit.se, fr.glm(X, counts, "poisson", cov="HC3").se, 1e-7)
+
+
+@pytest.mark.parametrize("dummy", [GROUPS == 5, 0.1 + 0.7 * (GROUPS != 2)])
+def test_a_wild_x_does_not_rest_on_its_cluster(rng, dummy):
+    X, y = data(rng, 0.0)
+    X, found = np.c_[X, dummy], []
+    for X[4, 1] in [*np.geomspace(1e6, 1e8, 15), -1e20]:
+        found.append(fr.ols(X, y, cov="cluster", clusters=GROUPS).se * [1, 1, abs(X[4, 1]), 1, 1])
+    with mp.workdps(90):
+        A = np.c_[np.ones(N), X] * mp.mpf(1)
+        pulls = np.array((mp.matrix((A.T @ A).tolist()) ** -1).tolist()) @ A.T
+        sums = (pulls * (y - A @ (pulls @ y))).reshape(5, -1, 3).sum(axis=2).astype(float)
+    expected = np.linalg.norm(sums, axis=1) * (8 / 7 * 23 / 19) ** 0.5 * [1, 1, 1e20, 1, 1]
+    expected[[0, 4] if dummy[0] else 4] = np.nan
+    assert_allclose(found, [expected] * 16, 1e-4)
+    assert_allclose(found[-1], expected, 1e-10)

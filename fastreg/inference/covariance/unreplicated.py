@@ -34,8 +34,8 @@ _NEGLIGIBLE = 1e-6
 #: Noise is uniform on the 16-bit integers, which take little memory. This is its spread.
 _NOISE_SD = 2**15 / 3**0.5
 _MOST_NOISE = 1 << 25
-#: The rank of up to this many groups' scores costs little to find.
-_FEW_GROUPS = 128
+#: A rank costs little to find with up to this many groups or columns.
+_FEW = 128
 _TINY = np.finfo(float).tiny
 #: x·b is taken for zero if the cosine between the whitened x and b is under this.
 ORTHOGONAL = 1e-8
@@ -170,16 +170,17 @@ def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, wa
 
     Each response of noise rules out at most one dimension for each group, and one more is kept
     back to confirm what the others leave. If it does not, more are drawn. With few groups that
-    could take many, so the candidates are first narrowed by splitting the groups in two.
+    could take many, so the candidates are first narrowed by splitting the groups in two. So they
+    are with few columns, since noise cannot tell a wild x from one that is zero in other groups.
     """
     groups, p = len(factor), rows.layout.p
     candidates, doubtful = None, 0
-    if groups < max(p / 2, _FEW_GROUPS) and _fills_its_rows(factor):
+    if p <= _FEW or (groups < max(p / 2, _FEW) and _fills_its_rows(factor)):
         halves = null_vectors_of_halves(rows, role, way, fitted.kept)
         if not len(halves):
             return halves
         doubtful = min(len(halves), p)
-        candidates = halves if 2 * doubtful < p else None
+        candidates = halves if doubtful < (fitted.rank if p <= _FEW else p / 2) else None
 
     for attempt in range(p + 1):  # Each that fails rules out a dimension.
         draws = 1 + max(1, min(round(1.2 * doubtful / groups), _MOST_NOISE // rows.x.rows))

@@ -21,6 +21,8 @@ _ROWS_PER_COLUMN = 16
 _STRIDE = 2654435761
 #: A half with a higher condition may owe its rank to rounding, and so shows nothing.
 _CLEAR_RANK = 1e5
+#: A term under this share of a column's length is no part of it.
+_ROUNDING = 1e-13
 
 
 def null_vectors_of_halves(rows: Rows, role: str, way: int, kept: Array) -> Array:
@@ -66,6 +68,10 @@ def lost_vectors(solution: Solution, kept: Array) -> Array:
     if not len(lost := (kept & ~solution.kept).nonzero()[0]):
         return np.empty((0, len(kept)))
     # Each lost column is a combination of the others, whose multiples R gives.
-    vectors = -(solution.inverse() @ solution.design_factor()[:, lost]).T * solution.column_scales
+    multiples = (solution.inverse() @ solution.design_factor()[:, lost]).T
+    # A wild x among other rows would magnify a multiple that is only rounding.
+    least = _ROUNDING * (solution.lengths / solution.column_scales)[lost, None]
+    multiples *= np.abs(multiples) * solution.lengths > least
+    vectors = -multiples * solution.column_scales
     vectors[np.arange(len(lost)), lost] = 1
     return vectors

@@ -11,7 +11,7 @@ import numpy as np
 from fastreg_kernels.engine.grouping import PICKED, add_to_firsts
 from fastreg_kernels.irls import group_sums as kernels
 from fastreg_kernels.jit import Compiled
-from fastreg_kernels.linear import meat
+from fastreg_kernels.linear import score_sums as summing
 
 from ...data.codes import is_sorted, value_range
 from ...data.columns import Array
@@ -132,9 +132,10 @@ def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> lis
     p, k = scores.p, scores.k
     totals = [(np.zeros((k, count, p)), np.zeros(count, np.int64)) for count in counts]
     for run, (residuals, roots, _, whitened) in scores.whitened_blocks():
-        block = run.start, run.stop, p, k, whitened, roots, residuals.ravel()
-        for g, (sums, examples) in enumerate(totals):
-            meat.add_scores_by_group(*block, codes[g], counts[g], sums, examples)
+        for j in range(k):
+            block = run.start, run.stop, p, whitened, roots, residuals[j]
+            for g, (sums, examples) in enumerate(totals):
+                summing.add_by_group(*block, codes[g], sums[j], examples)
     return [_ChunkSums(*totals[g], ways) for g, ways in enumerate(groupings)]
 
 
@@ -260,7 +261,7 @@ class RunSums:
         """Take in the next of `Scores.whitened_blocks`, for one response."""
         lags, before, sums = self._lags, self._seen, np.empty(whitened.shape)
         block = *whitened.shape, whitened, roots, residuals
-        self._seen = meat.sum_runs(*block, lags, before, self._edges, sums)
+        self._seen = summing.sum_runs(*block, lags, before, self._edges, sums)
         sums = sums[: max(self._seen - max(before, lags), 0)]
         self._inner = stack_factors(self._inner, sums) if before > lags else stack_factors(sums)
 
@@ -277,14 +278,10 @@ class RunSums:
         return both
 
     def bartlett_factor(self) -> Array:
-        """Return F, with FᵀF = Σ (1 − |i − j| / (lags + 1))·sᵢsⱼᵀ over rows up to `lags` apart.
-
-        There must be more rows than lags.
-        """
+        """Return F, with FᵀF = Σ (1 − |i − j| / (lags + 1))·sᵢsⱼᵀ over rows up to `lags` apart."""
         lags, p, inner = self._lags, self._p, self._inner
-        assert self._seen > lags
         runs = np.empty((2 * lags + len(inner), p))
-        meat.write_all_runs(lags, self._seen, p, self._edges, len(inner), inner, runs)
+        summing.write_all_runs(lags, self._seen, p, self._edges, len(inner), inner, runs)
         return copy_of_factor(runs) if len(runs) > p > 0 else runs
 
 

@@ -8,8 +8,7 @@ from scipy.linalg.lapack import dpstrf
 from scipy.sparse import csr_array
 
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.meat import sum_runs
-from fastreg_kernels.linear.scores import add_by_group
+from fastreg_kernels.linear.score_sums import add_by_group, sum_runs
 from fastreg_kernels.sparse.compressed import add_lagged_products
 
 from ...data.columns import Array, Columns
@@ -55,11 +54,12 @@ def sums_by_group(
     With more groups than columns, the sums stay sparse and are factorised, so that the result is
     a square matrix with the same Gram matrix.
     """
-    shape = count, len(design.sparse)
+    shape, examples = (count, len(design.sparse)), np.empty(count, np.int64)
     dense, sparse, waiting = np.zeros((count, len(design.dense))), csr_array(shape), []
     for rows in design.slices(len(factors)):
         values, entries = design.scaled(state, rows, factors[rows])
-        add_by_group(*values.shape, values, groups[rows], dense)
+        ones = np.ones(len(values))
+        add_by_group(0, *values.shape, values, ones, ones, groups[rows], dense, examples)
         waiting.append(
             (entries.data, np.repeat(groups[rows], np.diff(entries.indptr)), entries.indices)
         )

@@ -10,17 +10,14 @@ from ..engine.householder import qr_update
 from ..engine.layout import COUNTS, DROPPED, ROOT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill
-from ..jit import Floats, Ints, kernel, routine, traced
-from ..jit.simd import intrinsic, loop, prefetch, sqrt, total, where, zeros
+from ..jit import Floats, kernel, routine, traced
+from ..jit.simd import loop, sqrt, total, where, zeros
 from ..jit.target import WIDTH
 from . import rows as outputs
 from .influence import CANCELLATION
 
-#: Rows between asking for a group's sums and adding to them.
-_LEAD = 16
 
-
-def _along_row(p: Any) -> Iterator[tuple[Any, int]]:
+def along_row(p: Any) -> Iterator[tuple[Any, int]]:
     """Yield places in a row and numbers of lanes. A masked store would stall the next load."""
     for j in loop(0, p & -WIDTH, WIDTH):
         yield j, WIDTH
@@ -36,23 +33,8 @@ def scale_block(
     """Write x times a factor for each row and one for each column. `to` may be x."""
     for i in loop(0, rows):
         factor = by_row[i]
-        for j, lanes in _along_row(p):
+        for j, lanes in along_row(p):
             to.store(i * p + j, x.load(i * p + j, lanes) * factor * by_column.load(j, lanes))
-
-
-@kernel
-@traced
-def add_by_group(rows: int, p: int, x: Floats, groups: Ints, sums: Floats) -> None:
-    """Add each row of x to the row of `sums` that its group's code picks."""
-    for i in loop(0, rows):
-        own, coming = (
-            sums + groups[i] * p,
-            sums + groups[intrinsic("smin", i + _LEAD, rows - 1)] * p,
-        )
-        for at in (0, p - 1):
-            prefetch((coming + at).address)
-        for j, lanes in _along_row(p):
-            own.store(j, own.load(j, lanes) + x.load(i * p + j, lanes))
 
 
 @routine
