@@ -156,7 +156,7 @@ def test_a_glm_takes_held_terms_as_known(bounds, family, options):
 @pytest.mark.parametrize("options", [{}, {"cov": "HC1"}, {"cov": "cluster", "clusters": G}])
 def test_a_held_dummy_does_not_fit_its_row(options):
     x, y = np.c_[X, np.eye(90, 2)], Y + 5 * np.eye(90)[0]
-    x[5, 2] = 1e5  # Its deletion needs a refit.
+    x[5, 2] = 1e7  # Its deletion needs a refit.
     fit = fr.ols(x, y, bounds=(None, {"x5": 1, "x1": 0.25}), **options)
     same = with_offset(fit, fr.ols, y, x=x, **options)
     assert_allclose(fit.se[~fit.at_bound], same.se, rtol=1e-6)

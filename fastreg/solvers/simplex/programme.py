@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
 from fastreg_kernels.linear.factor import GRADIENT
-from fastreg_kernels.linear.scores import add_by_group
+from fastreg_kernels.linear.score_sums import add_by_group
 from fastreg_kernels.quantile import simplex
 
 from ...data.columns import Array
@@ -93,6 +93,8 @@ class Coordinates:
         shares, sparse = weights / np.where(totals > 0, totals, 1)[labels], None
         width = self._to_dense[0].shape[1] if self._gram else self.plain.rank
         dense, size = np.zeros((count, width)), block_rows(self.plain.layout, 1 + int(self.entries))
+        factors = np.ones(len(rows)) if self._gram else shares / np.sqrt(weights)
+        examples = np.empty(count, np.int64)
         for first in range(0, len(rows), size):
             run = slice(first, first + size)
             if self._gram:
@@ -108,8 +110,8 @@ class Coordinates:
             else:
                 vectors = self.plain.per_row(self.rows.subset(rows[run]), "whitened").vectors
                 vectors = vectors.compress(self.kept, axis=1)
-                vectors *= (shares[run] / np.sqrt(weights[run]))[:, None]
-            add_by_group(len(vectors), width, vectors, labels[run], dense)
+            block = vectors, weights[run], factors[run], labels[run]
+            add_by_group(0, len(vectors), width, *block, dense, examples)
         sparse = None if sparse is None else sparse[:, self._kept_sparse]
         return RowGroups(dense, sparse, totals, shares)
 
