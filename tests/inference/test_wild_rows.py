@@ -5,6 +5,7 @@ import io
 import dask.array as da
 import mpmath as mp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -175,3 +176,11 @@ def test_a_wild_x_does_not_rest_on_its_cluster(rng, dummy):
     expected[[0, 4] if dummy[0] else 4] = np.nan
     assert_allclose(found, [expected] * 16, 1e-4)
     assert_allclose(found[-1], expected, 1e-10)
+
+
+@pytest.mark.parametrize("label", [lambda g: (g, "a"), lambda g: g if g == 1 else str(g)])
+def test_wild_clusters_with_labels_of_any_kind(rng, label):
+    X, y = data(rng, 1e20)
+    X[10, 0] = -1e30
+    fit = fr.ols(X, y, cov="CR3", clusters=pd.Series(GROUPS).map(label))
+    assert_allclose(fit.se, np.linalg.norm(changes(X, y, GROUPS), axis=0), 1e-10)

@@ -8,10 +8,11 @@ when the cluster is left out, and so the jackknife CR3 (MacKinnon, Nielsen and W
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from ...data.columns import Array
 from ...rows.base import Rows
 from ...solvers.sandwich.cluster_blocks import AdjustedClusters, ClusterBlocks
 from ...solvers.sandwich.scores import Scores, stack_factors
@@ -71,6 +72,6 @@ class CR3(CR2):
 
     name, leverage_power, is_jackknife, models = "CR3", 1.0, True, ("ols", "batch.ols")
 
-    def without(self, total: ClusterBlocks, labels: Sequence[Any]) -> ClusterBlocks:
-        is_kept = ~np.isin(total.labels, labels)[total.codes]
+    def without(self, total: ClusterBlocks, labels: Sequence[Array]) -> ClusterBlocks:
+        is_kept = np.all([total.labels != label for label in labels], axis=0)[total.codes]
         return total._replace(values=total.values * is_kept[:, None])

@@ -91,8 +91,11 @@ class CovEstimator(ABC, Generic[Total]):
         """Return the result for a sparse design in memory, if there is a quicker way to it."""
         return None
 
-    def without(self, total: Total, labels: Sequence[Any]) -> Total:
-        """Return a total with no scores for some groups. A jackknife of groups needs it."""
+    def without(self, total: Total, labels: Sequence[Array]) -> Total:
+        """Return a total with no scores for some groups. A jackknife of groups needs it.
+
+        Each label is an array of one value.
+        """
         raise NotImplementedError
 
     def bootstrap(self, units: int) -> Draws:

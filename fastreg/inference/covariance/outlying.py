@@ -34,8 +34,8 @@ class WildUnits(NamedTuple):
     rows: list[int]
     #: For each unit, the fit without it.
     refits: list[Solution]
-    #: The groups' labels, if the units are groups.
-    labels: list[Any]
+    #: If the units are groups, each one's label in an array, where even a tuple is one value.
+    labels: list[Array]
 
 
 def wild_units(
@@ -58,7 +58,7 @@ def wild_units(
         _suspects, role, solution, wild, resting.basis if resting and is_few else None
     )
     units = WildUnits([], [], [])
-    for label in rows.map_reduce(suspects, operator.or_):
+    for label in rows.map_reduce(suspects, operator.or_).values():
         members = rows.map_reduce(partial(_members, role, label), operator.add)
         without = refit(rows.without_rows(members), solution)
         far = rows.map_reduce(partial(_far_from, without), operator.or_).union(wild)
@@ -69,16 +69,16 @@ def wild_units(
 
 def _suspects(
     role: str, solution: Solution, wild: list[int], resting: Array | None, chunk: Rows
-) -> dict[Any, None]:
-    """Return as keys the labels of the groups with a wild row, or a part in what is resting."""
+) -> dict[Any, Array]:
+    """Return the label of each group with a wild row or a part in what is resting, as an array."""
     way, places = chunk.roles[role][0], numbers_inside(np.array(wild, int), chunk.first_row, chunk)
     if resting is not None:  # Several wild rows in one group share a leverage of 1.
         shares = squared_lengths(chunk, solution, [resting])[0]
         places = np.append(places, np.flatnonzero(shares > 0.5 / solution.n_obs))
-    return dict.fromkeys(labels_at(way, places)) if len(places) else {}
+    return {own[0]: own for own in labels_at(way, places)[:, None]} if len(places) else {}
 
 
-def _members(role: str, label: Any, chunk: Rows) -> list[int]:
+def _members(role: str, label: Array, chunk: Rows) -> list[int]:
     """Return the positions of the rows that have this label."""
     way = chunk.roles[role][0]
     places = np.flatnonzero(way.codes >= 0)

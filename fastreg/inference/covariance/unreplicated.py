@@ -11,7 +11,7 @@ Each is a null vector of the meat for every response, so we find them from respo
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ...data.columns import Array
 from ...rows.base import Rows
 from ...solvers.bounded import least_squares_like
 from ...solvers.deletion import rows_of_leverage_one
-from ...solvers.sandwich.halves import lost_vectors, null_vectors_of_halves
+from ...solvers.sandwich.halves import lost_vectors, may_have_wild_values, null_vectors_of_halves
 from ...solvers.sandwich.score_sums import factors_by_group
 from ...solvers.sandwich.scores import Meat, is_near_classic
 from ...solvers.solution import Solution
@@ -34,8 +34,8 @@ _NEGLIGIBLE = 1e-6
 #: Noise is uniform on the 16-bit integers, which take little memory. This is its spread.
 _NOISE_SD = 2**15 / 3**0.5
 _MOST_NOISE = 1 << 25
-#: A rank costs little to find with up to this many groups or columns.
-_FEW = 128
+#: The rank of up to this many groups' scores costs little to find.
+_FEW_GROUPS = 128
 _TINY = np.finfo(float).tiny
 #: x·b is taken for zero if the cosine between the whitened x and b is under this.
 ORTHOGONAL = 1e-8
@@ -170,17 +170,16 @@ def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, wa
 
     Each response of noise rules out at most one dimension for each group, and one more is kept
     back to confirm what the others leave. If it does not, more are drawn. With few groups that
-    could take many, so the candidates are first narrowed by splitting the groups in two. So they
-    are with few columns, since noise cannot tell a wild x from one that is zero in other groups.
+    could take many, so the candidates are first narrowed by splitting the groups in two. That is
+    also done beside a wild x, which to the noise looks like one that is zero in all other groups.
     """
     groups, p = len(factor), rows.layout.p
     candidates, doubtful = None, 0
-    if p <= _FEW or (groups < max(p / 2, _FEW) and _fills_its_rows(factor)):
-        halves = null_vectors_of_halves(rows, role, way, fitted.kept)
-        if not len(halves):
-            return halves
-        doubtful = min(len(halves), p)
-        candidates = halves if doubtful < (fitted.rank if p <= _FEW else p / 2) else None
+    split = cache(partial(null_vectors_of_halves, rows, role, way, fitted.kept))
+    if groups < max(p / 2, _FEW_GROUPS) and _fills_its_rows(factor):
+        if not (doubtful := min(len(split()), p)):
+            return split()
+        candidates = split() if 2 * doubtful < p else None
 
     for attempt in range(p + 1):  # Each that fails rules out a dimension.
         draws = 1 + max(1, min(round(1.2 * doubtful / groups), _MOST_NOISE // rows.x.rows))
@@ -189,6 +188,10 @@ def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, wa
         scaled = factors_by_group(noise, solution, role, way).factors
         *factors, kept_back = map(np.divide, scaled, _NOISE_SD * solution.residual_scales)
         if not attempt:
+            if candidates is None and may_have_wild_values(rows, solution):
+                if not len(split()):
+                    return split()
+                candidates = split() if len(split()) < fitted.rank else None
             search = _NullSpaceSearch(solution, candidates)
         search.add(np.vstack(factors))
         if search.is_confirmed_by(kept_back):

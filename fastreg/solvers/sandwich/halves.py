@@ -5,6 +5,7 @@ of the half that lacks the group. That also holds for any subset of the half's r
 of one chunk can show that there is no such b.
 """
 
+import operator
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from ...data.columns import Array, Columns
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...support.errors import NoRowsError
+from ...support.frozen import quiet
 from ..solution import Solution, least_squares
 
 #: The rows for each column that are taken from each half of a dense design.
@@ -23,6 +25,21 @@ _STRIDE = 2654435761
 _CLEAR_RANK = 1e5
 #: A term under this share of a column's length is no part of it.
 _ROUNDING = 1e-13
+#: Unless a column has a wild value, two rows seldom differ by under this share of its usual size.
+_SLIGHT = 1e-5
+
+
+def may_have_wild_values(rows: Rows, unweighted: Solution) -> bool:
+    """Return whether a few rows differ by far less than some column's root mean square in a fit."""
+    sizes = unweighted.lengths / unweighted.column_scales / unweighted.n_obs**0.5
+    return bool(rows.map_reduce(partial(_has_steps_under, _SLIGHT * sizes), operator.or_))
+
+
+@quiet()
+def _has_steps_under(limits: Array, chunk: Rows) -> bool:
+    x = chunk.x
+    steps = np.abs(np.diff(x.take(np.arange(0, x.rows, 1 + x.rows // 64)), axis=0))
+    return bool(((steps > 0) & (steps < limits[len(limits) - x.count :])).any())
 
 
 def null_vectors_of_halves(rows: Rows, role: str, way: int, kept: Array) -> Array:
