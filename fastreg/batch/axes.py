@@ -80,7 +80,8 @@ def is_bare(labels: Any) -> bool:
 
 def is_xarray(value: Any) -> bool:
     """Return whether `value` is an array whose dimensions can be arranged by name."""
-    return hasattr(type(value), "expand_dims") and hasattr(type(value), "dtype")
+    kind = type(value)
+    return kind not in PLAIN and hasattr(kind, "expand_dims") and hasattr(kind, "dtype")
 
 
 def in_dimensions(value: Any, dims: Sequence[Any]) -> Any:

@@ -66,7 +66,7 @@ def _multiply(a: Array, b: Array, transposed: bool) -> Array:
     """Return A B, or A Bᵀ, for each pair of square matrices."""
     if (p := a.shape[-1]) > LARGEST:
         return a @ (b.mT.copy() if transposed else b)
-    out, (a, b) = np.empty(a.shape), (np.ascontiguousarray(own, np.float64) for own in (a, b))
+    out, a, b = np.empty(a.shape), np.ascontiguousarray(a, float), np.ascontiguousarray(b, float)
     multiply_each(math.prod(a.shape[:-2]), p, a, b, transposed, out)
     return out
 

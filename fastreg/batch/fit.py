@@ -195,7 +195,8 @@ class BatchFit(BatchReports):
         out, alone = self._again(COV_FACTORS if is_classic else SANDWICH_FACTORS, fitter)
         places, factors = alone[:0], None
         if is_classic:
-            roots = np.multiply(out, np.sqrt(measures.variance)[:, None, None], out=out)
+            roots = out.reshape(-1, p * p)
+            roots *= np.sqrt(measures.variance)[:, None]
         else:
             is_signed = fitter.codes is not None and len(fitter.codes) > 1  # type: ignore[attr-defined]
             roots, places, factors = from_sandwiches(out, measures, alone, is_signed)

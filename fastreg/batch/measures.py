@@ -66,9 +66,9 @@ class Measures:
     #: The degrees of freedom of tests, or 0 if they are those of the residuals.
     df_test = _Measure(j.DF_TEST)
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, zeroed: bool = True) -> None:
         #: All the measures, as the kernels take them.
-        self.planes: Array = np.zeros((j.MEASURES, count))
+        self.planes: Array = (np.zeros if zeroed else np.empty)((j.MEASURES, count))
 
     @property
     def has_estimates(self) -> Array:

@@ -52,15 +52,20 @@ class Problems(ABC):
         self._set_parts(parts)
 
     def _set_parts(self, parts: Mapping[str, Columns | None]) -> None:
-        self.parts = {name: part for name, part in parts.items() if part is not None}
-        #: In the caller's arrays: of each problem in a stack, or of all the groups.
-        self.rows = next(iter(self.parts.values())).rows
+        self.parts: dict[str, Columns] = {}
+        #: The place of each part among all the columns.
+        self.first_columns: dict[str, int] = {}
         # Views, since the caller could reshape its own arrays.
         self.blocks: list[tuple[Block, int]] = []
         #: Whether any part is a `LazyBlock`, so that kernels can take only blocks of problems.
         self.is_lazy = False
         self.columns = 0
-        for part in self.parts.values():
+        for name, part in parts.items():
+            if part is None:
+                continue
+            self.parts[name], self.first_columns[name] = part, self.columns
+            #: In the caller's arrays: of each problem in a stack, or of all the groups.
+            self.rows = part.rows
             for block, count in part.blocks:
                 self.blocks.append((block if isinstance(block, Sparse) else block.view(), count))
                 self.is_lazy |= type(block) is LazyBlock
@@ -107,15 +112,6 @@ class Problems(ABC):
     def sizes(self) -> Array:
         """The number of rows in each problem."""
         return np.diff(self.starts)
-
-    def first_column(self, name: str) -> int:
-        """Return the place of a part among all the columns, or -1 if there is no such part."""
-        place = 0
-        for own, part in self.parts.items():
-            if own == name:
-                return place
-            place += part.count
-        return -1
 
     def one(self, b: int) -> dict[str, Columns]:
         """Return the arguments of problem b, each in its own dtype."""

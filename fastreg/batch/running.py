@@ -12,7 +12,7 @@ Threads take the problems in pieces that are short enough for Ctrl-C to be heard
 
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,8 +50,12 @@ _OVERHEAD = 60
 #: The calls in which the general loop takes a piece of an iterative model's problems. A hard one
 #: may take a hundred times the usual steps, and Ctrl-C is heard only between calls.
 _SLICES = 8
+#: The measures of more problems take over 32 MB, which the system zeroes only as they are used.
+_MOST_UNZEROED = (1 << 22) // j.MEASURES
+NO_PROBLEMS = np.empty(0, np.intp)
 _NO_STEP = Pass()
 NO_BAR = Progress(False, None, "")
+_to_shape = lru_cache(64)(Shape)
 
 #: Fits as many as it can of the problems whose numbers it is given, and leaves the rest PENDING.
 Worker = Callable[[Array], None]
@@ -72,6 +76,8 @@ class Tier(NamedTuple):
     cost: float = 1.0
     #: The most rows of a problem in a lane, or 0 if problems take turns in the job's buffer.
     lane_rows: int = 0
+    #: Whether it calls `write_lanes` for every problem, so that no measures need be zeroed first.
+    writes_all: bool = False
 
 
 def in_lanes(
@@ -183,9 +189,9 @@ class Outputs(NamedTuple):
     out: Array
 
 
-def new_outputs(problems: Problems, p: int, request: OutputSpec) -> Outputs:
+def new_outputs(problems: Problems, p: int, request: OutputSpec, zeroed: bool = True) -> Outputs:
     """Return room for a run's outputs, with those of masked problems filled in."""
-    count, measures = problems.count, Measures(problems.count)
+    count, measures = problems.count, Measures(problems.count, zeroed)
     rows = problems.total if request.wanted == j.ROWS else 0
     out = np.empty((request.planes, rows, request.width))
     if request.wanted == j.COV_FACTOR:  # A sandwich adds to its planes, and to few of the last.
@@ -236,8 +242,11 @@ def run_tiers(
     progress: Progress = NO_BAR,
 ) -> Outputs:
     """Take problems in memory, each with p coefficients, through some tiers."""
-    shape, groups = _shape(problems, p, request, group_values), problems.groups
-    measures, *arrays = outputs = new_outputs(problems, p, request)
+    zeroed = (
+        not tiers[0].writes_all or problems.masked is not None or problems.count > _MOST_UNZEROED
+    )
+    shape, groups = _shape(problems, p, request, group_values, zeroed), problems.groups
+    measures, *arrays = outputs = new_outputs(problems, p, request, zeroed)
     order = (groups.order, groups.starts) if groups else (UNUSED, UNUSED)
     step, statuses = request.step.job if request.step else _NO_STEP, measures.status
     common = shape, _descriptors(problems), *order, measures.planes, *arrays, step
@@ -253,12 +262,12 @@ def run_tiers(
             left, codes = np.arange(first, stop), statuses[first:stop]
             if problems.masked is not None:
                 left = left[codes == j.PENDING]
-            for i, (_, cost, lane_rows) in enumerate(tiers):
+            for i, (_, cost, lane_rows, _) in enumerate(tiers):
                 if i == len(workers):
                     workers.append(start(tiers[i]))
                 if lane_rows:
                     workers[i](problems.up_to_size(left, lane_rows))
-                    if np.count_nonzero(codes) == len(codes):  # PENDING is 0.
+                    if np.count_nonzero(codes.view(np.int64)) == len(codes):  # PENDING is 0.
                         return len(codes)
                 else:
                     size = 1 + len(codes) // (_SLICES if cost > 1 else 1)
@@ -279,15 +288,17 @@ def run_tiers(
     return outputs
 
 
-def _shape(problems: Problems, p: int, request: OutputSpec, group_values: int) -> Shape:
+def _shape(
+    problems: Problems, p: int, request: OutputSpec, group_values: int, zeroed: bool
+) -> Shape:
     """Return the sizes that the kernels index by."""
     rows, buffer = (-1, group_values) if problems.groups else (problems.rows, _BUFFER)
     capacity = min(problems.most_rows, max(buffer // (problems.columns or 1), 256))
     stride = round_up(capacity, WIDTH) + WIDTH
     width = p if request.wanted == j.COV_FACTOR else request.width
-    places = p - problems.first_column("y"), problems.first_column("weights")
+    places = p - problems.first_columns.get("y", -1), problems.first_columns.get("weights", -1)
     sizes = problems.count, rows, problems.total, len(problems.blocks), problems.columns, *places
-    return Shape(*sizes, capacity, stride, request.wanted, request.planes, width)
+    return _to_shape(*sizes, capacity, stride, request.wanted, request.planes, width, zeroed)
 
 
 def _new_buffers(shape: Shape, p: int) -> tuple[Array, ...]:
@@ -312,8 +323,9 @@ def rerun(
     found = run(problems, fitter, request)
     if found.measures.checksum.tobytes() != first.checksum.tobytes():
         raise DataChangedError
-    lost = (found.measures.status > j.UNCONVERGED).nonzero()[0]
-    return found.out, lost[first.status[lost] <= j.UNCONVERGED] if len(lost) else lost
+    if found.measures.worst <= j.UNCONVERGED:
+        return found.out, NO_PROBLEMS
+    return found.out, np.flatnonzero(first.has_estimates & ~found.measures.has_estimates)
 
 
 def check_unchanged(

@@ -17,7 +17,7 @@ from ..support.types import Missing
 from .lazy import map_blocks
 from .measures import Measures, Status
 from .problems import Problems
-from .running import ESTIMATES, NO_BAR, Fitter, Outputs, merged
+from .running import ESTIMATES, NO_BAR, NO_PROBLEMS, Fitter, Outputs, merged
 
 #: Each code's `status`, with the warning that counts it.
 REASONS: dict[int, tuple[str, type[Warning] | None]] = {
@@ -34,7 +34,6 @@ REASONS: dict[int, tuple[str, type[Warning] | None]] = {
     Status.MASKED: ("masked", None),
 }
 CODES = {reason: code for code, (reason, _) in REASONS.items()}
-_NONE = np.empty(0, np.intp)
 #: The `Measures` that are taken from a single fit.
 _COUNTS = "n_obs", "rank", "n_iter", "df_test"
 
@@ -93,9 +92,9 @@ def fit_all(problems: Problems, fitter: Fitter, missing: Missing, bar: Progress)
         outputs = ((places, own.outputs) for places, own in blocks)
         found = Finished(
             merged(problems, len(fitter.names), ESTIMATES, outputs),
-            np.concatenate([_NONE, *(places[own.alone] for places, own in blocks)]),
+            np.concatenate([NO_PROBLEMS, *(places[own.alone] for places, own in blocks)]),
             {
-                name: np.concatenate([_NONE, *(own.members[name] for _, own in blocks)])
+                name: np.concatenate([NO_PROBLEMS, *(own.members[name] for _, own in blocks)])
                 for name in fitter.members
             },
             next((own.error for _, own in blocks if own.error), None),
@@ -119,7 +118,7 @@ def _fit_in_memory(
     if (worst := measures.worst) <= Status.NOT_CONVERGED:
         # NumPy counts integers much faster than floats.
         is_clean = worst == Status.OK and not np.count_nonzero(measures.n_dropped.view(np.int64))
-        return Finished(outputs, _NONE, dict.fromkeys(members, _NONE), None, is_clean)
+        return Finished(outputs, NO_PROBLEMS, dict.fromkeys(members, NO_PROBLEMS), None, is_clean)
     handed = np.flatnonzero(measures.status == Status.HANDED_OVER)
     values = np.full((len(members), len(handed)), np.nan)
     for places in _calls(measures.n_dropped[handed] == 0, fitter.together):

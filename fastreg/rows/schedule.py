@@ -41,7 +41,7 @@ _LEAST_TASK_ROWS, _MOST_MAP_TASKS = 1024, 256
 LEAST_VALUES, _FEW_TASKS = 1 << 16, 16
 #: The multiplications in a task of whole groups, and the most floats in all those tasks' tables.
 _TASK_PRODUCTS, _ALL_TABLES = 1 << 20, 1 << 23
-#: So many responses repay the Python of a fit of their own.
+#: So many short responses repay the Python of a fit of their own.
 _BLOCK_RESPONSES = 2048
 #: The fewest responses of one fit that repay a shared design, and its greatest n p².
 _LEAST_RESPONSES, _LONGEST_SHARED_WORK = 1024, 1 << 28
@@ -135,9 +135,10 @@ def responses_in_job(layout: Layout, rows: int, multiple: int) -> int:
     return round_up(-(-layout.k // jobs), multiple)
 
 
-def responses_in_fit(layout: Layout) -> int:
-    """Return the responses in each of several ordinary fits, which factorise the design again."""
-    return max(_BLOCK_RESPONSES, 4 * layout.p)
+def responses_in_fit(layout: Layout, rows: int, count: int) -> int:
+    """Return how many of `count` responses go in each ordinary fit, which factorises X again."""
+    most = max(min(_BLOCK_RESPONSES, _BLOCK_FLOATS // 4 // rows), 8 * layout.p)
+    return -(-count // (1 if 2 * count < most else round_up(-(-count // most), 2)))
 
 
 def count_jobs(effort: float) -> int:
@@ -148,7 +149,9 @@ def count_jobs(effort: float) -> int:
     if effort < 2 * WORTH_A_THREAD:
         return 1
     threads = thread_count()
-    jobs = 1 + int(max(effort / _JOB, min(effort / WORTH_A_THREAD / 2, 4 * threads - 1)))
+    # A thread's further jobs only even out the load, so they must be longer to repay their Python.
+    first, further = effort / WORTH_A_THREAD / 2, effort / WORTH_A_THREAD / 8
+    jobs = 1 + int(max(effort / _JOB, min(first, threads - 1), min(further, 4 * threads - 1)))
     return round_up(jobs, threads) if jobs > threads else jobs
 
 

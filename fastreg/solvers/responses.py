@@ -37,13 +37,13 @@ class SharedDesign:
     def __init__(
         self, x: Array, y: Array, weights: Array | None, offset: Array | None, intercept: bool
     ) -> None:
-        """The responses `y`, of shape (rows, k), are left where they lie."""
+        """The responses `y` are left where they lie."""
         rows, self.intercept = len(x), intercept
         stride = round_up(rows, 2 * WIDTH) + WIDTH
         self.q = q = aligned((intercept + x.shape[1] + 2) * stride).reshape(-1, stride)
         q[intercept:-2, :rows], q[-2, :rows] = x.T, 1.0 if weights is None else weights
-        self.facts = facts = Facts(rows, rows, 0, weights is None and offset is None)
-        facts.adjacent = y.dtype == np.float64 and y.strides[1] == y.itemsize
+        is_plain = weights is None and offset is None
+        self.facts = facts = Facts(rows, rows, 0, is_plain, y.dtype == np.float64)
         if intercept:
             q[0, :rows] = 1.0
         if offset is not None:
@@ -130,7 +130,9 @@ class _Responses:
         size = schedule.responses_in_job(layout, len(y), 2 * WIDTH)
         run_jobs(even_cuts(layout.k, size), new_worker, None)
         if len(doubtful := np.flatnonzero(whole.corrections > 0)):
-            cuts = even_cuts(len(doubtful), schedule.responses_in_fit(layout))
+            cuts = even_cuts(
+                len(doubtful), schedule.responses_in_fit(layout, len(y), len(doubtful))
+            )
             run_jobs(cuts, lambda: lambda start, end: self._refit(doubtful[start:end]), None)
         self.rows.verify(sum(checksums))
         return Solution(layout, whole.state)

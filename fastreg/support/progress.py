@@ -25,8 +25,8 @@ class Progress:
     """
 
     def __init__(self, wanted: Any, total: int | None, unit: str) -> None:
-        shown = to_flag("progress", wanted) if wanted is not None else _is_watched()
-        self._due = time.monotonic() + (0 if wanted else _DELAY) if shown else None
+        self._wanted = wanted if wanted is None else to_flag("progress", wanted)
+        self._due = math.inf if self._wanted is False else time.monotonic() + _DELAY * (not wanted)
         self._total, self._unit, self._done = total, unit, 0
         self._bar: Any = None
 
@@ -35,7 +35,10 @@ class Progress:
         self._done += count
         if self._bar is not None:
             self._bar.update(count)
-        elif self._due is not None and time.monotonic() >= self._due:
+        elif time.monotonic() >= self._due:
+            self._due = math.inf
+            if not (self._wanted or _is_watched()):
+                return
             from tqdm.auto import tqdm
 
             # tqdm's monitoring thread would outlive the bar, and make a later fork warn.

@@ -89,3 +89,28 @@ def test_an_image_with_a_background(rng, n):
         assert_allclose(getattr(fits, name), getattr(apart, name), rtol=1e-9, err_msg=name)
     with pytest.warns(fr.MissingDataWarning, match=f"{7 * n - 9:,}"):
         fr.batch.ols(X, y)
+
+
+def test_one_column_of_a_matrix_as_every_response(rng):
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=(40, 17))[:, :1]
+    fits = fr.batch.ols(np.broadcast_to(X, (17, 40, 2)), y.T)
+    assert_allclose(fits.coef, np.tile(fr.ols(X, y).coef, (17, 1)), 1e-11)
+
+
+@pytest.mark.parametrize("bounds", [None, (-9, 9)])
+def test_failed_responses_have_their_own_reasons_and_counts(rng, monkeypatch, bounds):
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=(21, 40))
+    y[1], y[2], y[3, 5], y[20, 1:] = np.inf, np.nan, np.nan, np.nan
+    y[20, 0], empty = -np.inf, np.empty
+
+    def spoilt(*arguments):
+        memory = empty(*arguments)
+        memory.view(np.uint8)[:] = 64
+        return memory
+
+    apart = quietly(fr.batch.ols, np.tile(X, (21, 1, 1)), y, bounds=bounds)
+    monkeypatch.setattr(np, "empty", spoilt)
+    fits = quietly(fr.batch.ols, X, y, bounds=bounds)
+    assert fits.status[[1, 2, 20]].tolist() == ["infinite value", "no rows", "infinite value"]
+    for name in "n_obs", "df_test", "loglik":
+        assert_allclose(getattr(fits, name), getattr(apart, name), rtol=1e-9, err_msg=name)

@@ -208,4 +208,7 @@ def test_a_wild_value_has_robust_errors_but_a_lone_dummy_has_none(wild, rng):
     with warnings.catch_warnings(action="ignore"):
         errors = fr.batch.rolling(X, y, 30, cov="HC1").se[-1]
         np.testing.assert_allclose(errors, fr.ols(X[10:], y[10:], cov="HC1").se, 1e-7)
+        fading = fr.batch.rolling(X, y, half_life=9, cov="HC1").se[-1]
+        single = fr.ols(X, y, weights=0.5 ** (np.arange(40)[::-1] / 9), cov="HC1")
+        np.testing.assert_allclose(fading, single.se, 1e-7)
     assert np.isnan(errors).tolist() == [False, False, False, True]

@@ -167,7 +167,7 @@ class DesignFitter(Fitter):
     def plan(self, problems: Problems, rows: int) -> Plan:
         """Return the layout of the columns in lanes of so many rows."""
         first = int(self.intercept)
-        offset = "offset" in self.units and first + problems.first_column("offset")
+        offset = "offset" in self.units and first + problems.first_columns.get("offset", -1)
         shared = problems.differ_only_in("y", "offset")
         return Plan(len(self.names), first, stride_for(rows), first, offset, shared)
 

@@ -74,8 +74,13 @@ class LinearFitter(DesignFitter):
         tiers = super().tiers(problems, request)
         if self.cov != "classic":
             return tiers
-        is_plain = self.compiled and len(problems.parts) == 2 and request.wanted != j.ROWS
-        if is_plain and self.reads_in_place and len(tiers) == 1 and not problems.groups:
+        is_long = len(tiers) == 1 and self.compiled and not problems.groups
+        if (
+            is_long
+            and self.reads_in_place
+            and len(problems.parts) == 2
+            and request.wanted != j.ROWS
+        ):
             tiers.insert(0, Tier(partial(self._in_place, problems)))
         if not self.has_one_design:
             return tiers
@@ -86,25 +91,23 @@ class LinearFitter(DesignFitter):
             return tiers
 
         def new_worker(job: Job) -> Worker:
-            y = np.asarray(job.blocks)[0 if self.trusted else FIELDS :]
+            y = job.blocks[0 if self.trusted else FIELDS :]
             return self.shared_worker(job, y, *shared.new_arguments())
 
-        return [Tier(new_worker, SHARED_COST, problems.rows), *tiers]
+        return [Tier(new_worker, SHARED_COST, problems.rows, writes_all=True), *tiers]
 
     def _factorise_once(self, problems: Problems) -> SharedDesign | None:
         """Factorise the design that all the problems have, unless the kernels cannot use it."""
         if not repays_sharing(problems.rows, len(self.names)):
             return None
-        own = {name: part.blocks[0][0][0] for name, part in problems.parts.items()}
-        weights, offset = (
-            own[name][:, 0] if name in own else None for name in ("weights", "offset")
-        )
-        responses = problems.parts["y"].blocks[0][0][..., 0].T
-        shared = SharedDesign(own["X"], responses, weights, offset, self.intercept)
-        p, y = len(self.names), problems.first_column("y")
+        own = {name: part.blocks[0][0] for name, part in problems.parts.items()}
+        p, y = len(self.names), problems.first_columns["y"]
         places = [-1] * y if self.trusted else [*range(p - y, p)]  # Jobs lack a trusted X.
+        vectors = []
         for name in "weights", "offset":
-            places.append(p - y + problems.first_column(name) if name in own else -1)
+            vectors.append(own[name][0, :, 0] if name in own else None)
+            places.append(p - y + problems.first_columns[name] if name in own else -1)
+        shared = SharedDesign(own["X"][0], own["y"], vectors[0], vectors[1], self.intercept)
         shared.number_columns(places, p, 0)
         return shared if shared.factorise(self.tolerances(problems)) else None
 

@@ -60,6 +60,7 @@ class Shape(Record):
     wanted: int
     planes: int  # that the row step writes
     width: int  # floats for a row in each or, for COV_FACTOR, the coefficients
+    zeroed: int  # whether the measures begin as zeros. If not, the first tier writes them all.
 
 
 class Job(NamedTuple):

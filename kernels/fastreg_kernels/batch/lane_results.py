@@ -117,7 +117,7 @@ def _write_run(job: Job, lanes: Lanes) -> Bool:
     whole = ~any_of((c[v.GOOD] == 0.0) | (problems != vector(range(WIDTH)) + first))
     with when(whole):
         for measure in range(j.MEASURES):
-            with when(any_of(c[measure] != 0.0)):
+            with when(any_of(c[measure] != 0.0) | (job.shape.zeroed == 0)):
                 job.measures.store(measure * count + first, c[measure] + 0.0)  # No −0, as below.
         for at in loop(0, where(p >= WIDTH, p, 0), WIDTH):
             k = at_most(at, p - WIDTH)
@@ -139,9 +139,11 @@ def write_lanes(job: Job, lanes: Lanes) -> None:
     if not (estimates or job.shape.wanted == j.COV_FACTOR):
         return
     for lane in range(lanes.notes[v.FILLED]):
+        b = lanes.notes[v.PROBLEMS + lane]
+        for measure in range(0 if job.shape.zeroed else measures):
+            job.measures[measure * count + b] = 0.0
         if not small[v.GOOD * WIDTH + lane]:
             continue
-        b = lanes.notes[v.PROBLEMS + lane]
         for measure in range(measures):
             if small[measure * WIDTH + lane]:  # A plane that stays zero takes no memory.
                 job.measures[measure * count + b] = small[measure * WIDTH + lane]
@@ -149,8 +151,9 @@ def write_lanes(job: Job, lanes: Lanes) -> None:
             job.coef[b * p + c] = coef[c * WIDTH + lane]
             job.se[b * p + c] = errors[c * WIDTH + lane]
         for c in range(p if job.shape.wanted == j.COV_FACTOR else 0):
+            to, row = job.out + (b * p + c) * p, u_floats(lanes, c) + lane
             for k in range(p):
-                job.out[(b * p + c) * p + k] = u_floats(lanes, c)[k * WIDTH + lane]
+                to[k] = row[k * WIDTH]
 
 
 @traced

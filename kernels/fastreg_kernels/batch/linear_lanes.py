@@ -47,13 +47,14 @@ def reduce_rows(job: Job, lanes: Lanes, first: int) -> None:
 def finish_linear(lanes: Lanes, tolerances: Floats) -> None:
     """Solve for COEF, find the standard errors, and mark the accurate lanes as GOOD."""
     p, c, coef = lanes.plan.p, controls(lanes), part(lanes, v.COEF)
-    explained, rss = v.solve(lanes), part(lanes, v.SQUARE)[p]
+    rss = part(lanes, v.SQUARE)[p]
+    find_errors(lanes, rss / (c[j.USED] - c[j.RANK]))  # Its slow square roots overlap the rest.
+    explained = v.solve(lanes)
     for k in loop(0, p):
         coef[k] = part(lanes, v.SOLUTION)[k]
     coef[0] += part(lanes, v.SHIFT)[p]
-    c[v.GOOD] = v.flag(is_sound(lanes, tolerances, rss, explained + rss))
     c[j.OBJECTIVE], c[j.BASELINE] = rss, explained
-    find_errors(lanes, rss / (c[j.USED] - c[j.RANK]))
+    c[v.GOOD] = v.flag(is_sound(lanes, tolerances, rss, explained + rss))
 
 
 @traced

@@ -27,10 +27,10 @@ from ..jit.simd import (
     loop,
     prefetch,
     read,
+    shuffle,
     splat,
     sqrt,
     total,
-    totals,
     transpose,
     vector,
     when,
@@ -64,7 +64,7 @@ class Facts(Record):
     used: int  # the rows that have weight
     origin: int  # the first of those
     plain: int  # whether there are neither weights nor offsets
-    adjacent: int  # whether each row of the responses is a run of float64
+    is_float64: int  # whether that is the responses' dtype
     column: int  # the first response's, in checksums
     step: int  # from there to the next response's
     checksum: int  # of the other columns
@@ -148,6 +148,15 @@ def factorise_design(lanes: Lanes, design: Design, scratch: Floats) -> bool:
     return design.facts.used > p
 
 
+def _sums(vectors: list[Value]) -> Value:
+    """Return the `totals` of WIDTH vectors, by shuffles that seldom cross a register's halves."""
+    for step in (1 << bit for bit in range(WIDTH.bit_length() - 1)):
+        low = [lane - step + WIDTH if lane & step else lane for lane in range(WIDTH)]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [shuffle(*ab, low) + shuffle(*ab, (k + step for k in low)) for ab in pairs]
+    return vectors[0]
+
+
 def _responses(lanes: Lanes) -> list[Floats]:
     """Return each lane's column."""
     return [lanes.data + lane * lanes.plan.stride for lane in range(WIDTH)]
@@ -174,7 +183,8 @@ def _begin(lanes: Lanes, design: Design, block: Ints) -> None:
     with when(block[PACKED] != 0):
         first[0] = join([read(at + 8 * facts.origin, F64) for at in _addresses(lanes, block)])
     shift = first[0] - design.q[(plan.p + 1) * plan.stride + facts.origin]
-    part(lanes, v.SHIFT)[plan.p] = where((plan.intercept != 0) & (shift == shift), shift, 0.0)
+    is_shifted = (plan.intercept != 0) & (abs(shift) < math.inf)
+    part(lanes, v.SHIFT)[plan.p] = where(is_shifted, shift, 0.0)
     controls(lanes)[HASH] = splat(facts.checksum).cast("bitcast", F64)
     part(lanes, v.NORM)[plan.p] = 0.0
     for k in loop(0, plan.p):
@@ -187,7 +197,8 @@ def _begin(lanes: Lanes, design: Design, block: Ints) -> None:
 def _take_rows(lanes: Lanes, design: Design, block: Ints, top: int, end: int, picked: bool) -> None:
     """Add some rows to the checksums, shift and weigh them, and add them to yᵀy."""
     p, stride, facts = lanes.plan.p, lanes.plan.stride, design.facts
-    shifts, roots = part(lanes, v.SHIFT).floats + p * WIDTH, design.q + p * stride
+    shift, roots = part(lanes, v.SHIFT).floats + p * WIDTH, design.q + p * stride
+    shifts = [splat(shift[lane]) for lane in range(WIDTH)]
     addresses, step, rows = _addresses(lanes, block), block[PROBLEM_STRIDE], vector(range(WIDTH))
     # The responses of one fit have consecutive numbers, and those of a batch all have the same.
     key = Variables([place_key(rows + top, lanes.notes[v.PROBLEMS] * facts.step + facts.column)])
@@ -234,8 +245,8 @@ def _take_rows(lanes: Lanes, design: Design, block: Ints, top: int, end: int, pi
                     take(i, source(i, None), is_plain, None)
             with when(left != 0):
                 take(whole, source(whole, left), False, left)
-    part(lanes, v.NORM)[p] += totals(list(squares))
-    found = controls(lanes)[HASH].cast("bitcast", I64) + totals(list(hashes))
+    part(lanes, v.NORM)[p] += _sums(list(squares))
+    found = controls(lanes)[HASH].cast("bitcast", I64) + _sums(list(hashes))
     controls(lanes)[HASH] = found.cast("bitcast", F64)
 
 
@@ -252,7 +263,7 @@ def _project(lanes: Lanes, design: Design, top: int, end: int) -> None:
                     for own, q in zip(sums, columns, strict=True):
                         own[lane] = fma(y.load(i), q, own[lane])
             for a, own in enumerate(sums):
-                v.u_column(lanes, p)[k + a] += totals(list(own))
+                v.u_column(lanes, p)[k + a] += _sums(list(own))
             done[0] = k + size
 
 
@@ -278,7 +289,7 @@ def _take_out(lanes: Lanes, design: Design, wanted: bool) -> None:
             for (lane, y, row), value in zip(places, left, strict=True):
                 y.store(i + row, value)
                 squares[lane] = fma(value, value, squares[lane])
-        rss[0] += totals(list(squares))
+        rss[0] += _sums(list(squares))
     part(lanes, v.SQUARE)[p] = where(cancels, rss[0], whole - explained[0])
 
 
@@ -302,8 +313,9 @@ def _find_background(lanes: Lanes, design: Design) -> None:
 def _excuse_flat(lanes: Lanes) -> None:
     """Give constant responses a unit RSS, so that only the design is judged."""
     p, flat = lanes.plan.p, controls(lanes)[FLAT] > 0.0
-    for which in v.SQUARE, v.NORM:
-        part(lanes, which)[p] = where(flat, 1.0, part(lanes, which)[p])
+    with when(any_of(flat)):
+        for which in v.SQUARE, v.NORM:
+            part(lanes, which)[p] = where(flat, 1.0, part(lanes, which)[p])
 
 
 @routine
@@ -319,7 +331,8 @@ def take_responses(
         pick_rows(lanes, block, design.facts.origin, 1)
     _begin(lanes, design, block)
     is_run = notes[v.PROBLEMS + WIDTH - 1] - chosen[0] == WIDTH - 1 and count >= WIDTH
-    picked = not (block[PACKED] != 0 or (design.facts.adjacent != 0 and is_run))
+    are_adjacent = is_run and design.facts.is_float64 != 0 and block[PROBLEM_STRIDE] == 8
+    picked = not (block[PACKED] != 0 or are_adjacent)
     for top in range(0, rows, TILE):
         end = min(top + TILE, rows)
         if picked:

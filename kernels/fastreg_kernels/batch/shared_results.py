@@ -6,7 +6,20 @@ Either way, a response with a missing value, or one that is in any doubt, is lef
 from ..engine.layout import UNREFINED, Layout
 from ..engine.vectors import copy
 from ..jit import Floats, Int, Ints, kernel, routine, traced
-from ..jit.simd import I64, Variables, fma, loop, splat, sqrt, total, vector, where, zeros
+from ..jit.simd import (
+    I64,
+    Variables,
+    any_of,
+    fma,
+    loop,
+    splat,
+    sqrt,
+    total,
+    vector,
+    when,
+    where,
+    zeros,
+)
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..maths import exact
@@ -25,10 +38,11 @@ def finish_background(job: Job, lanes: Lanes) -> None:
     """Record the checksums, and correct the results of responses that are constant or missing."""
     c, errors = controls(lanes), part(lanes, v.ERRORS)
     flat, blank = c[FLAT] > 0.0, (c[BLANK] > 0.0) & (job.shape.wanted == j.NOTHING_MORE)
-    for k in loop(0, lanes.plan.p):
-        errors[k] = where(flat, 0.0 * errors[k], errors[k])
-    for measure in j.OBJECTIVE, j.VARIANCE:
-        c[measure] = where(flat, 0.0, c[measure])
+    with when(any_of(flat)):
+        for k in loop(0, lanes.plan.p):
+            errors[k] = where(flat, 0.0 * errors[k], errors[k])
+        for measure in j.OBJECTIVE, j.VARIANCE:
+            c[measure] = where(flat, 0.0, c[measure])
     c[v.GOOD], c[j.STATUS] = where(blank, 1.0, c[v.GOOD]), where(blank, j.NO_ROWS * 1.0, j.OK * 1.0)
     c[j.DROPPED] = where(blank, v.as_float(job.shape.rows), 0.0)
     c[j.CHECKSUM] = as_measure(c[HASH].cast("bitcast", I64))

@@ -47,6 +47,8 @@ _LEVERAGE_ONE = 1 - 1e-10
 _RESTS = 1e-12
 #: A combination of columns is zero if it is under this share of its terms.
 _CANCELLED = 1e-4
+#: A row with less of its weight left cannot keep a coefficient from resting on another row.
+_FADED = 1e-5
 #: Rows are packed until they have faded to the first, and summed until their fading is under the
 #: second times the window's least pivot.
 _GONE, _NEGLIGIBLE = 1e-290, 1e-20
@@ -142,7 +144,7 @@ def _pack(shape: FactorShape, rules: Rules, series: Series, work: Work, room: _R
 def _is_confined(
     shape: FactorShape, rules: Rules, b: Floats, rows: Floats, count: int, row: int
 ) -> Bool:
-    """Return whether X·b is zero in all of a window's packed `rows` but one."""
+    """Return whether X·b is zero in the first `count` packed `rows`, but for one `row`."""
     sums, first = zeros(2, LANES), where(shape.intercept != 0, b[0], 0.0)
     for at in loop(0, count, LANES):
         own = Variables([splat(first, LANES), splat(abs(first), LANES)])
@@ -155,13 +157,28 @@ def _is_confined(
     return ~(total(sums[0]) > _CANCELLED * total(sums[1]))
 
 
+@traced
+def _count_unfaded(
+    shape: FactorShape, rules: Rules, series: Series, now: int, rows: Floats, count: int
+) -> Int:
+    """Return how many of a window's packed `rows` have not _FADED by the position `now`."""
+    positions, unfaded = rows + (shape.columns + 1) * rules.height, Variables([lift(0)])
+    for at in loop(0, count, LANES):
+        inside = vector(range(LANES)) + at < count
+        own = where(inside, load_ints(positions, at), now)
+        unfaded[0] += total(
+            where(inside & (decay(rules, series, splat(now, LANES), own) > _FADED), 1, 0)
+        )
+    return unfaded[0]
+
+
 @routine
 def _mark_resting(
     shape: FactorShape, rules: Rules, room: _Room, lane: int, rows: Floats, count: int, done: int
 ) -> None:
     """Mark the coefficients that a block's rows of leverage 1 move, unless other rows bear on them.
 
-    Those do if the leverage is only that of a wild value. Rows that have faded do not count.
+    Any of the first `count` may do so, as they do if the leverage is only that of a wild value.
     """
     p = shape.columns - 1 + shape.intercept
     for i in range(_BLOCK):
@@ -170,7 +187,7 @@ def _mark_resting(
             if not b[c * _BLOCK] ** 2 > _RESTS * room.classic[c * LANES + lane]:
                 b[c * _BLOCK] = 0.0
             is_alone |= b[c * _BLOCK] != 0
-        if is_alone and (rules.decays or _is_confined(shape, rules, b, rows, count, done + i)):
+        if is_alone and _is_confined(shape, rules, b, rows, count, done + i):
             for c in range(p):
                 room.resting[c * LANES + lane] += b[c * _BLOCK] != 0
 
@@ -308,7 +325,10 @@ def _sum_window(
             shape, rules, series, work, room, lane, rows + done, count - done, out
         )
         if found & _ALONE:
-            _mark_resting(shape, rules, room, lane, rows, count, done)
+            recent = _count_unfaded(
+                shape, rules, series, as_ints(work.positions)[lane], rows, count
+            )
+            _mark_resting(shape, rules, room, lane, rows, recent, done)
         done += _BLOCK
     length = lags + min(done, count)
     for c in range(p if lags else 0):
