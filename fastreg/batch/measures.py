@@ -79,7 +79,7 @@ class Measures:
     def worst(self) -> int:
         """The highest `Status` of any fit."""
         codes = self.status
-        return int(codes.item(codes.argmax()))  # That is quicker than `max`.
+        return int(codes.item(codes.argmax())) if len(codes) else j.OK  # `max` is slower.
 
     def select(self, places: Array) -> "Measures":
         """Return the measures of the problems with these numbers."""

@@ -325,7 +325,7 @@ def rerun(
         raise DataChangedError
     if found.measures.worst <= j.UNCONVERGED:
         return found.out, NO_PROBLEMS
-    return found.out, np.flatnonzero(first.has_estimates & ~found.measures.has_estimates)
+    return found.out, np.flatnonzero(first.has_estimates & (found.measures.status > j.UNCONVERGED))
 
 
 def check_unchanged(

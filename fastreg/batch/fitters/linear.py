@@ -91,7 +91,7 @@ class LinearFitter(DesignFitter):
             return tiers
 
         def new_worker(job: Job) -> Worker:
-            y = job.blocks[0 if self.trusted else FIELDS :]
+            y = np.asarray(job.blocks)[0 if self.trusted else FIELDS :]
             return self.shared_worker(job, y, *shared.new_arguments())
 
         return [Tier(new_worker, SHARED_COST, problems.rows, writes_all=True), *tiers]
