@@ -23,6 +23,7 @@ from .factors import by_offset
 from .frames import is_structured, plain_numbers, row_labels, unlabelled
 from .frequencies import FREQUENCIES, to_counts
 from .keys import key_list, to_key
+from .order import as_numbers
 
 #: From so many rows on, it pays not to number groups in the order of their first rows.
 _MANY_ROWS = 1 << 16
@@ -184,14 +185,18 @@ def labels_at(way: Grouping, rows: Array) -> Array:
     return distinct[codes]
 
 
-def to_classes(argument: str, labels: Any) -> tuple[Array, Columns]:
+def to_classes(argument: str, labels: Any, *, are_times: bool = False) -> tuple[Array, Columns]:
     """Return the labels that occur, and each row's place among them or NaN for a missing one.
 
-    They are in a categorical's declared order, and otherwise sorted.
+    They are in a categorical's declared order, and otherwise sorted. Times that are numbers as text
+    are sorted as numbers.
     """
     codes, classes, index = factorise(argument, labels, "one label", True)
+    keys = as_numbers(classes) if are_times else classes
     if declared := declared_order(argument, labels):
-        order = np.argsort([declared[label] for label in key_list(classes)])
+        keys = np.array([declared[label] for label in key_list(classes)])
+    if keys is not classes:
+        order = np.argsort(keys)
         codes, classes = np.append(np.argsort(order), -1)[codes], classes[order]
     places = codes.astype(np.float32 if len(classes) < 1 << 24 else np.float64)
     places[codes < 0] = np.nan

@@ -1,6 +1,7 @@
 """Checks of time order, in a date index or in times as text, for methods that rely on it."""
 
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 _TIMES = "date", "datetime", "datetime64", "timedelta", "timedelta64", "period"
 
 _WHOLE_NUMBER = re.compile(r"(?<![\d.])\d+")
+_YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
+_MONTH = re.compile(
+    "(?i)(?<![a-z])(?:(jan)|(feb)|(mar)|(apr)|(may)|(jun)|(jul)|(aug)|(sep)|(oct)|(nov)|(dec))"
+)
 
 
 def check_order(
@@ -68,18 +73,44 @@ def check_order(
     return dates
 
 
-def check_spelling(times: Array) -> None:
-    """Raise ValueError if distinct `times` follow the alphabet against their numbers' order."""
-    if times.dtype.kind not in "UOT" or set(map(type, texts := times.tolist())) != {str}:
+def as_numbers(times: Array) -> Array:
+    """Return distinct times as numbers if they are text that spells distinct ones, or else as is."""
+    if texts := _texts(times):
+        with suppress(ValueError):
+            numbers = np.array([float(text) for text in texts])
+            if len(np.unique(numbers[np.isfinite(numbers)])) == len(texts):
+                return numbers
+    return times
+
+
+def check_spelling(times: Array, argument: str = "time") -> None:
+    """Raise ValueError if distinct `times` follow the alphabet against what their text says.
+
+    It is read as a number if it is one, and otherwise by its year, its month's name and its digits.
+    """
+    if (texts := _texts(times)) != sorted(texts) or not texts:
         return
-    if texts == sorted(texts):
-        padded = [_WHOLE_NUMBER.sub(lambda number: number[0].zfill(20), text) for text in texts]
-        for k in range(1, len(texts)):
-            if padded[k] < padded[k - 1]:
-                raise ValueError(
-                    f"time is text, by which {texts[k - 1]!r} comes before {texts[k]!r}; give "
-                    "numbers, dates, or a categorical whose levels are in time order"
-                )
+    parts: list[Any] = [as_numbers(times)]
+    if parts[0] is times:
+        years, months = ([one.search(text) for text in texts] for one in (_YEAR, _MONTH))
+        parts = [
+            [year[0] for year in years if year],
+            [month.lastindex for month in months if month],
+            [_WHOLE_NUMBER.sub(lambda number: number[0].zfill(20), text) for text in texts],
+        ]
+    keys = list(zip(*(part for part in parts if len(part) == len(texts)), strict=True))
+    for k in range(1, len(texts)):
+        if keys[k] < keys[k - 1]:
+            raise ValueError(
+                f"{argument} is text, by which {texts[k - 1]!r} comes before {texts[k]!r}; "
+                "give numbers, dates, or a categorical whose levels are in time order"
+            )
+
+
+def _texts(times: Array) -> list[str]:
+    """Return the times as a list if all are text, or else an empty one."""
+    texts = times.tolist() if times.dtype.kind in "UOT" else []
+    return texts if set(map(type, texts)) == {str} else []
 
 
 def to_ticks(dates: Any, rows: Array) -> Array:

@@ -158,7 +158,8 @@ def _to_scheme(fit: BaseFit, clusters: Any, block: Any, seed: int) -> Scheme:
         role, block = fit._draws or (fit._estimator.bootstrap(units) if fit._estimator else Draws())
         groupings = list(rows.roles[role]) if role else []
         if role and block > 1:
-            return Scheme(used, [to_classes(role, groupings[0].labels)[1].vector()], block, seed)
+            places = to_classes(role, groupings[0].labels, are_times=True)[1]
+            return Scheme(used, [places.vector()], block, seed)
     block = 1 if block is None else to_at_least("block", block, 1)
     if block > 1:
         check_order(rows.index, "a block bootstrap", either_way=True)

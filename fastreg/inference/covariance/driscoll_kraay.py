@@ -13,7 +13,7 @@ import numpy as np
 from ...data.columns import Array
 from ...data.keys import key_list
 from ...data.labels import declared_order, factorise
-from ...data.order import check_spelling
+from ...data.order import as_numbers, check_spelling
 from ...solvers.sandwich.score_sums import GroupSums, RunSums, sum_by_group
 from ...solvers.sandwich.scores import Scores
 from .estimator import Counts, Draws
@@ -34,7 +34,7 @@ def time_order(times: Array, declared: dict[Any, int]) -> Array:
     if declared:
         order = np.argsort([declared[time] for time in key_list(times)])
     else:
-        order = np.argsort(factorise("time", times, "one label", True)[0])
+        order = np.argsort(factorise("time", as_numbers(times), "one label", True)[0])
     check_spelling(times[order])
     return order
 

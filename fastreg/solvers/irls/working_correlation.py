@@ -36,7 +36,7 @@ class WorkingCorrelation:
         self.name, self.structure = name, _STRUCTURES.get(name, kernels.EXCHANGEABLE)
         order, times = used.nonzero()[0], None
         if name in _STRUCTURES and "time" in rows.roles:
-            distinct, places = to_classes("time", rows.roles["time"][0].labels)
+            distinct, places = to_classes("time", rows.roles["time"][0].labels, are_times=True)
             by_time = to_groups(places.vector()[order].astype(np.int64))
             if name == "ar1":
                 check_spelling(distinct)

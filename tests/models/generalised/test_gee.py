@@ -184,6 +184,29 @@ def test_an_order_that_is_not_that_of_time_is_refused():
         fr.gee("gaussian ~ x", dated, **options)
 
 
+@pytest.mark.parametrize("spelling", ["{}", "{:+}", "{:.1f}"])
+def test_times_that_are_numbers_as_text_are_sorted_as_numbers(spelling):
+    d = panel()
+    d["text"] = (7 * d.t - 15).map(spelling.format)
+
+    def errors(time):
+        fit = fr.ols("gaussian ~ x", d, cov="driscoll_kraay", time=time)
+        ar1 = fr.gee("gaussian ~ x", d, "gaussian", groups="id", time=time, correlation="ar1")
+        return fit.se, ar1.se, fr.bootstrap(fit, 20, seed=0).se
+
+    assert_allclose(quietly(errors, "text"), quietly(errors, "t"))
+
+
+@pytest.mark.parametrize("spelling", ["%b", "%d %B %Y", "%m/%d/%Y"])
+def test_dates_as_text_are_refused_unless_the_alphabet_orders_them(spelling):
+    d, options = panel(), {"cov": "driscoll_kraay", "time": "text"}
+    days = pd.Timestamp("2019-11-01") + pd.to_timedelta(31 * d.t, unit="D")
+    with pytest.raises(ValueError, match="time is text"):
+        fr.ols("gaussian ~ x", d.assign(text=days.dt.strftime(spelling)), **options)
+    fits = [fr.ols("gaussian ~ x", d.assign(text=t), **options) for t in (days, days.astype(str))]
+    assert_allclose(fits[0].se, fits[1].se)
+
+
 def test_reports():
     fit, _ = fits(d := panel(), "poisson", "unstructured")
     assert_allclose(fit.predict(d, interval="confidence").fit, fit.fitted)
