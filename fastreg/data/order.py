@@ -74,7 +74,7 @@ def check_order(
 
 
 def as_numbers(times: Array) -> Array:
-    """Return distinct times as numbers if they are text that spells distinct ones, or else as is."""
+    """Return times as numbers if they are text that spells distinct ones, or else unchanged."""
     if texts := _texts(times):
         with suppress(ValueError):
             numbers = np.array([float(text) for text in texts])
