@@ -81,6 +81,7 @@ class SparseGram(SparseDesign):
         parts = rows.y, rows.weights, rows.offset, rows.intercept, rows.drop, rows.k
         self.inner = make_rows(kept, *parts, spare_columns(most) + self.pitch)
         self.side, self._cost = len(self.sparse) + 1, 4.0 + 2 * self.typical + len(self.dense)
+        self.stride = self.side if most > 1 else 0
         self._describe()
 
     def verify(self) -> None:
@@ -152,10 +153,15 @@ class SparseGram(SparseDesign):
         if step.run is linear.gradient_step:
             self._take_gradient(self._pass(step, self._state(state), steps.GRADIENT), state, total)
             return True
-        if step.run is not reweighted.rule_step or irls.controls_in(whole, state).multinomial:
+        if step.run is not reweighted.rule_step:
             return False
-        parts = (0, steps.GRADIENT, steps.GRADIENT | steps.GRAM)[step.option]
-        precise = bool(irls.controls_in(whole, state).double_double)
+        controls = irls.controls_in(whole, state)
+        curvature = steps.CLASS_PAIRS if controls.multinomial else steps.GRAM
+        parts = (0, steps.GRADIENT, steps.GRADIENT | curvature)[step.option]
+        precise = bool(controls.double_double)
+        inverse = self.whitening(state) if parts & steps.CLASS_PAIRS else None
+        if parts & steps.CLASS_PAIRS and inverse is None:
+            return False
         squares = steps.NO_SQUARES if self._intercept_has_squares else 0
         scores = steps.WITH_SCORES if parts & steps.GRAM and not precise else 0
         sums = self._pass(step, self._state(state, 0, precise), parts | squares | scores)
@@ -168,10 +174,15 @@ class SparseGram(SparseDesign):
             gradient = total[irls.SUMS : irls.gradient_end(whole)]
             self._take_gradient(sums, state, gradient)
             if not precise:
-                gradient[2 * self.sparse] -= state[whole.shift + self.sparse] * gradient[0]
-        if not parts & steps.GRAM or not total[irls.LOSS] + total[irls.FAULT] < np.inf:
+                highs = gradient.reshape(whole.k, -1)[:, ::2]
+                highs[:, self.sparse] -= state[whole.shift + self.sparse] * highs[:, :1]
+        if not parts & curvature or not total[irls.LOSS] + total[irls.FAULT] < np.inf:
             return True  # Such a point is rejected, whatever its R.
-        return self._factor(step, state, sums, total[irls.gradient_end(whole) :])
+        rest = total[irls.gradient_end(whole) :]
+        if inverse is None:
+            return self._factor(step, state, sums, rest)
+        self.whiten_class_pairs(sums[int(sums[0]) :], inverse, bool(squares), rest)
+        return True
 
     def _find_reference(self) -> int:
         """Return the factor whose columns seem to leave least of the intercept, or -1."""
@@ -182,22 +193,22 @@ class SparseGram(SparseDesign):
         }
         return min(left, key=left.__getitem__, default=-1)
 
-    @property
-    def _stride(self) -> int:
-        """The floats from one row of the Gram matrix to the next, or 0 for a diagonal alone."""
-        return self.side if self.most > 1 else 0
-
     def _pass(self, step: Step, small: Array, parts: int) -> Array:
         """Make one pass, and return the `parts` of a total that `sparse.steps.qr_step` adds."""
-        own, side, stride = self.inner.layout, self.side, self._stride
+        own, side, stride = self.inner.layout, self.side, self.stride
         size, has_r = steps.SUMS_AT + irls.SUMS, parts & (steps.GRAM | steps.PROJECT)
         size += 2 * own.k * (own.p + 1 + side) if parts & steps.GRADIENT else 0
-        size += (side - 1) * stride + side if parts & steps.GRAM else 0
+        square, pairs = (side - 1) * stride + side, own.k * (own.k + 1) // 2
+        size += square if parts & steps.GRAM else 0
         size += side * self.pitch + own.counts + COUNTS if has_r else 0
+        products = self.typical**2 / 2 + own.p**2 / 50
+        cost = self._cost + (products if parts & steps.GRAM else 0)
+        if parts & steps.CLASS_PAIRS:
+            size += pairs * (side * self.pitch + square) + (own.k * own.pivots) ** 2
+            cost += pairs * (products + self._cost)
         total = np.empty(size + _GAP)
         parts |= 0 if stride else steps.DIAGONAL
         run, rule = steps.qr_step, step.rule
-        cost = self._cost + (self.typical**2 / 2 + own.p**2 / 50 if parts & steps.GRAM else 0)
         job = Step(run, cost, steps.merge, len(total), option=parts, rule=rule, every=step.every)
         self.inner.reduce(job, small, total)
         return total[:size]
@@ -220,7 +231,7 @@ class SparseGram(SparseDesign):
         `steps.REFERENCE`.
         """
         own, side, pitch, d = self.inner.layout, self.side, self.pitch, len(self.dense)
-        count, stride = side - 1, self._stride
+        count, stride = side - 1, self.stride
         cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
         u = sums[int(sums[0]) + side * pitch :]
         pivots = u[:: stride + 1][:count]
@@ -331,12 +342,8 @@ class SparseGram(SparseDesign):
             small = self._state(state, 0, bool(irls.controls_in(self.layout, state).double_double))
             self.inner.map(Step(steps.abs_residual_step, self._cost), small, 0, out)
             return True
-        with_rule = (
-            step.run is reweighted.row_step
-            and self.layout.k == 1
-            and not irls.controls_in(self.layout, state).multinomial
-        )
-        if not (step.run is outputs.row_step or with_rule) or step.option & outputs.PER_COLUMN:
+        is_known = step.run in (outputs.row_step, reweighted.row_step)
+        if not is_known or step.option & outputs.PER_COLUMN:
             return False
         if not step.option & outputs.LEVERAGE:
             self.run_rows(self._state(state), step.option, step.rule, out)
@@ -365,23 +372,9 @@ class SparseGram(SparseDesign):
             vectors = times(self.scaled(state, run, np.nan_to_num(roots)), (dense, sparse))
             yield run, RowValues(planes.responses[:, run], roots, planes.leverage[run], vectors)
 
-    @property
-    def repays_inverse(self) -> bool:
-        """Whether the rows are so many that inverting R costs less than solving with it."""
-        return self.inner.x.rows >= self.layout.p
-
     def run_rows(self, small: Array, wanted: int, rule: Compiled | None, out: Array) -> None:
         """Fill `out` with the wanted outputs for each row, given a state of `inner`."""
         self.inner.map(Step(steps.row_step, self._cost, option=wanted, rule=rule), small, 0, out)
-
-    def inverse(self, state: Array) -> tuple[Array, Array]:
-        """Return the rows of R⁻¹ for the shifted dense columns, and the unscaled sparse ones."""
-        whole = self.layout
-        inverse = invert_factor(whole, state, shifted=True)
-        sparse = inverse[self.sparse]
-        inverse[0] -= np.einsum("i,ij->j", state[whole.shift + self.sparse], sparse)
-        sparse *= state[whole.scale + self.sparse, None]
-        return inverse[self.dense], sparse
 
     def length_state(self, state: Array, dense: Array, sparse: Array) -> tuple[Array, Array]:
         """Return a state whose leverage is ‖x M‖², and the squared lengths that may cancel in it.

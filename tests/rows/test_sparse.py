@@ -114,14 +114,28 @@ def test_several_responses():
         assert_allclose(fit.resid[:, i], alone.resid, atol=1e-12)
 
 
-@pytest.mark.parametrize("model", [fr.robust, fr.lad, fr.multinomial])
+@pytest.mark.parametrize("model", [fr.robust, fr.lad])
 def test_other_models_take_codes(model):
-    d = table().assign(
-        y=lambda d: np.digitize(d.y, [-0.3, 0.3]) if model is fr.multinomial else d.y
-    )
-    coded, dense, _ = both(model, "y", "x + C(a)", d)
+    coded, dense, _ = both(model, "y", "x + C(a)", table())
     member = "objective" if model is fr.lad else "coef"
     assert_allclose(getattr(coded, member), getattr(dense, member), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("design", ["C(a)", "time + C(a) + C(b) + C(region)", "C(gappy) + holed"])
+def test_a_multinomial_from_codes_is_the_dense_one(design):
+    d = table().assign(y=lambda d: np.digitize(d.y, [-0.5, 0.5]))
+    coded, dense, _ = both(fr.multinomial, "y", design, d, weights=d.w, tol=1e-24)
+    assert_same(coded, dense, 1e-8, ["se", "fitted"])
+
+
+@pytest.mark.parametrize("level", [0, 7])
+def test_a_level_that_lacks_a_class_separates_a_multinomial(level):
+    d = table().assign(y=lambda d: np.digitize(d.y, [-0.5, 0.5]))
+    d.loc[d.a == level, "y"] %= 2
+    with pytest.warns(Warning, match="separat"):
+        coded, dense, _ = both(fr.multinomial, "y", "x + C(a)", d)
+    assert not coded.converged
+    assert_allclose(coded.fitted, dense.fitted, atol=1e-8)
 
 
 def test_a_changed_numeric_column_is_noticed():

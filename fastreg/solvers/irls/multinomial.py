@@ -23,6 +23,7 @@ from ..qr import check_memory
 from ..solution import Solution, least_squares
 from ..state import StateParts
 from .driver import IRLS, Outcome
+from .glm import tolerance_for
 from .refits import refit_coefficients, resume
 from .search import FEW_STEPS, passes_per_qr, search
 from .solution import ReweightedSolution
@@ -141,7 +142,7 @@ def maximise_likelihood(
     rows: Rows, totals: Array, tol: float, max_iter: int
 ) -> MultinomialEstimate:
     """Fit rows whose k responses each hold the class's number. `totals` are the `class_weights`."""
-    layout, k = rows.layout, rows.layout.k
+    layout, k, tol = rows.layout, rows.layout.k, tolerance_for(rows, tol)
     check_memory(rows, s.curvature_size(layout, True))
     plain = least_squares(rows)
     fit = IRLS(rows, multinomial_rule, plain.state, multinomial=True)

@@ -71,7 +71,7 @@ def multinomial_rule(layout: Layout, _: Floats, tile: Tile, sums: Floats, wanted
 
 
 @traced
-def _weights(layout: Layout, tile: Tile, a: int, b: int, to: Floats) -> None:
+def pair_weights(layout: Layout, tile: Tile, a: int, b: int, to: Floats) -> None:
     """Write each row's weight w π_a (δ_ab − π_b) for two classes, from the scores."""
     for i in loop(0, tile.rows, WIDTH):
         codes = extra(layout, tile, RESPONSE).load(i)
@@ -82,12 +82,12 @@ def _weights(layout: Layout, tile: Tile, a: int, b: int, to: Floats) -> None:
 
 
 @traced
-def _add_blocks(layout: Layout, tile: Tile, gram: Floats) -> None:
+def add_blocks(layout: Layout, tile: Tile, gram: Floats) -> None:
     """For each pair of classes a ≤ b, add the upper triangle of their block."""
     side, white, weights = layout.k * layout.pivots, tile.data, extra(layout, tile, HIGH)
     for a in loop(0, layout.k):
         for b in loop(a, layout.k):
-            _weights(layout, tile, a, b, weights)
+            pair_weights(layout, tile, a, b, weights)
             block = gram + (a * side + b) * layout.pivots
             for top in loop(0, layout.p, PANEL):
                 for left in loop(top, layout.p, COLUMNS):
@@ -114,7 +114,7 @@ def add_gram(layout: Layout, state: Floats, tile: Tile, gram: Floats) -> None:
     copy(shared, spare, first)
     solve_rows(layout, state, tile.data, layout.stride, tile.rows, False, tile.ahead)
     copy(shared, first, spare)
-    _add_blocks(layout, tile, gram)
+    add_blocks(layout, tile, gram)
 
 
 @routine

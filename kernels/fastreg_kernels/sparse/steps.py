@@ -19,10 +19,11 @@ from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, scale_design, screen, tally, weigh
 from ..engine.vectors import add_multiple, copy
 from ..irls import state as irls
+from ..irls.multinomial import add_blocks, pair_weights
 from ..irls.rules import SCORE, SCORE_ALONE, run_rule
 from ..irls.steps import OUTPUT, add_gradient, add_sums, subtract_plain, write_abs_residuals
 from ..jit import Floats, Int, routine, traced
-from ..jit.simd import Variables, fma, lift, loop, total, transpose, when, where, zeros
+from ..jit.simd import Variables, fma, lift, loop, sqrt, total, transpose, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..linear.steps import add_exact_gradient, subtract_fit
@@ -54,6 +55,8 @@ DIAGONAL = 8
 NO_SQUARES = 16
 #: With GRAM, GRADIENT and a rule: S's gradient takes the place of SᵀWy, which saves its own adds.
 WITH_SCORES = 32
+#: In place of GRAM, for a multinomial: SᵀW[D, y] and SᵀWS for each pair of classes, then all DᵀWD.
+CLASS_PAIRS = 64
 SUMS_AT = 2
 
 
@@ -118,6 +121,17 @@ def _evaluate(
     subtract_sparse(layout, tile, entries, coef, y, precise)
 
 
+@routine
+def _apply_rule(
+    layout: Layout, state: Floats, tile: Tile, entries: Entries, rule: int, sums: Floats, kind: int
+) -> None:
+    """Find each η, and replace it by that kind of the rule's output."""
+    keep = irls.controls_of(layout, state).sees_residual != 0
+    for a in range(layout.k):  # The first comes last, as it leaves its y in RESPONSE.
+        _evaluate(layout, state, tile, entries, layout.k - 1 - a, keep)
+    run_rule(rule, layout, state, tile, sums, kind)
+
+
 @traced
 def _row_buffer(layout: Layout, state: Floats, tile: Tile) -> Floats:
     """Return the room for a copy of the dense columns that is stored row by row."""
@@ -177,23 +191,53 @@ def _whiten_scores(layout: Layout, tile: Tile, is_wanted: bool) -> None:
         column(layout, tile, layout.p).store(i, where((root > 0.0) & is_wanted, score / root, 0.0))
 
 
+@traced
+def _take_roots(tile: Tile, x: Floats) -> None:
+    """Replace each value in a column by the root of its size."""
+    for i in loop(0, tile.rows, WIDTH):
+        x.store(i, sqrt(abs(x.load(i))))
+
+
+@routine
+def _add_class_pairs(
+    layout: Layout, state: Floats, tile: Tile, entries: Entries, total: Floats, option: int
+) -> int:
+    """Add a tile that holds its scores to the sums of CLASS_PAIRS, and return their number.
+
+    The weights of two different classes are negative, and their SᵀWS is left without that sign.
+    """
+    side, roots, at = _header(layout, state, COUNT) + 1, extra(layout, tile, ROOT), 0
+    stride = 0 if option & DIAGONAL else side
+    scale_design(layout, state, tile, layout.p)
+    _transpose(layout, state, tile, False)
+    for a in range(layout.k):
+        for b in range(a, layout.k):
+            pair_weights(layout, tile, a, b, roots)  # whole, since the copied rows have none
+            _combine(layout, state, tile, entries, total + at, 0.0)
+            at += side * _header(layout, state, PITCH)
+            _take_roots(tile, roots)
+            add_gram(layout, tile, entries, stride, total + at, not option & NO_SQUARES)
+            at += (side - 1) * stride + side
+    add_blocks(layout, tile, total + at)
+    return at + layout.k * layout.pivots * layout.k * layout.pivots
+
+
 @routine
 def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
     """Add a tile to the parts of a total that `job.option` names.
 
     The weights are those of the objective in `job.rule`, or else those of least squares.
     """
-    forms = PACKED if job.option & (GRAM | PROJECT) else 0
+    is_weighted = job.option & (GRAM | PROJECT | CLASS_PAIRS)
+    forms = PACKED if is_weighted else 0
     forms |= 0 if job.option & NO_SQUARES else LISTED
     entries, sums = _load(layout, state, tile, job, forms), total + SUMS_AT
     side, pitch = _header(layout, state, COUNT) + 1, _header(layout, state, PITCH)
     dropped, at = screen(layout, tile), SUMS_AT + irls.SUMS
     if job.rule:
-        _evaluate(
-            layout, state, tile, entries, 0, irls.controls_of(layout, state).sees_residual != 0
+        _apply_rule(
+            layout, state, tile, entries, job.rule, sums, SCORE if is_weighted else SCORE_ALONE
         )
-        wanted = SCORE if job.option & (GRAM | PROJECT) else SCORE_ALONE
-        run_rule(job.rule, layout, state, tile, sums, wanted)
         sums[irls.DROPPED] += dropped
     for a in range(layout.k if job.option & GRADIENT else 0):
         if job.rule:
@@ -209,6 +253,8 @@ def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass)
             scatter_gradient(layout, tile, entries, total + (at + 2 * (layout.p + 1)), precise)
         at += 2 * (layout.p + 1 + side)
     total[0] = at
+    if job.option & CLASS_PAIRS:
+        at += _add_class_pairs(layout, state, tile, entries, total + at, job.option)
     if job.option & (GRAM | PROJECT):
         if job.rule:
             scale_design(layout, state, tile, layout.p)
@@ -290,13 +336,11 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
     screen(layout, tile)
     responses = layout.k if wanted & outputs.PER_RESPONSE else 0
     if job.rule:
-        _evaluate(
-            layout, state, tile, entries, 0, irls.controls_of(layout, state).sees_residual != 0
-        )
-        run_rule(job.rule, layout, state, tile, tile.notes, job.option // OUTPUT)
+        _apply_rule(layout, state, tile, entries, job.rule, tile.notes, job.option // OUTPUT)
         scale_design(layout, state, tile, layout.p)
-        for _ in range(responses):
-            outputs.write_plane(layout, tile, column(layout, tile, layout.p), 1.0, 0, out)
+        for a in range(responses):
+            plane = out + a * tile.extent
+            outputs.write_plane(layout, tile, column(layout, tile, layout.p + a), 1.0, 0, plane)
     else:
         for a in range(responses):
             _evaluate(layout, state, tile, entries, a, not wanted & outputs.FITTED)
