@@ -83,10 +83,13 @@ def maximise_likelihood(
     rows.draw_sample()
     response = null.check_response()
     log_unit = set_controls(family, response, fit, l2)
+    if family.is_bounded and max_iter > FEW_STEPS and not (bounds or family.many_maxima):
+        fit.controls.stops_if_jammed = 1
     outcome, null_deviance = _search(response, null, fit, guess, tol, max_iter)
     if bounds and isinstance(fit, BoundedIRLS):
         outcome = fit.restrict(bounds, outcome, null.intercept[0], guess, tol, max_iter)
     outcome = _finish(family, response, fit, outcome, tol, max_iter)
+    fit.controls.stops_if_jammed = 0  # No barrier follows later runs from this state.
     if family.estimates_theta and outcome.converged:
         outcome = estimate_theta(fit, family.link, response.mean, tol, max_iter).after(outcome)
         outcome = _finish(family, response, fit, outcome, tol, max_iter)

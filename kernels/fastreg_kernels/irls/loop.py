@@ -47,6 +47,8 @@ _UNSEEN = 1e26
 #: A robust scale this many times the least is more than the rounding of an exact fit.
 _RESOLVED = 30.0
 _MAX_BACKTRACKS = 50
+#: After the first few steps, one that is still not valid when halved so often has jammed.
+_WILD_STEPS, _JAMMED_HALVINGS = 3, 5
 #: A step toward separation is at most this many of Newton's. Armijo's test would refuse 20.
 _LONGEST = 8.0
 
@@ -118,20 +120,24 @@ def _backtrack(layout: Layout, state: Floats, overshot: bool) -> int:
 
     The step is halved at first, and later cut tenfold. If that is hopeless, go all the way back and
     return a reason to stop. Near the end, a step that `overshot` shows a curvature that a new R
-    would miss again. Then R is kept, so that a secant pair can correct it.
+    would miss again. Then R is kept, so that a secant pair can correct it. Steps that have jammed
+    would use up all that are allowed, so they may count as EXHAUSTED at once.
     """
     controls = s.controls_of(layout, state)
     controls.backtracks += 1
     tries, share = controls.backtracks, 0.5 if controls.backtracks < 6 else 0.1
     hopeless = (tries > _MAX_BACKTRACKS) | (controls.step_length == 0)
     hopeless |= controls.steps + controls.guessed == 0  # There is nowhere to go back to.
-    if hopeless:
+    jammed = (controls.stops_if_jammed != 0) & (controls.barrier + controls.guessed == 0)
+    jammed &= (tries > _JAMMED_HALVINGS) & (controls.steps > _WILD_STEPS) & (not overshot)
+    jammed &= controls.objective < math.inf
+    if hopeless | jammed:
         share = 0.0
     elif (controls.guessed != 0) & (tries > 2):
         share, controls.objective = 0.0, math.inf
     _scale_step(layout, state, share)
-    if hopeless:
-        return AT_BOUNDARY if controls.suspects_boundary else STALLED
+    if hopeless | jammed:
+        return AT_BOUNDARY if controls.suspects_boundary else STALLED if hopeless else EXHAUSTED
     keeps_r = overshot & (
         0 < controls.predicted_gain < controls.refactor_above * controls.objective
     )
@@ -227,7 +233,7 @@ def _length_in_tail(controls: s.Controls, last: float, last_length: float) -> fl
     log(1 / δ) steps on.
     """
     decrement, first = controls.decrement, controls.first_objective
-    if not (controls.absolute_eta != 0) & (0 < decrement < last < 1e-2 * first):
+    if not 0 < decrement < last < 1e-2 * first:
         return 1.0
     safe = -math.log(abs(math.log(decrement / last) + last_length) + 1e-9) - 1
     needed = math.log(decrement / (_NO_GAIN * first)) + 0.1
@@ -270,7 +276,10 @@ def _next_step(layout: Layout, state: Floats, work: Floats, has_new_qr: bool) ->
         controls.start_weight, controls.predicted_gain, controls.decrement = 0, 0, math.inf
         keeps_qr = controls.skip_final_qr * controls.refactor_above > 0
         return GRADIENT if defers_qr | keeps_qr else QR_PASS
-    length = _length_in_tail(controls, last, last_length) if has_new_qr else 1.0
+    # An end of η's own range is approached by a fixed share of the way, which may be small.
+    inside = decrement * sums[s.EDGE] < (0.25 if controls.absolute_eta else 1e-4)
+    may_separate = (controls.absolute_eta != 0) & (not inside)
+    length = _length_in_tail(controls, last, last_length) if has_new_qr & may_separate else 1.0
     if length > 1:
         _scale_step(layout, state, length)
         controls.qr_is_current = 0
@@ -287,8 +296,6 @@ def _next_step(layout: Layout, state: Floats, work: Floats, has_new_qr: bool) ->
     ):
         controls.double_double, controls.qr_is_current = 1, 0
         return QR_PASS
-    # An end of η's own range is approached by a fixed share of the way, which may be small.
-    inside = decrement * sums[s.EDGE] < (0.25 if controls.absolute_eta else 1e-4)
     # Rounding may also set a floor that is higher than expected, and shows as a lack of progress.
     floor = 1e6 * noise if decrement > 0.9 * last else noise
     lag = 1.0 if controls.double_double + (controls.sample_stride > 1) else _LAG
@@ -322,7 +329,7 @@ def _next_step(layout: Layout, state: Floats, work: Floats, has_new_qr: bool) ->
     renew = (not trusted) | (controls.suspects_boundary != 0) | (is_outdated & (not defers_qr))
     # Secant pairs cannot follow weights that keep falling, which Newton's method does.
     crawls = (controls.exact_hessian != 0) & (0.25 * last < decrement < 1e-3 * objective)
-    renew |= crawls & (controls.absolute_eta != 0) & (has_new_qr | (not defers_qr))
+    renew |= crawls & may_separate & (has_new_qr | (not defers_qr))
     stale = controls.qr_is_current + controls.skip_final_qr == 0
     ending = stale & (expected <= near) & ((not has_new_qr) | (decrement < last))
     return QR_PASS if renew | ending else GRADIENT

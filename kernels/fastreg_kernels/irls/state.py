@@ -95,6 +95,8 @@ class Controls(Fields):
     passes_per_qr: Count
     #: One more than the index of a coefficient that must not move, or 0.
     fixed_coefficient: Count
+    #: Whether to stop once steps jam against an end of η's range, as the barrier method follows.
+    stops_if_jammed: Flag
     #: Whether the data are known to be finite.
     data_checked: Flag
 

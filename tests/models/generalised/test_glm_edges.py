@@ -205,3 +205,15 @@ def test_separation_takes_few_steps_and_spares_a_rare_outcome(family, n):
     assert fit.n_iter < 25
     assert_close(fit.fitted[:2], [y[group == 0].mean(), y[group == 1].mean()], 1e-9)
     assert fit.fitted[2] < 1e-15
+
+
+def test_steps_that_jam_give_way_to_the_barrier_early(rng):
+    X = rng.normal(size=(3000, 2))
+    y = rng.poisson(np.exp(X[:, 0]))
+    with pytest.warns(fr.ConvergenceWarning, match="greatest where"):
+        fit = fr.glm(X, y, "poisson", link="identity")
+    assert fit.n_iter < 100
+    # At the maximum, the rows with a mean of 0 hold the gradient back with positive multipliers.
+    A, mean = np.c_[np.ones(3000), X], fit.fitted
+    gradient = A.T @ (y / np.maximum(mean, 1e-300) - 1)
+    assert optimize.nnls(A[mean < 1e-6].T, -gradient)[1] < 1e-3
