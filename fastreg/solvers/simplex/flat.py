@@ -19,6 +19,27 @@ _MARGIN = 1e-3
 #: A greater fitted value shows a direction in which the tied rows cannot balance the others.
 _LARGEST = 100.0
 _ROUNDS = 8
+#: A tilt is tried on about this many rows, and on no more than one in so many.
+_TILTED_ROWS, _LEAST_STRIDE = 4096, 8
+
+
+def _tilt_gains(vertices: Vertices, q: float) -> bool:
+    """Say whether a sample shows that the best constant gains by a tilt toward least squares.
+
+    The loss's derivative in that direction must be negative by more than its standard error.
+    """
+    count = len(vertices.weights)
+    picks = np.arange(0, count, max(count // _TILTED_ROWS, _LEAST_STRIDE))
+    if not len(picks := picks[vertices.weights[picks] > 0]):
+        return False
+    sample, weights = vertices.rows.subset(picks), vertices.weights[picks]
+    assert sample.y
+    tilt = vertices.plain.fitted(sample)[0] * vertices.plain.response_scales[0]
+    tilt -= np.average(tilt, weights=weights)
+    order = np.lexsort((-tilt, sample.y.vector()))  # A slight tilt only breaks the ties.
+    shares = weights[order] / weights.sum()
+    gains = shares * tilt[order] * (q - (shares.cumsum() < q))
+    return bool(gains.sum() > np.linalg.norm(gains))
 
 
 def flat_optimum(vertices: Vertices, q: float) -> Vertex | None:
@@ -28,21 +49,12 @@ def flat_optimum(vertices: Vertices, q: float) -> Vertex | None:
         return None
     sample = np.sort(rows.y.take(slice(None, None, 1 + rows.x.rows // _SAMPLE))[:, 0])
     level = sample[int(q * (len(sample) - np.count_nonzero(np.isnan(sample))))]
-    if np.count_nonzero(sample == level) < _LEAST_TIED * len(sample):
+    if np.count_nonzero(sample == level) < _LEAST_TIED * len(sample) or _tilt_gains(vertices, q):
         return None
     coef_dd = np.zeros(2 * plain.layout.p)
     coef_dd[0] = level * plain.response_scales[0] / plain.column_scales[0]
     r, is_used = vertices.residuals(plain.at(coef_dd)), vertices.weights > 0
     is_free, slopes = (r == 0) & is_used, q - (r < 0)
-    if not vertices.coordinates.is_sparse:
-        # If the tied rows lie as the others do, they can offset only so much of the gradient.
-        gradient = vertices.coordinates.sum_rows(slopes - 0.5 * is_free)
-        tied, total = (
-            np.einsum("i,i", vertices.weights, is_free),
-            vertices.mean_weight * plain.n_obs,
-        )
-        if gradient @ gradient * total > 0.25 * tied**2:
-            return None
     low, high = (q - 1) * (1 - _MARGIN), q * (1 - _MARGIN)
     for rounds in range(1, _ROUNDS + 1):
         # The normal equations of this fit are the balance, with fitted values for the free rows.
