@@ -234,7 +234,7 @@ class Inference(WaldStatistics, Result):
 
     @lazy
     def se(self) -> Array:
-        """The standard errors, of the kind that `cov=` chose."""
+        """The standard errors. If the model takes `cov=`, they are of the kind that it chose."""
         return self._cov_factors.se()
 
     @lazy

@@ -53,7 +53,10 @@ def null_vectors_of_halves(rows: Rows, role: str, way: int, kept: Array) -> Arra
 
 def _of_chunk(role: str, way: int, kept: Array, chunk: Rows) -> Array:
     codes = chunk.roles[role][way].codes
-    design = chunk.with_response(np.ones(len(codes), np.int8), weighted=False)
+    try:
+        design = chunk.with_response(np.ones(len(codes), np.int8), weighted=False)
+    except NoRowsError:  # A chunk that has none in the fit rules out no vector.
+        return np.eye(len(kept))
     return np.concatenate([_null_vectors(design, codes & 1 == parity, kept) for parity in (0, 1)])
 
 

@@ -151,6 +151,7 @@ def test_no_demeaned_copy_is_made(rng):
     ("source", "formula", "options"),
     [
         ("dask", "y ~ x + z + g | id", {"cov": "cluster", "clusters": "group"}),
+        ("dask", "y ~ x + z + w + o | id", {"cov": "cluster", "clusters": "half"}),
         ("dataset", "y ~ x + z | k:g", {"weights": "w", "offset": "o", "cov": "HC3"}),
         ("dataset", "y ~ x + group | id", {"cov": "cluster", "clusters": "k"}),
         ("polars", "y ~ 1 | g", {}),
@@ -159,7 +160,7 @@ def test_no_demeaned_copy_is_made(rng):
 def test_one_factor_in_chunks(source, formula, options, tmp_path):
     d = chunked.table(gaps=True)
     d["id"] = np.where(d.index % 500 == 7, -d.index, d.index // 9 % 250)
-    d["group"] = d["id"] // 5
+    d["group"], d["half"] = d["id"] // 5, d["id"] % 2
     sources = {
         "dask": chunked.dask_frame,
         "dataset": lambda d: chunked.dataset(d, tmp_path),
