@@ -28,6 +28,8 @@ from .mixture import Mixture, integrate_sigma
 
 #: The square of a larger entry in a prior's row could overflow.
 _LARGEST = 1e140
+#: Residuals that are under this share of y are only its rounding.
+_ROUNDING = 2.0**-50
 _MAX_STEPS = 200
 
 
@@ -87,7 +89,7 @@ def _merge(prior_rows: Array, factor: Array) -> None:
 def gaussian_posterior(rows: Rows, prior: Prior, sigma: float | None) -> Posterior:
     """Return the posterior from one least-squares fit. Without `sigma`, that is integrated out."""
     plain = least_squares(rows)
-    if sigma is None and not plain.rss[0]:
+    if sigma is None and math.sqrt(plain.rss[0]) <= _ROUNDING * plain.response_lengths[0]:
         raise ValueError(
             "least squares fits y exactly, so sigma has no posterior distribution; give sigma"
         )

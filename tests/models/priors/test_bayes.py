@@ -164,6 +164,13 @@ def test_refusals(options, message):
         fr.bayes([1, 2, 3], [3, 5, 7], **options)
 
 
+def test_a_fit_that_is_exact_but_for_rounding_needs_sigma():
+    X, y, *_ = sample(50)
+    with pytest.raises(ValueError, match="fits y exactly"):
+        fr.bayes(X, 0.1 + 0.3 * X.sum(axis=1), prior=(0, 1))
+    assert fr.bayes(X, 1e12 + y, prior=(0, 1)).sigma > 0
+
+
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_a_tight_prior_holds_the_intercept_of_columns_far_from_zero(family):
     X, y, *_ = sample(200)
