@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array
+from ..data.order import check_spelling
 from ..inference.covariance.factored import FactoredCovariance
 from ..inference.derived import DerivedEstimate, to_quantity
 from ..inference.estimates import Estimates
@@ -88,7 +89,7 @@ def average(fits: Any, coef: Array, lags: int) -> AverageFit:
         raise ValueError(
             f"lags needs problems in one sequence, but the batch's shape is {fits.shape}"
         )
-    series = np.ascontiguousarray(coef.reshape(-1, p).T)
+    series = np.ascontiguousarray(coef.reshape(-1, p)[_in_time(fits) if lags else slice(None)].T)
     known = ~np.isnan(series)
     counts, problems = known.sum(axis=1), int(known.any(axis=0).sum())
     if problems < 2:
@@ -123,6 +124,16 @@ def average(fits: Any, coef: Array, lags: int) -> AverageFit:
         _spec=None if isinstance(spec, tuple) else spec,
         _library=fits._library,
     )
+
+
+def _in_time(fits: Any) -> Array | slice:
+    """Return the problems in the order of their keys, as a categorical declares it if one does."""
+    order = slice(None) if fits._key_ranks is None else np.argsort(fits._key_ranks)
+    if (keys := fits.keys) is not None:
+        for part in [keys[name] for name in keys.dtype.names or ()] or [keys]:
+            distinct = np.fromiter(dict.fromkeys(part[order].tolist()), object)
+            check_spelling(distinct, "the key that lags follows")
+    return order
 
 
 def _moving_sums(values: Array, lags: int) -> Array:

@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array
+from ..data.new_tables import make_table
 from ..models.selection.submodels import significance
 from ..models.selection.variance import anova_columns
 from ..support import alerts
+from ..support.checks import check_choice
 from ..support.frozen import quiet
 from ..support.progress import Progress
 from ..support.types import Frame
+from .fitters.curves import CurveFitter
+from .fitters.joint import JointFitter
 from .lazy import LazyBlock
 from .problems import Problems
 
@@ -33,6 +37,8 @@ def anova(batches: Sequence[Any], kind: int, test: Any) -> Frame:
     """
     last = batches[-1]
     _check_alike(batches)
+    if any(isinstance(fits._fitter, JointFitter) for fits in batches):
+        return make_table(_pooled(batches, test), last._library)
     fitted = np.logical_and.reduce([fits._measures.has_estimates for fits in batches])
     if not fitted.any():
         raise ValueError("anova needs a problem with estimates in every batch, but there is none")
@@ -55,6 +61,60 @@ def anova(batches: Sequence[Any], kind: int, test: Any) -> Frame:
     flat = {name: values.ravel() for name, values in columns.items()}
     problems = np.arange(len(fitted)).repeat(len(terms))
     return last._table(problems, {"term": np.tile(terms.astype(object), len(fitted))} | flat)
+
+
+@quiet()
+def _pooled(batches: Sequence[Any], test: Any) -> dict[str, Array]:
+    """Return the columns that compare batches of curves as wholes, as those with `shared` need.
+
+    It is the extra-sum-of-squares test (Bates and Watts, 1988, section 3.10) over all the curves.
+    """
+    last, used = batches[-1], batches[0]._measures.has_estimates
+    if len(batches) == 1:
+        raise TypeError("fit is a curve, which has no terms to test; give a larger curve as well")
+    for i, fits in enumerate(batches, 1):
+        if not isinstance(fits._fitter, CurveFitter) or fits._fitter.options.is_robust:
+            raise TypeError(f'fit {i} must be curves by least squares or "poisson", as another is')
+        for option in "loss", "absolute_sigma":
+            if getattr(fits._fitter.options, option) != getattr(batches[0]._fitter.options, option):
+                raise ValueError(f"batches 1 and {i} are not nested: they differ in {option}")
+        if (lacking := used != fits._measures.has_estimates).any():
+            raise ValueError(
+                f"anova needs the same curves in every batch, but only one of batches 1 and {i} "
+                f"has estimates for {fits._rows().describe(lacking.argmax())}; leave that out"
+            )
+    if test is not None:
+        check_choice("test", test, ("chisq",) if last._known_variance else ("f", "chisq"))
+    change, left = ("deviance", "resid_deviance") if last._loss else ("sum_sq", "rss")
+    member = "deviance" if last._loss else "rss"
+    deviances = np.array([getattr(fits, member).ravel()[used].sum() for fits in batches])
+    names, df_resid = map(np.array, zip(*map(_as_a_whole, batches), strict=True))
+    df, changes = (-np.diff(own, prepend=np.nan) for own in (df_resid, deviances))
+    dispersion = 1.0 if last._known_variance else deviances[-1] / df_resid[-1]
+    if (df <= 0).any() or (changes < -_SLACK * dispersion - 1e-12 * deviances).any():
+        raise ValueError(
+            "the batches are not nested in that order, or a curve is at a local minimum: each "
+            "must have more parameters than the one before, and fit no worse"
+        )
+    df_test = math.inf if last._known_variance or test == "chisq" else df_resid[-1]
+    statistic, p_value = significance(changes.clip(0) / dispersion, df, df_test)
+    return {
+        "term": names,
+        "df": df,
+        change: changes.clip(0),
+        "statistic": statistic,
+        "p_value": p_value,
+        "df_resid": df_resid,
+        left: deviances,
+    }
+
+
+def _as_a_whole(fits: Any) -> tuple[str, int]:
+    """Return what a table calls a batch of curves, and the degrees of freedom of all its rows."""
+    if not isinstance(fits._fitter, JointFitter):
+        return "separate", int(fits.df_resid.ravel()[fits._measures.has_estimates].sum())
+    shared = (fits.names[j] for j in fits._fitter.order[fits._fitter.own :])
+    return f"shared {', '.join(shared)}", fits._fitter.df_resid
 
 
 def _single_tables(
@@ -85,7 +145,6 @@ def _check_alike(batches: Sequence[Any]) -> None:
             raise TypeError(
                 f"fit {i} must be a batch, as another is, but is a {type(fits).__name__}"
             )
-        fits._check_separate("anova")
     for i, (small, large) in enumerate(pairwise(batches), 1):
         pair = f"batches {i} and {i + 1}"
         has_keys = small.keys is not None and large.keys is not None

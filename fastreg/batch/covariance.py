@@ -18,6 +18,8 @@ from .measures import Measures
 
 #: An eigenvalue of a meat is not negative unless it is under minus this share of the largest.
 _ROUNDING = 1e-14
+#: A meat's factor may be singular if a singular value is under this share of its norm.
+_DOUBTFUL = 1e-6
 
 
 class BatchUnreplicated(NamedTuple):
@@ -45,17 +47,22 @@ def is_grouped(cov: str) -> bool:
 
 @quiet()
 def from_sandwiches(
-    planes: Array, measures: Measures, alone: Array, is_signed: bool
+    planes: Array, measures: Measures, alone: Array, is_signed: bool, is_penalised: Any
 ) -> tuple[Array, Array, Factors]:
     """Return each problem's T from the kernels' planes, and the places and factors of some.
 
     Those are the problems that one T cannot serve, leaving out any that were fitted `alone`. A meat
-    that `is_signed` was written as a matrix, and any other as a factor.
+    that `is_signed` was written as a matrix, and any other as a factor. A problem that
+    `is_penalised` keeps dependent columns, so its meat may be singular though R is not.
     """
     roots, meats, resting = planes
     has_errors = measures.has_estimates & (measures.n_obs > measures.rank)
     has_errors[alone], roots[~has_errors] = False, np.nan
     is_special = (measures.rank < roots.shape[-1]) | (np.einsum("bii->b", resting) > 0) | is_signed
+    if np.any(is_penalised):
+        # With a norm of 1, the determinant is at most the least singular value.
+        norms = np.linalg.norm(meats, axis=(1, 2), keepdims=True)
+        is_special |= is_penalised & (np.abs(np.linalg.det(meats / norms)) < _DOUBTFUL)
     places = np.flatnonzero(is_special & has_errors)
     middles = meats[places] if is_signed else meats[places] @ meats[places].mT
     factors = Factors(roots[places], middles, resting[places], measures.variance[places])
@@ -103,9 +110,10 @@ def with_factors(
 ) -> tuple[FactoredCovariance, dict[int, Array]]:
     """Return the covariance T Tᵀ with these factors in place of some problems'.
 
-    A problem's M is multiplied into T, unless it has a negative part or something rests on one
-    cluster or row. Only then does the batch get a meat, the identity for the other problems. The
-    second result has the three matrices of each problem whose slopes need `partial_wald`.
+    A problem's M is multiplied into T, unless it has a negative part, is singular with no aliased
+    column, or something rests on one cluster or row. Only then does the batch get a meat, the
+    identity for the other problems. The second result has the three matrices of each problem whose
+    slopes need `partial_wald`.
     """
     shape, p = batch.kept.shape[:-1], batch.kept.shape[-1]
     roots, middles, resting, variances = factors
@@ -115,7 +123,9 @@ def with_factors(
     positive, negative = (axes * np.sqrt(np.maximum(s * sizes, 0))[:, None] for s in (1, -1))
     is_negative = sizes[:, 0] < -_ROUNDING * sizes[:, -1]
     is_resting = np.linalg.trace(resting) > 0
-    has_meat = is_negative | is_resting
+    is_full = batch.kept.reshape(-1, p)[places].all(axis=1)
+    # In T, the design's condition would magnify the rounding in a singular M until it hid that.
+    has_meat = is_negative | is_resting | (is_full & (sizes[:, 0] < _DOUBTFUL**2 * sizes[:, -1]))
     batch.root.reshape(-1, p, p)[places] = np.where(
         has_meat[:, None, None], roots, roots @ positive
     )
@@ -138,7 +148,7 @@ def with_factors(
         marked = np.vecdot(units @ resting, units) > UNAFFECTED * np.vecdot(units, units)
         found: Any = BatchUnreplicated(*(spread(v, is_resting, 0) for v in (marked, directions)))
         batch = batch._replace(unreplicated=found)
-    is_partial = is_finite & (is_resting | ~batch.kept.reshape(-1, p)[places].all(axis=1))
+    is_partial = is_finite & (is_resting | ~is_full)
     matrices = np.stack([part[is_partial] for part in factors[:3]], axis=1)
     return batch, dict(zip(places[is_partial].tolist(), matrices, strict=True))
 

@@ -43,6 +43,7 @@ from .tables import BatchReports
     status=saving.status_codes,
     model="_fitter",
     key_names="_key_names",
+    key_ranks="_key_ranks",
     axes="_axes",
     coordinates="_coordinates",
     library="_library",
@@ -100,6 +101,7 @@ class BatchFit(BatchReports):
             _fitter=fitter,
             _measures=outputs.measures,
             _key_names=groups.names if groups else (),
+            _key_ranks=groups and groups.ranks,
             _axes={role: axis for role, axis in problems.axes.items() if role != "n"},
             _coordinates=problems.coordinates,
             _library=problems.library,
@@ -199,7 +201,8 @@ class BatchFit(BatchReports):
             roots *= np.sqrt(measures.variance)[:, None]
         else:
             is_signed = fitter.codes is not None and len(fitter.codes) > 1  # type: ignore[attr-defined]
-            roots, places, factors = from_sandwiches(out, measures, alone, is_signed)
+            l2 = fitter.varying.get("l2", fitter.options.get("l2", 0.0))  # type: ignore[attr-defined]
+            roots, places, factors = from_sandwiches(out, measures, alone, is_signed, l2 > 0)
         covariance = FactoredCovariance(
             root=roots.reshape(*self.shape, p, p),
             kept=kept,

@@ -24,6 +24,8 @@ class Labelled(ManyFits):
     #: The keys of groups and the names of their fields. A stack has neither.
     _group_keys: Array | None
     _key_names: tuple[str, ...]
+    #: Each group's place in the order that its keys declare, or None if they declare none.
+    _key_ranks: Array | None = None
     #: The labels of a stack's problems and columns, and an xarray response's other coordinates.
     _axes: Axes
     _coordinates: Coordinates | None = None

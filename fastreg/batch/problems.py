@@ -293,7 +293,7 @@ class Grouped(Problems):
         starts = np.append(0, sizes.cumsum())
         shifts = (self.starts[places] - starts[:-1]).repeat(sizes)
         order = groups.order[np.arange(starts[-1]) + shifts]
-        groups = groups._replace(keys=groups.keys[places], order=order, starts=starts)
+        groups = groups._replace(keys=groups.keys[places], order=order, starts=starts, ranks=None)
         other = type(self)(self.parts, groups)
         other.blocks, other.masked = self.blocks, _among(self.masked, places)
         return other

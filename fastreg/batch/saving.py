@@ -45,6 +45,7 @@ def restore(fits: Any, status: tuple[dict[int, str], Array]) -> None:
     require(p and fits.names == fits._fitter.names, "the names")
     keys = fits._group_keys
     require(np.shape(keys) == shape if fits._key_names else keys is None, "the keys and the fits")
+    require(fits._key_ranks is None or np.shape(fits._key_ranks) == shape, "the keys' order")
     for values in fits._fitter.varying.values():
         shaped("fixed", values, (count,))
     for factor in (factor for _, factor in covariance.meat or ()):

@@ -79,6 +79,7 @@ class BatchReports(Labelled):
 
         The errors are Newey and West's for that series in the order of the keys, with so many
         `lags`, and with the variance times T / (T − 1). Tests use t on T − 1 degrees of freedom.
+        A categorical `by` is taken in the order of its levels.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3], [[2, 4, 6], [1, 2, 3], [3, 6, 9]])

@@ -93,9 +93,11 @@ class Levels(NamedTuple):
         """Return the codes of other rows, with 0 for a level that is not one of these."""
         codes, levels = combine(keys)
         complete = np.flatnonzero(self.cells[:, 1:].all(axis=0))
-        places = np.append(complete + 1, 0)[
-            self.to_index()[complete].get_indexer(levels.to_index())
-        ]
+        known, asked = (
+            own._replace(labels=tuple(map(_without_booleans, own.labels))).to_index()
+            for own in (self, levels)
+        )
+        places = np.append(complete + 1, 0)[known[complete].get_indexer(asked)]
         return np.append(0, places)[codes]
 
     def in_order(self, codes: Array) -> Array:
@@ -124,6 +126,12 @@ def _to_index(labels: Any) -> Any:
     index = pd.Index(labels, tupleize_cols=False)
     is_whole = index.dtype.kind == "f" and (abs(index) < 2**53).all() and (index % 1 == 0).all()
     return index.astype(np.int64) if is_whole else index  # as whole numbers with a gap are floats
+
+
+def _without_booleans(labels: Any) -> Any:
+    """Return Boolean labels as 0 and 1, which pandas would not match to them."""
+    index = _to_index(labels)
+    return index.astype(np.int64) if index.inferred_type == "boolean" else index
 
 
 def combine(keys: Sequence[Key]) -> tuple[Array, Levels]:

@@ -9,7 +9,8 @@ from .codes import find_labels, look_up, sort_by_code
 from .columns import Array, as_table
 from .factors import Key, by_offset, combine
 from .frames import is_structured, plain_numbers
-from .labels import factorise, is_vector
+from .keys import key_list
+from .labels import declared_order, factorise, is_vector
 
 #: A longer list of strings holds keys, and not the names of columns.
 MOST_NAMES = 19
@@ -30,6 +31,8 @@ class Groups(NamedTuple):
     argument: str
     rows: int
     index: Any
+    #: Each group's place in the order of a categorical's levels. None if no key declares an order.
+    ranks: Array | None = None
 
 
 def to_groups(by: Any, data: Any = None) -> Groups:
@@ -40,13 +43,17 @@ def to_groups(by: Any, data: Any = None) -> Groups:
     if isinstance(by, Groups):
         return by
     ways = _ways(by, data)
-    found, indexes = zip(*map(_sorted_key, ways.values()), strict=True)
+    found, indexes, declared = zip(*map(_sorted_key, ways.values()), strict=True)
     if len({len(key.codes) for key in found}) > 1:
         raise ValueError("the keys in by have different lengths")
     codes, (labels, _, cells) = combine(found)
     starts, order = sort_by_code(codes, 1, cells.shape[1] - 1)
     used = np.flatnonzero(starts[1:] > starts[:-1])
-    columns = [own[places[1:][used] - 1] for own, places in zip(labels, cells, strict=True)]
+    cells, ranks = cells[:, used + 1] - 1, None
+    columns = [own[places] for own, places in zip(labels, cells, strict=True)]
+    if any(own is not None for own in declared):
+        pairs = zip(declared[::-1], cells[::-1], strict=True)
+        ranks = np.lexsort([at if own is None else own[at] for own, at in pairs]).argsort()
     keys = columns[0]
     if len(ways) > 1:
         fields = dict(zip(ways, columns, strict=True))
@@ -55,11 +62,14 @@ def to_groups(by: Any, data: Any = None) -> Groups:
             keys[name] = column
     starts = np.append(starts[used], starts[-1])
     index = next((own for own in indexes if own is not None), None)
-    return Groups(keys, tuple(ways), order, starts, "by", len(codes), index)
+    return Groups(keys, tuple(ways), order, starts, "by", len(codes), index, ranks)
 
 
-def _sorted_key(labels: Any) -> tuple[Key, Any]:
-    """Return the key of a vector, with its labels in a sorted array, and any pandas index."""
+def _sorted_key(labels: Any) -> tuple[Key, Any, Array | None]:
+    """Return the key of a vector, with its labels in a sorted array, and any pandas index.
+
+    The third result is each label's place among a categorical's levels, or None for other vectors.
+    """
     import narwhals as nw
 
     # Whole numbers, the commonest keys, are taken without the cost of narwhals.
@@ -68,13 +78,14 @@ def _sorted_key(labels: Any) -> tuple[Key, Any]:
         (numbers.arrays[0], numbers.index) if numbers and numbers.flat else (labels, None)
     )
     if key := by_offset(values):
-        return key._replace(labels=np.asarray(key.labels, values.dtype.newbyteorder("="))), index
+        key = key._replace(labels=np.asarray(key.labels, values.dtype.newbyteorder("=")))
+        return key, index, None
     is_text = type(labels) is np.ndarray and labels.dtype.kind in "US"
     if isinstance(series := as_table("by", labels), nw.Series) and len(series):
         is_text = series.dtype in (nw.String, nw.Categorical, nw.Enum, nw.Int128, nw.UInt128)
         index = nw.maybe_get_index(series)
         if series.dtype.is_integer() and not (is_text or series.null_count()):
-            return _sorted_key(series.to_numpy())[0], index
+            return _sorted_key(series.to_numpy())[0], index, None
     if is_text and (found := find_labels(labels if series is None else series.to_native())):
         if set(map(type, levels := found.levels)) == {str}:  # Python sorts these the quickest.
             order = sorted(range(len(levels)), key=levels.__getitem__)
@@ -82,9 +93,11 @@ def _sorted_key(labels: Any) -> tuple[Key, Any]:
         else:
             places, distinct, _ = factorise("by", np.fromiter(levels, object), "", True)
         look_up(np.append(places + 1, 0), found.codes, codes := np.empty(len(labels), np.int32))
-        return Key(codes, distinct, True), index
+        return Key(codes, distinct, True), index, np.argsort(places) if found.declared else None
     codes, distinct, index = factorise("by", labels, "one key", True)
-    return Key(np.add(codes, 1, dtype=np.int32), distinct, True), index
+    declared = declared_order("by", labels)
+    ranks = np.array([declared[label] for label in key_list(distinct)]) if declared else None
+    return Key(np.add(codes, 1, dtype=np.int32), distinct, True), index, ranks
 
 
 def _ways(by: Any, data: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.columns import Array, Columns, Extent, check_aligned
+from ..data.columns import Array, Columns, Extent, as_table, check_aligned
 from ..data.factors import MOST_ROWS, Key, Levels
 from ..data.faults import incomplete_rows, missing_message, nan_rows, raise_first_fault, union
 from ..data.frequencies import FREQUENCIES
@@ -48,6 +48,19 @@ class PanelData(NamedTuple):
     drops_missing: bool
     #: Makes a formula's design again, without the levels that only some rows have.
     recode: Callable[[Array], Columns] | None = None
+    #: As in `Panel`.
+    columns: tuple[str, ...] = ()
+
+
+def _column_names(absorb: Any) -> tuple[str, ...]:
+    """Return the names of the vectors in `absorb`, or nothing unless each has one of its own."""
+    names: Sequence[Any] = getattr(getattr(absorb, "dtype", None), "names", None) or ()
+    if isinstance(absorb, list | tuple):
+        names = [getattr(way, "name", None) for way in absorb]
+    elif not isinstance(absorb, np.ndarray):
+        names = getattr(as_table("absorb", absorb), "columns", ())
+    is_named = all(isinstance(name, str) and name for name in names)
+    return tuple(names) if is_named and len(set(names)) == len(names) else ()
 
 
 def array_keys(
@@ -121,7 +134,8 @@ def from_arrays(inputs: Inputs, read: Callable[..., Rows]) -> PanelData:
     ways, keys = array_keys(inputs.absorb, *rows.parts)
     factors = [Factor((f"f{f + 1}",), [key]) for f, key in enumerate(keys)]
     roles = _roles(inputs, None, list(zip(ways, ways, keys, strict=True)))
-    return PanelData(rows, factors, roles, inputs.drops_missing)
+    columns = _column_names(inputs.absorb) if len(ways) > 1 else ()
+    return PanelData(rows, factors, roles, inputs.drops_missing, columns=columns)
 
 
 def without_intercept(spec: Any, formula: str, terms: tuple[AbsorbedTerm, ...]) -> None:
@@ -195,7 +209,9 @@ def to_panel_rows(given: PanelData, panel: Panel, family: Any) -> AbsorbedRows:
         lambda own: to_term(own.keys, own.slopes), factors, repays_threads(rows.x.rows)
     )
     terms, levels = zip(*coded, strict=True)
-    panel = panel._replace(names=tuple(own.names for own in factors), levels=levels, terms=terms)
+    panel = panel._replace(
+        names=tuple(own.names for own in factors), levels=levels, terms=terms, columns=given.columns
+    )
     if (missing := _find_missing(given, list(terms))) is not None:
         rows.raise_fault(nan_allowed=True)
         if missing.all():
@@ -218,9 +234,12 @@ def to_panel_rows(given: PanelData, panel: Panel, family: Any) -> AbsorbedRows:
 
 
 def new_codes(
-    levels: Sequence[Levels], spec: Any, x: Columns, absorb: Any
+    levels: Sequence[Levels], spec: Any, x: Columns, absorb: Any, columns: Sequence[str]
 ) -> list[tuple[Array, tuple[Array, ...]]]:
-    """Return each term's codes and slopes for new rows, from their table or else from `absorb`."""
+    """Return each term's codes and slopes for new rows, from their table or else from `absorb`.
+
+    Its vectors are matched by name to the fit's `columns`, unless they share no name with those.
+    """
     if spec and absorb is not None:
         raise ValueError("absorb must not be given: the formula takes the keys from new")
     if spec:
@@ -229,6 +248,10 @@ def new_codes(
         raise ValueError("absorb is needed for the new rows, because the fit had it")
     else:
         factors = [Factor((), [key]) for key in array_keys(absorb, x)[1]]
+        if columns and set(names := _column_names(absorb)) & set(columns):
+            for name in set(columns) - set(names):
+                raise ValueError(f"absorb has no column {name!r}, which the fit absorbed")
+            factors = [factors[names.index(name)] for name in columns]
     if len(factors) != len(levels):
         raise ValueError(f"absorb has {len(factors)} factors, but the fit had {len(levels)}")
     return [(own.codes_of(f.keys), f.slopes) for own, f in zip(levels, factors, strict=True)]

@@ -33,7 +33,14 @@ if TYPE_CHECKING:
 _NO_INTERVALS = "interval must be None, as absorbed effects have no standard errors"
 
 
-@saved(None, "dropped", levels="_absorbed_levels", has_offset="_has_offset", effects="_effects")
+@saved(
+    None,
+    "dropped",
+    levels="_absorbed_levels",
+    has_offset="_has_offset",
+    effects="_effects",
+    absorbed_columns="_absorbed_columns",
+)
 class AbsorbedFit(Fit):
     """A fit whose results are those of the model with a dummy for every absorbed level.
 
@@ -44,9 +51,13 @@ class AbsorbedFit(Fit):
     dropped: Mapping[str, int]
     #: The number of levels in each absorbed term, by the names of its intercepts and its slopes.
     _absorbed_levels: dict[str, int]
+    #: The names by which `predict` finds the columns of `absorb`, if they had any.
+    _absorbed_columns: tuple[str, ...] = ()
     _has_offset: bool
     #: The columns are centred, so `vif` need not look for a constant among them.
     _constant: Any = None
+    #: In a fit from `_with_known_effects`, the original, if errors are to allow for its effects.
+    _with_effects: "AbsorbedFit | None" = None
 
     def _set_fields(self, rows: Rows, solution: Any, fields: dict[str, Any]) -> None:
         panel, counts = rows.absorbed.panel, rows.absorbed.projection.structure.levels
@@ -56,6 +67,7 @@ class AbsorbedFit(Fit):
             "_absorbed_levels": {
                 a: n for names, n in zip(panel.names, counts, strict=True) for a in names
             },
+            "_absorbed_columns": panel.columns,
             "_has_offset": rows.head.offset is not None,
         }
         super()._set_fields(rows, solution, own | fields)
@@ -127,9 +139,10 @@ class AbsorbedFit(Fit):
     ) -> Array:
         """Return predictions for new rows, with their effects. There are no intervals.
 
-        A fit to arrays needs the new rows' keys in `absorb`. A row is NaN if it has a level that
-        the fit did not see or dropped, or if the fit does not determine the sum of its effects.
-        The other arguments are as for a fit with no effects.
+        A fit to arrays needs the new rows' keys in `absorb`, whose columns are matched by name if
+        they have the fit's names. A row is NaN if it has a level that the fit did not see or
+        dropped, or if the fit does not determine the sum of its effects. The other arguments are
+        as for a fit with no effects.
 
         >>> import fastreg as fr
         >>> fit = fr.ols([0, 1, 1, 2], [1, 3, 7, 9], absorb=["a", "a", "b", "b"])
@@ -150,7 +163,8 @@ class AbsorbedFit(Fit):
             offset = np.zeros(len(new))  # type: ignore[arg-type]
         rows = self._new_rows(new, offset, unseen)
         check_aligned(rows.x, [rows.offset])
-        eta = self._effects.at(rows.x, new_codes(self._effects.levels, self._spec, rows.x, absorb))
+        coded = new_codes(self._effects.levels, self._spec, rows.x, absorb, self._absorbed_columns)
+        eta = self._effects.at(rows.x, coded)
         eta += predict_at(self._solution, rows, None, level)[0]
         return self._like_y(self._to_response([eta])[0] if scale == "response" else eta)
 
@@ -198,10 +212,13 @@ class AbsorbedFit(Fit):
         fields: dict[str, Any] = {"_kept_rows": rows.plain(Columns("offset", offset))}
         if not has_errors:
             fields["_sandwich"] = Sandwich([[(math.nan, np.eye(len(self.names)))]], "unknown")
+        elif self._family and self._family.link != "identity":
+            fields["_with_effects"] = self
         return self._replace("_estimates", "_cov_factors", "df_test", **fields)
 
     def _averaged_model(self) -> Any:
-        return super()._averaged_model()._replace(has_effects=True)  # type: ignore[attr-defined]
+        model = super()._averaged_model()
+        return model._replace(has_effects=True, has_shares=self._with_effects is not None)  # type: ignore[attr-defined]
 
     @property
     def _keys(self) -> set[str]:
@@ -217,12 +234,12 @@ class AbsorbedFit(Fit):
     ) -> Frame:
         """Return the average marginal effects of variables that are in no absorbed term.
 
-        Under a link other than the identity they depend on the effects, so their errors are NaN.
+        Under a link other than the identity they depend on the effects, and so do their errors. As
+        with dummies, those are then NaN if some level lies within one cluster.
         """
         named = [] if variables is None else to_keys("variables", variables)
         names = [*named, *(at if isinstance(at, Mapping) else ())]
-        is_linear = self._family is None or self._family.link == "identity"
-        fit = self._with_known_effects("margins", names, is_linear)
+        fit = self._with_known_effects("margins", names, True)
         if variables is None and self._spec:
             used = {name for part in self._spec.parsed.factors for name in part.names} - self._keys
             variables = [name for name in self._spec.variables if name in used]

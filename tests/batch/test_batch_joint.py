@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import fastreg as fr
 
@@ -263,3 +264,16 @@ def test_a_lazy_frame_is_refused_by_name():
         fr.batch.nls(lambda x, a: a * x, [0, 1, 2], y, [1], shared=lazy)
     with pytest.raises(TypeError, match="x is lazy"):
         fr.batch.nls(lambda x, a: a * x, lazy, y, [1])
+
+
+def test_anova_tests_whether_parameters_are_shared(rng):
+    y = decay(T, np.c_[[3, 4, 5, 6]], 1, 0.5) + rng.normal(size=(4, 15)) / 20
+    fits = [fr.batch.nls(decay, T, y, [4, 1, 0], shared=own) for own in (["k", "c"], ["k"], None)]
+    table, rss = fr.anova(*fits), np.array([own.rss.sum() for own in fits])
+    assert list(table.term) == ["shared k, c", "shared k", "separate"]
+    assert list(table.df_resid) == [54, 51, 48]
+    assert_allclose(table.p_value[1:], stats.f.sf(-np.diff(rss) / 3 / (rss[2] / 48), 3, 48))
+    with pytest.raises(ValueError, match="not nested in that order"):
+        fr.anova(fits[2], fits[1])
+    with pytest.raises(ValueError, match="different rows, responses or weights"):
+        fr.anova(fits[1], fr.batch.nls(decay, T, y + 1, [4, 1, 0]))

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 
+from ..helpers.saving import reloaded
 from .test_batch_arguments import T, counts, decay, few, loaded, samples_of, seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.MissingDataWarning")
@@ -107,3 +108,28 @@ def test_what_cannot_be_averaged(rng):
     ):
         with pytest.raises(ValueError, match=message):
             own.average(lags)
+
+
+def test_lags_follow_the_declared_order_of_the_keys(rng):
+    codes, (x, y) = np.arange(120) % 12, rng.normal(size=(2, 120))
+    weeks = [f"week {k}" for k in range(12)]
+    by, some = pd.Categorical.from_codes(codes, weeks), ["week 10", "week 3"]
+    expected = fr.batch.ols(x, y, by=codes).average(2).se
+    for keys in by, pd.Series(by), [codes * 0, by], pd.Categorical(-codes, -np.arange(12)):
+        fits = fr.batch.ols(x, y, by=keys)
+        for own in fits, fits.compact(), reloaded(fits):
+            assert_allclose(own.average(2).se, expected)
+    fits, plain = (fr.batch.ols(x, y, by=own) for own in (by, codes))
+    expected = plain[~np.isin(weeks, some)].average(2).se
+    assert_allclose(fits[~np.isin(fits.keys, some)].average(2).se, expected)
+    with pytest.raises(ValueError, match="'week 11' comes before 'week 2'"):
+        fr.batch.ols(x, y, by=np.array(by)).average(2)
+
+
+@pytest.mark.parametrize("unit", [1, 1e6])
+def test_a_penalty_does_not_hide_a_singular_robust_test(rng, unit):
+    X, Y = rng.normal(size=(20, 40, 3)) * [unit, 0, 1], rng.poisson(2, (20, 40))
+    X[..., 1] = 3 * X[..., 0]
+    fits = fr.batch.glm(X, Y, "poisson", l2=np.linspace(0.5, 2, 20), cov="HC1")
+    assert np.isnan(fits.test("x1 = 0.1, x2 = 0").p_value).all()
+    assert_allclose(fits.test("x2, x3").p_value[0], fits[0].test("x2, x3").p_value, 1e-3)

@@ -2,6 +2,7 @@
 
 See Graubard and Korn (1999). The rows are taken as fixed, so only the coefficients vary. An
 *average* is held as a vector: its value for each outcome, and then its gradient (see `models`).
+If its error depends on absorbed effects, each row's share follows (see `absorbed`).
 """
 
 from collections.abc import Sequence
@@ -37,12 +38,16 @@ def _chunk_sums(
 ) -> tuple[float, Any]:
     """Return the sum of a chunk's weights, and a row for each of the model's weighted sums."""
     total: tuple[float, Any] = 0.0, 0.0
+    shares = []
     with np.errstate(all="ignore"):
         for block in blocks_of(chunk, solution, names, model.work):
             weights = block.weights * solution.weight_scale
-            sums = [np.concatenate(own) for own in model.sums(request, block, weights)]
+            found = list(model.sums(request, block, weights))
+            sums = [np.concatenate(own[:2]) for own in found]
             total = _add(total, (weights.sum(), np.array(sums)))
-    return total
+            if by_row := [own[2] for own in found if len(own) > 2]:
+                shares.append(by_row)
+    return (total[0], np.hstack([total[1], *shares])) if shares else total
 
 
 def _add(first: tuple[float, Any], second: tuple[float, Any]) -> tuple[float, Any]:
@@ -56,8 +61,9 @@ def with_errors(fit: Any, averages: Sequence[Array]) -> tuple[Array, DerivedEsti
     """
     outcomes, has_classes = len(fit._outcomes), fit._classes is not None
     width = fit.coef.size if has_classes else len(fit.names)
-    table = np.reshape(averages, (-1, outcomes + width * (outcomes if has_classes else 1)))
-    values, gradients = table[:, :outcomes].T, table[:, outcomes:]
+    end = outcomes + width * (outcomes if has_classes else 1)
+    table = np.array(averages) if len(averages) else np.zeros((0, end))
+    values, gradients, shares = table[:, :outcomes].T, table[:, outcomes:end], table[:, end:]
     gradients = gradients.reshape(len(table), outcomes if has_classes else 1, width).swapaxes(0, 1)
     known = np.isfinite(values) & np.isfinite(gradients).all(axis=-1)
     gradients = np.where(known[..., None], gradients, 0.0)
@@ -66,6 +72,10 @@ def with_errors(fit: Any, averages: Sequence[Array]) -> tuple[Array, DerivedEsti
     values = np.where(known, values, np.nan)
     if (estimates := getattr(fit, "_estimates", None)) is None:
         return values, None
+    if shares.size:
+        from .absorbed import with_effects
+
+        return values, with_effects(fit._with_effects, values[0], gradients[0], shares)
     shape = (*estimates.coef.shape[:-1], values.size // estimates.coef[..., 0].size)
     return values, estimates.delta_method(values.reshape(shape), gradients.reshape(*shape, width))
 

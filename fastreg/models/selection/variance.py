@@ -55,7 +55,8 @@ def anova(
     are not nested, or that have different rows, raise ValueError. That one curve is a special case
     of another cannot be checked in full, and is for the caller to know.
 
-    For batches, the table has each problem's rows in turn, led by its keys.
+    For batches, the table has each problem's rows in turn, led by its keys. If some batch of
+    curves has `shared` parameters, there is instead one row for each batch, over all its curves.
 
     >>> import fastreg as fr
     >>> data = {"y": [1, 3, 2, 6, 8, 7], "g": list("aaabbb")}

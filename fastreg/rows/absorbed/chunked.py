@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ...data.columns import Array
-from ...data.factors import Key, combine
+from ...data.factors import Key, Levels, combine
 from ...data.faults import incomplete_rows
 from ...data.labels import labels_at
 from ...data.variables import Variable
@@ -32,14 +32,14 @@ from .terms import EffectTerm, to_term
 _LOOKUP = threading.Lock()
 
 
-def _own_term(chunk: Rows) -> tuple[EffectTerm, pd.Index, int]:
-    """Return a chunk's term, the level of each code from 1, and the number of incomplete rows."""
+def _own_term(chunk: Rows) -> tuple[EffectTerm, Levels, int]:
+    """Return a chunk's term, what its codes stand for, and the number of incomplete rows."""
     keys = [Variable("absorb", way.labels).to_key() for way in chunk.roles["absorb"]]
     term, levels = to_term(keys)
     if (missing := incomplete_rows(chunk.parts)) is not None:
         term.codes[missing] = 0
         term = EffectTerm.of(term.codes, term.size)
-    return term, levels.to_index(), count_present(chunk, term.codes == 0)
+    return term, levels, count_present(chunk, term.codes == 0)
 
 
 def _norms(table: Array) -> Array:
@@ -62,17 +62,23 @@ class _Means(NamedTuple):
     #: For each clustering, each level's cluster, or None if some level has two.
     clusters: list[Array | None]
     missing: int
+    #: For each key, its labels in the order that every chunk declares, or None if they do not.
+    orders: list[list[Any] | None]
 
     @classmethod
     def of(cls, family: Any, chunk: Any) -> "_Means":
         """Return those of one chunk."""
-        (term, index, missing), width = _own_term(chunk), chunk.x.count + chunk.y.count
+        (term, levels, missing), width = _own_term(chunk), chunk.x.count + chunk.y.count
+        index, pairs = levels.to_index(), zip(levels.labels, levels.is_ordered, strict=True)
+        orders = [own if is_ordered and type(own) is list else None for own, is_ordered in pairs]
         chunk.raise_fault(nan_allowed=chunk.drop)
         try:
             projection = project([term], chunk.weights)
         except NoRowsError:
             none = np.zeros(0)
-            return cls(index[:0], none, none, np.zeros((0, width)), np.zeros(width), [], missing)
+            return cls(
+                index[:0], none, none, np.zeros((0, width)), np.zeros(width), [], missing, orders
+            )
         absorbed = absorb(chunk, Panel((), (), [term]), projection).absorbed
         (term,) = projection.structure.terms
         examples, each = np.zeros(term.size, np.intp), copies(chunk) * np.ones(chunk.x.rows)
@@ -85,7 +91,14 @@ class _Means(NamedTuple):
         means, mass = absorbed.by_term(np.eye(width))[0][0, live], projection.mass[live]
         left = absorbed.lengths(absorbed.sums(AbsorbedRows(chunk, absorbed))[0])[:width]
         return cls(
-            index[live - 1], counts[live], mass / projection.scale, means, left, clusters, missing
+            index[live - 1],
+            counts[live],
+            mass / projection.scale,
+            means,
+            left,
+            clusters,
+            missing,
+            orders,
         )
 
     def merge(self, other: "_Means") -> "_Means":
@@ -108,9 +121,19 @@ class _Means(NamedTuple):
             for a, b in zip(self.clusters, other.clusters, strict=True)
         ]
         left = np.hypot(np.hypot(self.left, other.left), between)
-        return _Means(
-            self.labels.append(other.labels[new]), counts, mass, means, left, clusters, missing
-        )
+        orders = [a if a == b else None for a, b in zip(self.orders, other.orders, strict=True)]
+        labels = self.labels.append(other.labels[new])
+        return _Means(labels, counts, mass, means, left, clusters, missing, orders)
+
+
+def _to_key(labels: pd.Index, order: list[Any] | None) -> Key:
+    """Return the key of some labels, whose levels are in any `order` that was declared."""
+    codes, levels = (
+        (pd.Index(order, tupleize_cols=False).get_indexer(labels), order)
+        if order
+        else labels.factorize()
+    )
+    return Key((codes + 1).astype(np.int32), levels, bool(order))
 
 
 class _AllMeans(Absorbed):
@@ -124,8 +147,8 @@ class _AllMeans(Absorbed):
         if (lost := is_separated | ((counts == 1) & panel.drops_singletons)).all():
             raise nothing_left(bool(at_ends.size))
         means, weights = found.means[~lost], found.mass[~lost]
-        columns = (index.get_level_values(j).factorize() for j in range(index.nlevels))
-        codes, levels = combine([Key((a + 1).astype(np.int32), b, False) for a, b in columns])
+        columns = map(index.get_level_values, range(index.nlevels))
+        codes, levels = combine(list(map(_to_key, columns, found.orders)))
         self._index, self._codes = index, np.append(np.where(lost, 0, codes), 0)
         codes, size = codes[~lost], levels.cells.shape[1]
         width, scale = len(found.left), moderate_scale(weights)
@@ -166,7 +189,8 @@ class _AllMeans(Absorbed):
     def __call__(self, chunk: Any, _first_row: int) -> Rows:
         """Return a chunk's rows, with a table for its own levels."""
         assert self.table is not None
-        term, index, _ = _own_term(chunk)
+        term, levels, _ = _own_term(chunk)
+        index = levels.to_index()
         with _LOOKUP:
             places = np.append(0, self._codes[self._index.get_indexer(index)])
         term = EffectTerm.of(np.where(places[term.codes] > 0, term.codes, 0), term.size)

@@ -42,6 +42,8 @@ class Panel(NamedTuple):
     is_separated: bool = False
     #: The argument `progress`.
     progress: bool | None = None
+    #: The names of the columns in the argument `absorb`, if it had several, each with its own.
+    columns: tuple[str, ...] = ()
 
 
 class ColumnSizes(NamedTuple):

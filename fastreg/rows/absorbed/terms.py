@@ -78,6 +78,13 @@ class EffectTerm(NamedTuple):
 
         return _add_up(map_items(add, level_runs(len(values), self.size)))
 
+    def has_level_in(self, groups: Array) -> bool:
+        """Return whether all the rows of some level have the same one of these codes."""
+        seen = np.zeros(self.size, groups.dtype)
+        seen[self.codes] = groups
+        strays = np.bincount(self.codes[seen.take(self.codes) != groups], minlength=self.size)
+        return bool(((self.counts > 0) & (strays == 0))[1:].any())
+
     def is_nested_in(self, groups: Array) -> bool:
         """Return whether all the rows of each level have the same one of these codes."""
         if groups is self.codes:

@@ -51,6 +51,8 @@ _MOVING = 1e-4
 #: rows that are dropped have over the second. It is not looked for in the first steps.
 _STILL, SEPARATED, _EARLY = 1e-7, 1e-3, 6
 _MOST_HALVINGS = 40
+#: The rounding in a larger working residual would take a row's η out of the model's span.
+_HUGE = 1e4
 
 
 class Move(NamedTuple):
@@ -234,13 +236,13 @@ class Scoring(IRLS):
 
     def _shorten(self, full: Sums, objective: float) -> Sums | None:
         """Halve a step until it gains on the `objective`. If it cannot, go back and return None."""
-        sums, ceiling = (
-            full,
-            objective + 1e-13 * (objective + math.sqrt(abs(objective) * full.size)),
-        )
-        ceiling = objective if math.isnan(ceiling) or full.loss == math.inf else ceiling
+        sums = full
         for halving in range(_MOST_HALVINGS + 1):
-            if sums.loss < math.inf and sums.loss <= ceiling + 1e-15 * sums.size:
+            # Each point is allowed its own rounding. A wild step's would excuse any shorter one.
+            rounding = 1e-13 * (objective + math.sqrt(abs(objective)) * math.sqrt(sums.size))
+            rounding += 1e-15 * sums.size
+            ceiling = objective + (rounding if math.isfinite(rounding) else 0.0)
+            if sums.loss < math.inf and sums.loss <= ceiling:
                 return sums
             is_hopeless = objective == math.inf or halving == _MOST_HALVINGS
             # Each move is a multiple of the one before, and only the first turns back.
@@ -322,6 +324,9 @@ class MemoryScoring(Scoring):
         projection = Projection(self._structure, weights, moderate_scale(weights))
         rows = absorb(rows, self.given.absorbed.panel, projection)
         self.last = rows, least_squares(rows, True)
+        if max(residuals.max(), -residuals.min()) > _HUGE:
+            np.subtract(self.last[1].fitted(rows)[0], own.eta, out=step)
+            return 0.0
         self.last[1].rows(rows, RESIDUALS, step)  # Each tile is read before it is written.
         map_runs(len(step), lambda run: np.subtract(residuals[run], step[run], out=step[run]))
         return 0.0

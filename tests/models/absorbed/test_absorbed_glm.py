@@ -133,12 +133,49 @@ def test_other_families_warn_of_separation(d):
         fr.glm("hit ~ x | a + b", d, "binomial", max_iter=1)
 
 
-def test_margins_have_no_errors_and_the_bootstrap_refits_the_effects(d):
+@pytest.mark.parametrize(
+    ("response", "family", "options"),
+    [
+        ("count", "poisson", {"offset": "o"}),
+        ("size", "gamma", {"link": "log", "weights": "w"}),
+        ("share", "binomial", {"cov": "HC3", "frequencies": "k"}),
+        ("count", "quasipoisson", {"cov": "HAC"}),
+        ("count", "poisson", {"cov": "cluster", "clusters": "k"}),
+        ("count", "poisson", {"cov": "cluster", "clusters": "a"}),  # NaN in both
+    ],
+)
+def test_margins_allow_for_the_errors_of_the_effects(d, response, family, options):
+    fit, full = (
+        fr.glm(f"{response} ~ x * C(c) + z + s + I(s**2) {own}", d, family, **options)
+        for own in ("| a + b", "+ C(a) + C(b)")
+    )
+    columns = ["estimate", "std_error", "conf_low"]
+    for at in None, {"x": 4}:
+        found, expected = (own.margins(["x", "c", "z", "s"], at=at) for own in (fit, full))
+        assert_allclose(found[columns], expected[columns], 1e-5)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 5, 8, 73])
+@pytest.mark.parametrize(
+    ("effects", "dummies", "scale"),
+    [("| a[t]", "+ C(a) * t", 1.0), ("| a + b", "+ C(a) + C(b)", 1e9)],
+)
+def test_wild_offsets_do_not_stop_convergence(effects, dummies, scale, seed):
+    rng = np.random.default_rng(seed)
+    d = pd.DataFrame({"a": np.arange(60) % 10, "b": rng.integers(0, 8, 60)})
+    d["x"], d["t"], d["o"] = rng.normal(size=(3, 60)) * [[1], [1], [4]]
+    d["y"] = (1 + rng.poisson(1, 60)) * scale ** rng.random(60)
+    fit, full = (
+        fr.glm(f"y ~ x {own}", d, "quasipoisson", offset="o") for own in (effects, dummies)
+    )
+    assert fit.converged
+    assert_allclose(fit.params["x"], full.params["x"], 1e-5)
+
+
+def test_the_bootstrap_refits_the_effects(d):
     fit, full = (
         fr.glm(f"count ~ x + z {own}", d, "poisson") for own in ("| a + b", "+ C(a) + C(b)")
     )
-    assert_allclose(fit.margins()["estimate"], full.margins(["x", "z"])["estimate"], 1e-6)
-    assert fit.margins()["std_error"].isna().all()
     own = [full.names.index(name) for name in fit.names]
     found, expected = (fr.bootstrap(one, 5, seed=1).samples for one in (fit, full))
     assert_allclose(found, expected[:, own], 1e-5)

@@ -268,3 +268,27 @@ def test_adjusted_clusters_ignore_the_origin_of_a_crossed_slope(d, cov):
         for origin in (0, 2e10)
     )
     assert_allclose(far.se, near.se, 1e-6)
+
+
+def test_new_keys_are_matched_by_name_and_booleans_by_value(d):
+    d["flag"] = d["c"] > 0
+    fit = fr.ols(d[["x"]], d.y, absorb=d[["flag", "a", "b"]])
+    for own in fit, reloaded(fit):
+        assert_allclose(own.predict(d, absorb=d[["b", "k", "a", "flag"]]), fit.fitted)
+    assert_allclose(fit.predict(d, absorb=[d.b, d.flag * 1, d.a]), fit.fitted)
+    assert_allclose(fit.predict(d, absorb=d[["flag", "a", "b"]].to_numpy(float)), fit.fitted)
+    with pytest.raises(ValueError, match="absorb has no column 'b'"):
+        fit.predict(d, absorb=d[["flag", "a", "c"]])
+    fit = fr.ols("y ~ x | flag:b", d.assign(flag=d.flag * 1))
+    assert_allclose(fit.predict(d), fit.fitted)
+
+
+def test_chunks_keep_the_order_of_a_categorical(d):
+    dd = pytest.importorskip("dask.dataframe")
+    d["size"] = pd.Categorical.from_codes(d["c"], ["small", "medium", "large"])
+    for formula in "y ~ x | size", "y ~ x | size:b":
+        found, expected = (
+            fr.ols(formula, own).fixed_effects[formula[8:]] for own in (dd.from_pandas(d, 3), d)
+        )
+        assert list(found["level"]) == list(expected["level"])
+        assert_allclose(found["estimate"], expected["estimate"])
