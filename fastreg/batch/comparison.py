@@ -113,6 +113,9 @@ def _as_a_whole(fits: Any) -> tuple[str, int]:
     """Return what a table calls a batch of curves, and the degrees of freedom of all its rows."""
     if not isinstance(fits._fitter, JointFitter):
         return "separate", int(fits.df_resid.ravel()[fits._measures.has_estimates].sum())
+    rows = np.max(fits._parameters + fits.df_resid) - fits._nuisance
+    if fits._total(fits.n_obs) != rows:
+        raise ValueError("anova needs the whole of a joint fit, not a selection of its curves")
     shared = (fits.names[j] for j in fits._fitter.order[fits._fitter.own :])
     return f"shared {', '.join(shared)}", fits._fitter.df_resid
 

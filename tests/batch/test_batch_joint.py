@@ -275,5 +275,7 @@ def test_anova_tests_whether_parameters_are_shared(rng):
     assert_allclose(table.p_value[1:], stats.f.sf(-np.diff(rss) / 3 / (rss[2] / 48), 3, 48))
     with pytest.raises(ValueError, match="not nested in that order"):
         fr.anova(fits[2], fits[1])
+    with pytest.raises(ValueError, match="the whole of a joint fit"):
+        fr.anova(fits[1][:2], fits[2][:2])
     with pytest.raises(ValueError, match="different rows, responses or weights"):
         fr.anova(fits[1], fr.batch.nls(decay, T, y + 1, [4, 1, 0]))
