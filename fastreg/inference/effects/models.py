@@ -17,7 +17,7 @@ from ...solvers.irls.family import FamilyLink
 from .blocks import Block, BlockDesign, FormulaBlock, Setting
 from .differences import differentiate, spread_of
 
-Sums = Iterator[tuple[Array, Array]]
+Sums = Iterator[tuple[Array, ...]]
 
 
 class AverageSpec(NamedTuple):
@@ -53,6 +53,8 @@ class LinearModel(NamedTuple):
     #: Whether the offset holds absorbed effects. They offset a change in an aliased coefficient at
     #: the rows' own values, so only a design's departure from those counts in a gradient.
     has_effects: bool = False
+    #: Whether each sum also comes with its derivative in each row's effects, for their errors.
+    has_shares: bool = False
 
     @property
     def work(self) -> int:
@@ -61,6 +63,9 @@ class LinearModel(NamedTuple):
 
     def sums(self, request: AverageSpec, block: Block, weights: Array) -> Sums:
         """Yield the weighted sum of each thing that is requested, with its gradient."""
+        return (own[: 2 + self.has_shares] for own in self._with_shares(request, block, weights))
+
+    def _with_shares(self, request: AverageSpec, block: Block, weights: Array) -> Sums:
         coef, width = self.coef, self.coef.shape[1]
         own = block.design({}) if self.has_effects else BlockDesign([], weights)
 
@@ -70,7 +75,8 @@ class LinearModel(NamedTuple):
         for setting in request.settings:
             design = block.design(setting)
             means, slopes, _ = self._inverse_link(design.predictor(coef))
-            yield weights @ means, column_sums(design, weights * slopes)
+            shares = weights * slopes
+            yield weights @ means, column_sums(design, shares), shares
         if not (request.curved or request.columns):
             return
         design = block.design(request.at)
@@ -78,14 +84,18 @@ class LinearModel(NamedTuple):
         slopes, curvatures = weights * slopes, weights * curvatures
         for derivative in _derivatives(request, block):
             rates = derivative.predictor(coef)
-            through_link = column_sums(design, curvatures * rates[:, 0])
-            yield slopes @ rates, derivative.column_sums(slopes, width) + through_link
+            through_link = column_sums(design, shares := curvatures * rates[:, 0])
+            yield slopes @ rates, derivative.column_sums(slopes, width) + through_link, shares
         # Such a variable's effect is its coefficient times the slope of the inverse link.
         slope, through_link = slopes.sum(), column_sums(design, curvatures)
         for j in request.columns:
             gradient = coef[0, j] * through_link
             gradient[j] += slope
-            yield coef[:, j] * slope, gradient
+            yield (
+                coef[:, j] * slope,
+                gradient,
+                coef[0, j] * curvatures[: len(weights) * self.has_shares],
+            )
 
     def _inverse_link(self, eta: Array) -> tuple[Array, Array, Array]:
         """Return the means and, for the first response, their first two derivatives in η."""
