@@ -8,11 +8,13 @@ import numpy as np
 from ..data.columns import Array
 from ..inference.covariance.factored import FactoredCovariance
 from ..inference.likelihood import gaussian_loglik
+from ..reports.summary import Summary
 from ..support.frozen import lazy, quiet
 from ..support.saved import saved
 from .curve_fits import NonlinearBatch
 from .fitters.joint import JointFitter
 from .influence import BatchInfluence
+from .many import summarise
 
 
 class _JointInfluence(BatchInfluence):
@@ -64,6 +66,16 @@ class JointBatch(NonlinearBatch):
                 values[j].flat[self._measures.has_estimates.argmax()]
             )
         return names, every
+
+    def summary(self) -> str:
+        """Return the spread of each coefficient, and the shared ones with their standard errors."""
+        fitted, shared = self._measures.has_estimates, self._fitter.order[self._fitter.own :]
+        if not fitted.any():
+            return super().summary()
+        values = np.stack([self.coef, self.se], -1).reshape(len(fitted), -1, 2)[fitted.argmax()]
+        rows = [(self.names[j], values[j]) for j in shared]
+        table = summarise("Shared by all curves", ("Estimate", "Std. error"), rows)
+        return Summary(f"{super().summary()}\n\n{table}")
 
     @lazy
     def df_resid(self) -> Array:
