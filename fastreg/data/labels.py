@@ -23,7 +23,7 @@ from .factors import by_offset
 from .frames import is_structured, plain_numbers, row_labels, unlabelled
 from .frequencies import FREQUENCIES, to_counts
 from .keys import key_list, to_key
-from .order import as_numbers
+from .text import as_numbers
 
 #: From so many rows on, it pays not to number groups in the order of their first rows.
 _MANY_ROWS = 1 << 16

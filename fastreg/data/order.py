@@ -1,12 +1,12 @@
 """Checks of time order, in a date index or in times as text, for methods that rely on it."""
 
 import re
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .columns import Array
+from .text import as_numbers, as_texts
 
 if TYPE_CHECKING:
     from .groups import Groups
@@ -73,22 +73,12 @@ def check_order(
     return dates
 
 
-def as_numbers(times: Array) -> Array:
-    """Return times as numbers if they are text that spells distinct ones, or else unchanged."""
-    if texts := _texts(times):
-        with suppress(ValueError):
-            numbers = np.array([float(text) for text in texts])
-            if len(np.unique(numbers[np.isfinite(numbers)])) == len(texts):
-                return numbers
-    return times
-
-
 def check_spelling(times: Array, argument: str = "time") -> None:
     """Raise ValueError if distinct `times` follow the alphabet against what their text says.
 
     It is read as a number if it is one, and otherwise by its year, its month's name and its digits.
     """
-    if (texts := _texts(times)) != sorted(texts) or not texts:
+    if (texts := as_texts(times)) != sorted(texts) or not texts:
         return
     parts: list[Any] = [as_numbers(times)]
     if parts[0] is times:
@@ -105,12 +95,6 @@ def check_spelling(times: Array, argument: str = "time") -> None:
                 f"{argument} is text, by which {texts[k - 1]!r} comes before {texts[k]!r}; "
                 "give numbers, dates, or a categorical whose levels are in time order"
             )
-
-
-def _texts(times: Array) -> list[str]:
-    """Return the times as a list if all are text, or else an empty one."""
-    texts = times.tolist() if times.dtype.kind in "UOT" else []
-    return texts if set(map(type, texts)) == {str} else []
 
 
 def to_ticks(dates: Any, rows: Array) -> Array:

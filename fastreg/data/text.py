@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 _DIGITS = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 #: With a comma for the decimal point, or between thousands.
@@ -100,3 +104,19 @@ def _is_scale(numbers: list[str], others: list[str]) -> bool:
     values = list(map(float, numbers))
     has_letters = all(len(text) < 3 and text.isupper() for text in others)
     return has_letters and max(values) - min(values) < 1.5 * len(values)
+
+
+def as_numbers(times: NDArray[Any]) -> NDArray[Any]:
+    """Return times as numbers if they are text that spells distinct ones, or else unchanged."""
+    if texts := as_texts(times):
+        with suppress(ValueError):
+            numbers = np.array([float(text) for text in texts])
+            if len(np.unique(numbers[np.isfinite(numbers)])) == len(texts):
+                return numbers
+    return times
+
+
+def as_texts(times: NDArray[Any]) -> list[str]:
+    """Return the times as a list if all are text, or else an empty one."""
+    texts = times.tolist() if times.dtype.kind in "UOT" else []
+    return texts if set(map(type, texts)) == {str} else []

@@ -13,7 +13,8 @@ import numpy as np
 from ...data.columns import Array
 from ...data.keys import key_list
 from ...data.labels import declared_order, factorise
-from ...data.order import as_numbers, check_spelling
+from ...data.order import check_spelling
+from ...data.text import as_numbers
 from ...solvers.sandwich.score_sums import GroupSums, RunSums, sum_by_group
 from ...solvers.sandwich.scores import Scores
 from .estimator import Counts, Draws
