@@ -9,7 +9,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import UNREFINED
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
-from fastreg_kernels.irls.loop import AT_BOUNDARY, prepare
+from fastreg_kernels.irls.loop import AT_BOUNDARY, EXHAUSTED, prepare
 from fastreg_kernels.irls.response import ResponseSums
 from fastreg_kernels.linear.factor import DONE, GRADIENT
 
@@ -233,7 +233,10 @@ def _finish(
         mean = 10 * c.small_mean
         c.typical_eta = 1.0 if family.is_proportion else family.convert([mean], PREDICTOR)[0]
         typical_weight = fit.scales[1] * response.weight / response.used
-        outcome = follow_barrier(fit, outcome, tol, typical_weight)
+        failed, outcome = outcome, follow_barrier(fit, outcome, tol, typical_weight)
+        if outcome is failed and failed.stop == EXHAUSTED and c.stops_if_jammed:
+            c.stops_if_jammed = 0  # The barrier did no better, so take the steps that were left.
+            outcome = fit.run(tol, max_iter - failed.steps).after(failed)
     outcome = fit.finish(outcome)
     if outcome.stop in (DONE, AT_BOUNDARY) or c.absolute_eta:
         return outcome

@@ -151,6 +151,10 @@ def follow_barrier(fit: IRLS, failed: Outcome, tol: float, weight: float) -> Out
         c.barrier, c.best_rank = share * typical / weight, 0
         fine = 1e-4 * tol if share == _BARRIERS[-1] else 0.01 * share / fit.last_sums.used
         stage = fit.run(fine, 50, first)
+        if share == _BARRIERS[0] and not stage.steps:  # The valid point was on the boundary too.
+            stage = _search_inside(fit, fine, 50)
+        if not fit.sums().loss < math.inf:  # The last step, which no pass tried, went too far.
+            fit.coef_dd[:] = fit.accepted()
         # From a maximum, its own R predicts the next one, where a new R would overshoot.
         steps, first = steps + stage.steps, GRADIENT if stage.converged else QR_PASS
     c.values[: s.OPTIONS], c.best_rank = settings, 0
