@@ -119,7 +119,7 @@ class ModelSpec:
                 else:
                     for key in product:
                         if key not in axes:
-                            axes[key] = self._axis(values, missing, *key)
+                            axes[key] = self.axis(values, missing, *key)
                     name = ":".join([labels[i] for i in term])
                     own = multiply(name, [axes[key] for key in product], rows, missing)
                 for part in own:
@@ -138,7 +138,7 @@ class ModelSpec:
                 )
         return parts
 
-    def _axis(self, values: Sequence[Value], missing: Array | None, i: int, reduced: bool) -> Axis:
+    def axis(self, values: Sequence[Value], missing: Array | None, i: int, reduced: bool) -> Axis:
         """Return one factor's columns, less the first or in its contrasts if it is `reduced`."""
         value = values[i]
         if not isinstance(value, Categories):

@@ -111,9 +111,19 @@ def with_interval(
 
 
 def check_interval(
-    interval: Any, scale: Any, normal: bool, weights: Any = None, unseen: Any = "raise"
+    interval: Any,
+    scale: Any,
+    normal: bool,
+    weights: Any = None,
+    unseen: Any = "raise",
+    no_intervals: str = "",
 ) -> None:
-    """Raise unless these arguments of `predict` are valid. `normal` is true of normal errors."""
+    """Raise unless these arguments of `predict` are valid.
+
+    `normal` is true of normal errors, and `no_intervals` says why a fit has none.
+    """
+    if interval is not None and no_intervals:
+        raise ValueError(f"interval must be None: {no_intervals}")
     if not isinstance(scale, str) or scale not in ("response", "link"):
         raise ValueError(f'scale must be "response" or "link", not {scale!r}')
     if interval is not None and not (isinstance(interval, str) and interval in _INTERVALS):
@@ -298,6 +308,6 @@ def _robust_variances(solution: Solution, sandwich: Sandwich, rows: Rows) -> Arr
 
 def checked(fit: Array, rows: Rows) -> Array:
     """Return the predictions, or raise if a row has an infinity. A missing value gives NaN."""
-    if not all_finite(fit):
+    if not all_finite(fit[:1] if fit.ndim > 1 else fit):  # It would spoil every response.
         rows.raise_fault(nan_allowed=True)
     return fit

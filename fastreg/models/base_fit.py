@@ -105,6 +105,7 @@ class BaseFit(RowReports, AverageEffects):
     )
     #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
     _normal: Any = False
+    _no_intervals = ""  # or why `predict` has none
     _classic_errors: Any = None  # which a `Fit` may have
 
     def __init__(self, rows: Rows, solution: LinearPredictor, /, **fields: Any) -> None:
@@ -240,7 +241,7 @@ class BaseFit(RowReports, AverageEffects):
         >>> fit.predict([5], interval="confidence").upper.round(2)
         array([11.92])
         """
-        check_interval(interval, scale, self._normal, weights, unseen)
+        check_interval(interval, scale, self._normal, weights, unseen, self._no_intervals)
         space = self._null_space  # It is found here, so that all chunks share it.
         if type(new) is np.ndarray and offset is None and weights is None and space is None:
             if not interval:
@@ -282,12 +283,10 @@ class BaseFit(RowReports, AverageEffects):
         solution, family = self._solution, self._family
         if not self._takes_x_as_given():
             return None
-        if scale == "link":
-            return streamed_predictions(solution, new, None)
-        if family and not family.is_bounded:
+        if family and scale == "response" and not family.is_bounded:
             return streamed_predictions(solution, new, family.link)
         eta = streamed_predictions(solution, new, None)
-        return None if eta is None else self._to_response([eta])[0]
+        return eta if eta is None or scale == "link" else self._to_response([eta])[0]
 
     def _predict_at(
         self, rows: Rows, interval: Interval | None, level: float, precisions: Columns | None

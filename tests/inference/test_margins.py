@@ -322,3 +322,17 @@ def test_a_curves_effect_keeps_its_error_beside_unidentified_parameters():
     errors = np.asarray(fit.margins()["std_error"])
     np.testing.assert_allclose(errors, [np.nan, fit.se[2]], 1e-6, equal_nan=True)
     assert np.isfinite(errors[1])
+
+
+@pytest.mark.parametrize("terms", ["x + f", "0 + f*x", "C(f, Sum)*poly(x, 2) + h", "I(x*(f=='a'))"])
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_effects_of_many_levels_are_differences_of_mean_predictions(terms, family):
+    rng, levels = np.random.default_rng(0), list("abcdefghijk")
+    data = pd.DataFrame({"x": rng.random(500), "y": rng.poisson(4, 500)})
+    data = data.assign(f=rng.choice(levels, 500), h=rng.choice(["u", "v"], 500))
+    fit = fr.glm(f"y ~ {terms}", data, family)
+    means = np.array([fit.predict(data.assign(f=level)).mean() for level in levels])
+    found = fit.margins("f")
+    base = means[[level not in set(found.contrast) for level in levels]]
+    expected = means[[levels.index(level) for level in found.contrast]] - base
+    np.testing.assert_allclose(found.estimate, expected, atol=1e-12)

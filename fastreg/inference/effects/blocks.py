@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from ...data.columns import Array
 from ...data.table import Table
 from ...data.variables import Variable
-from ...formula.design import Numeric, Part
 from ...formula.evaluation import Evaluator
 from ...formula.expressions import Expression, lookup
 from ...formula.spec import ModelSpec
@@ -20,34 +19,13 @@ from ...formula.values import Categories, Numbers, Value
 from ...rows.base import Rows
 from ...solvers.predictor import LinearPredictor
 from ..observed import formula_table
+from .designs import BlockDesign, ScaledDesigns, factor_out, to_matrix
 from .differences import differentiate, spread_of
 
 #: Values of variables, by name, that every row is given in place of its own.
 Setting = Mapping[str, Any]
 #: The most rows in a block, and the most entries in its dense design.
 _ROWS, _ENTRIES = 1 << 15, 1 << 20
-
-
-class BlockDesign(NamedTuple):
-    """Some columns of a block's design or of its derivative. The other columns are zero."""
-
-    #: Dense or sparse matrices, each after the position of its first column among the coefficients.
-    pieces: list[tuple[int, Any]]
-    offset: Array
-
-    def predictor(self, coef: Array) -> Array:
-        """Return offset + X·coef, with a column for each row of `coef`."""
-        total = np.repeat(self.offset[:, None], len(coef), axis=1)
-        for first, matrix in self.pieces:
-            total += matrix @ coef[:, first : first + matrix.shape[1]].T
-        return total
-
-    def column_sums(self, weights: Array, width: int) -> Array:
-        """Return the weighted sum of each of `width` columns, for each row of `weights` in turn."""
-        total = np.zeros((*weights.shape[:-1], width))
-        for first, matrix in self.pieces:
-            total[..., first : first + matrix.shape[1]] += weights @ matrix
-        return total.ravel()
 
 
 class Block:
@@ -77,6 +55,10 @@ class Block:
             [*self._intercept, (len(self._intercept), self.matrix(setting))], self._offset
         )
 
+    def designs(self, settings: Sequence[Setting]) -> Iterator[ScaledDesigns]:
+        """Yield the designs under these settings in order, some at a time."""
+        return (ScaledDesigns.of_one(self.design(setting)) for setting in settings)
+
 
 class FormulaBlock(Block):
     """Some rows that a formula's fit used. Its variables are the columns of the table."""
@@ -104,6 +86,27 @@ class FormulaBlock(Block):
             if values[i] is not self._own[i]:
                 offset = offset - _matrix(self._own[i])[0] + _matrix(values[i])[0]
         return BlockDesign(self._intercept + self._pieces(values), offset)
+
+    def designs(self, settings: Sequence[Setting]) -> Iterator[ScaledDesigns]:
+        """Yield the designs under these settings in order, with one pass for the same variables.
+
+        That needs each factor to be fixed wholly or not at all, and each offset to be as it was.
+        """
+        spec = self._spec
+        for names, run in groupby(settings, set):
+            same, parts = list(run), enumerate(self._expressions)
+            fixed = {i: part for i, part in parts if not names.isdisjoint(part.names)}
+            if len(same) == 1 or any(
+                i >= len(spec.parsed.factors) or (self._columns.keys() - names) & set(part.names)
+                for i, part in fixed.items()
+            ):
+                yield from super().designs(same)
+                continue
+            evaluator = self._evaluator(
+                {k: _column(self._variables[k], [one[k] for one in same]) for k in names}
+            )
+            values = {i: evaluator.value(part, i in spec.codings) for i, part in fixed.items()}
+            yield factor_out(spec, self._own, self._offset, values, len(same))
 
     def derivative(self, name: str, setting: Setting, ends: tuple[float, float]) -> BlockDesign:
         """Return the design's derivative by the product rule, for a variable with these `ends`.
@@ -155,8 +158,8 @@ class FormulaBlock(Block):
         return Evaluator(table, self._state, blanks_unseen=blanks_unseen)
 
     def _with(self, setting: Setting) -> dict[str, Any]:
-        count, variables = len(self.weights), self._variables
-        return self._columns | {k: _constant(variables[k], v, count) for k, v in setting.items()}
+        first, variables = np.zeros(len(self.weights), int), self._variables
+        return self._columns | {k: _column(variables[k], [v])[first] for k, v in setting.items()}
 
     def _values(self, setting: Setting) -> list[Value]:
         """Return the value of each factor and offset. Only those that change are evaluated."""
@@ -172,7 +175,7 @@ class FormulaBlock(Block):
         terms = [term for term in spec.terms if factor is None or factor in term.factors]
         for part in spec.design(values, len(self.weights), None):
             if part.names and any(first in term.columns for term in terms):
-                pieces.append((first, _to_matrix(part)))
+                pieces.append((first, to_matrix(part)))
             first += len(part.names)
         return pieces
 
@@ -223,26 +226,14 @@ def _in_own_units(variable: Variable, values: Array) -> Any:
     return type(quantity)(values, quantity.units) if variable.units else values
 
 
-def _constant(variable: Variable, value: Any, count: int) -> Any:
-    """Return a column of the variable's kind that has one value in every row."""
-    if variable.kind == "text" or isinstance(value, str):
-        return pd.Categorical.from_codes(np.zeros(count, np.int8), [value])
-    if isinstance(value, Real | np.bool_):
-        return _in_own_units(variable, np.full(count, value))
-    return pd.Series([value]).array.repeat(count)
+def _column(variable: Variable, values: list[Any]) -> Any:
+    """Return these values as a column of the variable's kind."""
+    if variable.kind == "text" or any(isinstance(value, str) for value in values):
+        return pd.Categorical(values, list(dict.fromkeys(values)))
+    if all(isinstance(value, Real | np.bool_) for value in values):
+        return _in_own_units(variable, np.array(values))
+    return pd.Series(values).array
 
 
 def _matrix(value: Any) -> Array:
     return np.array([*value.columns.values()], np.float64)
-
-
-def _to_matrix(part: Part) -> Any:
-    """Return a part of a design as a matrix, which is sparse for indicators."""
-    if isinstance(part, Numeric):
-        columns = part.columns
-        return np.asarray(columns[0][None] if len(columns) == 1 else columns, np.float64).T
-    count, present = len(part.codes), part.codes >= 0
-    entries = np.where(present, 1.0 if part.multiplier is None else part.multiplier, 0.0)
-    return csr_array(
-        (entries, part.codes * present, np.arange(count + 1)), (count, len(part.names))
-    )

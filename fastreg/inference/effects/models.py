@@ -6,7 +6,7 @@ such a model has the identity link. The classes of a multinomial model have one 
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,10 +14,16 @@ from scipy.special import softmax
 
 from ...data.columns import Array
 from ...solvers.irls.family import FamilyLink
-from .blocks import Block, BlockDesign, FormulaBlock, Setting
+from ...support.jobs import map_items
+from .blocks import Block, FormulaBlock, Setting
+from .designs import BlockDesign, ScaledDesigns
 from .differences import differentiate, spread_of
 
 Sums = Iterator[tuple[Array, ...]]
+#: The settings whose linear predictors come from one matrix product.
+_AT_ONCE = 4
+#: Threads do not share the work on so few rows.
+_FEW = 1000
 
 
 class AverageSpec(NamedTuple):
@@ -72,37 +78,53 @@ class LinearModel(NamedTuple):
         def column_sums(design: BlockDesign, shares: Array) -> Array:
             return design.column_sums(shares, width) - own.column_sums(shares, width)
 
-        for setting in request.settings:
-            design = block.design(setting)
-            means, slopes, _ = self._inverse_link(design.predictor(coef))
-            shares = weights * slopes
-            yield weights @ means, column_sums(design, shares), shares
+        for designs in block.designs(request.settings):
+            yield from self._under_each(designs, own, weights)
         if not (request.curved or request.columns):
             return
         design = block.design(request.at)
-        _, slopes, curvatures = self._inverse_link(design.predictor(coef))
+        slopes, curvatures = np.ones(len(weights)), np.zeros(len(weights))
+        if family := self._curved:
+            slopes, curvatures = family.derivatives(design.predictor(coef)[0], coef)
         slopes, curvatures = weights * slopes, weights * curvatures
         for derivative in _derivatives(request, block):
             rates = derivative.predictor(coef)
-            through_link = column_sums(design, shares := curvatures * rates[:, 0])
-            yield slopes @ rates, derivative.column_sums(slopes, width) + through_link, shares
+            through_link = column_sums(design, shares := curvatures * rates[0])
+            yield rates @ slopes, derivative.column_sums(slopes, width) + through_link, shares
         # Such a variable's effect is its coefficient times the slope of the inverse link.
         slope, through_link = slopes.sum(), column_sums(design, curvatures)
         for j in request.columns:
             gradient = coef[0, j] * through_link
             gradient[j] += slope
-            yield (
-                coef[:, j] * slope,
-                gradient,
-                coef[0, j] * curvatures[: len(weights) * self.has_shares],
+            shares = coef[0, j] * curvatures[: len(weights) * self.has_shares]
+            yield coef[:, j] * slope, gradient, shares
+
+    def _under_each(self, designs: ScaledDesigns, own: BlockDesign, weights: Array) -> Sums:
+        """Return the weighted sum of the means under each design, with its gradient."""
+        shared, width, family = designs.shared, self.coef.shape[1], self._curved
+        if not family:  # The sum of the predictions is the prediction for the rows' sum.
+            sums = designs.multiples * shared.column_sums(weights, designs.width)[designs.sources]
+            means = sums @ self.coef.T + weights @ shared.offset
+            return zip(means, sums - own.column_sums(weights, width), repeat(weights))
+        coef = designs.coefficients(self.coef)[:, 0]
+
+        def add_up(first: int) -> Sums:
+            some = slice(first, first + _AT_ONCE)
+            means, slopes = family.with_slopes(shared.predictor(coef[some]), self.coef)
+            slopes *= weights
+            sums = shared.column_sums(slopes, designs.width)[:, designs.sources]
+            gradients = sums * designs.multiples[some] - own.column_sums(slopes, width)
+            shares = slopes if self.has_shares else repeat(weights)  # All are held until the end.
+            return zip(
+                np.einsum("ki,i->k", means, weights)[:, None], gradients, shares, strict=False
             )
 
-    def _inverse_link(self, eta: Array) -> tuple[Array, Array, Array]:
-        """Return the means and, for the first response, their first two derivatives in η."""
-        if self.family is None or self.family.link == "identity":
-            return eta, np.ones(len(eta)), np.zeros(len(eta))
-        means, slopes, curvatures = self.family.with_derivatives(eta[:, 0], self.coef)
-        return means[:, None], slopes, curvatures
+        return chain(*map_items(add_up, range(0, len(coef), _AT_ONCE), len(weights) > _FEW))
+
+    @property
+    def _curved(self) -> FamilyLink | None:
+        """The family, unless its link is the identity."""
+        return self.family if self.family and self.family.link != "identity" else None
 
 
 class MultinomialModel(NamedTuple):
@@ -114,36 +136,48 @@ class MultinomialModel(NamedTuple):
     @property
     def work(self) -> int:
         """The floats that each row needs, besides the design."""
-        return 4 * (len(self.coef) + 1) ** 2
+        return 16 * (len(self.coef) + 1)
 
     def sums(self, request: AverageSpec, block: Block, weights: Array) -> Sums:
         """Yield the weighted sum of each thing that is requested, with its gradient."""
-        count = len(weights)
-
-        def gradient(design: BlockDesign, slopes: Array) -> Array:
-            return design.column_sums(slopes.reshape(-1, count), self.coef.shape[1])
-
-        for setting in request.settings:
-            design = block.design(setting)
-            shares, slopes = self._probabilities(design, weights)
-            yield shares @ weights, gradient(design, slopes)
+        coef, count, width = self.coef, len(weights), self.coef.shape[1]
+        for designs in block.designs(request.settings):
+            shared = designs.shared
+            for own, multiples in zip(designs.coefficients(coef), designs.multiples, strict=True):
+                shares = softmax(_with_first_class(shared.predictor(own)), axis=0)
+                pairs = shared.pair_sums(weights * shares, shares, designs.width)
+                yield shares @ weights, _gradient(pairs[..., designs.sources] * multiples)
+        if not (request.curved or request.columns):
+            return
         design = block.design(request.at)
-        shares, slopes = self._probabilities(design, weights)
-        plain = (BlockDesign([(j, np.ones((count, 1)))], np.zeros(count)) for j in request.columns)
-        for derivative in chain(_derivatives(request, block), plain):
-            rates = self._predictors(derivative)
-            rates -= (shares * rates).sum(axis=0)
-            effects = weights * shares * rates
-            curvatures = slopes * rates[:, None] - shares[:, None] * effects[1:]
-            yield effects.sum(axis=1), gradient(derivative, slopes) + gradient(design, curvatures)
+        shares = softmax(_with_first_class(design.predictor(coef)), axis=0)
+        weighted = weights * shares
+        ones, no_offset = np.ones((count, 1)), np.zeros(count)
+        plain = (BlockDesign([(j, ones)], no_offset) for j in request.columns)
 
-    def _predictors(self, design: BlockDesign) -> Array:
-        return np.vstack([np.zeros(len(design.offset)), design.predictor(self.coef).T])
+        def add_up(derivative: BlockDesign) -> tuple[Array, Array]:
+            rates = _with_first_class(derivative.predictor(coef))
+            effects = weighted * (rates - np.einsum("ki,ki->i", shares, rates))
+            pairs = design.pair_sums(effects, shares, width)
+            pairs = pairs + pairs.swapaxes(0, 1) + derivative.pair_sums(weighted, shares, width)
+            return effects.sum(axis=1), _gradient(pairs)
 
-    def _probabilities(self, design: BlockDesign, weights: Array) -> tuple[Array, Array]:
-        """Return P, and the weights times the later classes' columns of J, with the rows last."""
-        shares = softmax(self._predictors(design), axis=0)
-        return shares, (weights * shares)[:, None] * (np.eye(len(shares))[:, 1:, None] - shares[1:])
+        yield from map_items(add_up, [*_derivatives(request, block), *plain], count > _FEW)
+
+
+def _with_first_class(eta: Array) -> Array:
+    return np.vstack([np.zeros(eta.shape[1]), eta])
+
+
+def _gradient(pairs: Array) -> Array:
+    """Return the classes' gradients, given minus those in the other classes' coefficients.
+
+    A change in every class's coefficients alike has no effect, which gives the rest.
+    """
+    gradient, classes = -pairs, np.arange(len(pairs))
+    gradient[classes, classes] = 0
+    gradient[classes, classes] = -gradient.sum(axis=1)
+    return gradient[:, 1:].ravel()
 
 
 class CurveModel(NamedTuple):

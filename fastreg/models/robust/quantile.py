@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
 from ...solvers.irls.quantile import NormEstimate, minimise_check_loss, refit_quantiles
-from ...solvers.irls.solution import StackedSolution
+from ...solvers.irls.solution import ReweightedSolution, StackedSolution
 from ...support.checks import check_length, to_number
 from ...support.frozen import read_only
 from ...support.saved import saved
@@ -41,6 +41,12 @@ class NormFit(IterativeFit):
     _description: str
     #: The least value of that sum, or for p = ∞ of the maximum, with the weights in it.
     objective: Measure
+
+    def _own_rows(self, output: Literal["fitted", "residuals"]) -> Array:
+        # The fit passes through some of its rows, whose residuals would else be mere rounding.
+        assert isinstance(self._solution, ReweightedSolution)
+        exact = self._replace(_solution=self._solution.refined())
+        return super(NormFit, exact)._own_rows(output)
 
     def _title(self) -> str:
         return self._description

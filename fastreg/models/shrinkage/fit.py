@@ -37,6 +37,7 @@ class PathChoice(BaseFit):
     """
 
     _has_margins = True
+    _no_intervals = "a shrinkage fit has no standard errors"
 
     if not TYPE_CHECKING:  # A type checker would take any name for a member.
 
@@ -48,19 +49,12 @@ class PathChoice(BaseFit):
                 )
             return object.__getattribute__(self, name)
 
-    def predict(  # type: ignore[override]
-        self, new: DataLike, *, interval: None = None, **options: Unpack[PredictOptions]
-    ) -> Array:
-        """Return predictions for new rows, as for `ols` but with no intervals.
+    else:
 
-        >>> import fastreg as fr
-        >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
-        >>> fit.predict([4]).round(9)
-        array([7.])
-        """
-        if interval is not None:
-            raise ValueError("interval must be None: a shrinkage fit has no standard errors")
-        return super().predict(new, **options)
+        def predict(  # type: ignore[override, empty-body]
+            self, new: DataLike, *, interval: None = None, **options: Unpack[PredictOptions]
+        ) -> Array:
+            """Return predictions for new rows, as for `ols` but with no intervals."""
 
     def glance(self) -> Frame:
         """Return a table of the tuning and the measures of fit, with a row for each response.

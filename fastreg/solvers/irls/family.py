@@ -142,10 +142,16 @@ class FamilyLink(NamedTuple):
             eta.clip(least, most, out=eta)
         return self.convert(eta, MEAN, True)
 
-    def with_derivatives(self, eta: Array, coef: Array) -> tuple[Array, Array, Array]:
-        """Return `means`, in a copy, with their first and second derivatives with respect to η."""
-        means, slopes = self.means(eta.copy(), coef), self.convert(eta, SLOPE)
-        slopes[np.isnan(means)] = np.nan
+    def with_slopes(self, eta: Array, coef: Array) -> tuple[Array, Array]:
+        """Return `means`, in the memory of `eta`, and their derivatives with respect to η."""
+        slopes, means = self.convert(eta, SLOPE), self.means(eta, coef)
+        if self.is_bounded:
+            slopes[np.isnan(means)] = np.nan
+        return means, slopes
+
+    def derivatives(self, eta: Array, coef: Array) -> tuple[Array, Array]:
+        """Return the first and second derivatives of the `means` with respect to η."""
+        means, slopes = self.with_slopes(eta.copy(), coef)
         match self.link:
             case "log":
                 curvatures = slopes
@@ -158,7 +164,7 @@ class FamilyLink(NamedTuple):
             case _:
                 exponent = 1 / (LINKS[self.link].power or 1)
                 curvatures = exponent * (exponent - 1) * eta ** (exponent - 2)
-        return means, slopes, curvatures
+        return slopes, curvatures
 
     def to_response(self, parts: list[Array], coef: Array | None) -> list[Array]:
         """Map the members of a `Prediction`, or just the first, from η to the mean, in place.

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import STEPS, UNREFINED
+
 from fastreg_kernels.irls.losses import check_rule
 from fastreg_kernels.linear.factor import GRADIENT, QR_PASS, move
 from fastreg_kernels.quantile.simplex import whiten_gradient
@@ -17,6 +19,7 @@ from ...support.jobs import map_items, map_runs
 from ..refits import converged
 from ..simplex.flat import flat_optimum
 from ..simplex.quantile import Vertex, Vertices
+from ..state import StateParts
 from ..solution import Solution, least_squares
 from .driver import IRLS
 from .norm_covariance import NormCovariance, bandwidth, quantile_sandwich
@@ -193,9 +196,10 @@ def _estimate(search: _QuantileSearch, q: float, multiple: int) -> NormEstimate:
     total = math.fsum(map_runs(len(r), sum_losses))
     units = plain.residual_scales[0], plain.response_scales[0]
     objective = float(multiple * total / units[0] * (units[1] / units[0]))
-    return NormEstimate(
-        solution, quantile_sandwich(vertices, search.q, spread), objective, confirmed, n_iter
-    )
+    covariance = quantile_sandwich(vertices, search.q, spread)
+    if not plain.state[STEPS]:  # Least squares needed no refining, so plain sums can predict.
+        StateParts(solution.layout, solution.state).corrections.fill(UNREFINED)
+    return NormEstimate(solution, covariance, objective, confirmed, n_iter)
 
 
 def refit_quantiles(rows: Rows, quantiles: Sequence[float], whole: Solution) -> Array:

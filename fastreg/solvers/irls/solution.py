@@ -1,12 +1,13 @@
 """The solution of any model but least squares: coefficients, an R and a variance to go with it."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import Layout
+from fastreg_kernels.engine.layout import Layout, plan
 from fastreg_kernels.irls import steps
 from fastreg_kernels.irls.families import RESIDUALS
 from fastreg_kernels.irls.losses import PLAIN_RESIDUALS, ROBUST_WEIGHTS
@@ -17,8 +18,10 @@ from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...rows.memory import MemoryRows
 from ...rows.step import RowValues, Step
 from ..solution import Solution
+from ..state import StateParts
 
 #: What rules can write for each row. A family's has three kinds of residual. A robust loss's has
 #: the weights ψ(u) / u, and the residuals that are "unweighted" by those.
@@ -87,6 +90,13 @@ class ReweightedSolution(Solution):
             coef[(values == 0) & ~np.tile(self.kept | self.held, layout.k)] = np.nan
         return coef if flat else coef.reshape(layout.k, layout.p)
 
+    def refined(self) -> "ReweightedSolution":
+        """Return a copy that sums X·coef in double-double, however well conditioned X is."""
+        other = copy.copy(self)
+        other.state = self.state.copy()
+        StateParts(other.layout, other.state).corrections.fill(0.0)
+        return other
+
     def rule_output(self, rows: Rows, name: str) -> Array:
         """Return one of `RULE_OUTPUTS` for each row, in scaled units and with the shape (k, n)."""
         return self.per_row(rows, "weighted_residuals", kind=RULE_OUTPUTS[name]).responses
@@ -102,12 +112,27 @@ class ReweightedSolution(Solution):
 class StackedSolution(ReweightedSolution):
     """Several fits to one response and design, which are read as the fits to several responses."""
 
-    __slots__ = ("parts",)
+    __slots__ = ("_joined", "parts")
 
     def __init__(self, parts: Sequence[ReweightedSolution]) -> None:
         """Take solutions that share their R."""
         super().__init__(parts[0].layout, parts[0].state, math.nan)
-        self.parts = parts
+        self.parts, own = parts, self.layout
+        k, intercept, offset = len(parts), bool(own.intercept), bool(own.offset)
+        layout = plan(1, own.p, k, intercept, False, offset, False, k, 0)
+        #: The coefficients as those of several responses, with no R. It serves new rows.
+        self._joined = ReweightedSolution(layout, np.zeros(layout.factor), math.nan)
+        joined = StateParts(layout, self._joined.state)
+        each = [StateParts(part.layout, part.state) for part in parts]
+        joined.scales[:] = 1
+        joined.scales[: own.p + k] = np.append(self.column_scales, [self.response_scales] * k)
+        joined.shifts[: own.p] = self.shifts
+        joined.coef_dd[:] = [part.coef_dd[0] for part in each]
+        joined.corrections[:] = [part.corrections[0] for part in each]
+
+    def refined(self) -> "StackedSolution":
+        """Return a copy in which every fit is `refined`."""
+        return StackedSolution([part.refined() for part in self.parts])
 
     def coefficients(self, flat: bool = False) -> Array:
         """Return a row of coefficients for each fit or, if `flat`, those rows end to end."""
@@ -115,6 +140,9 @@ class StackedSolution(ReweightedSolution):
 
     def rows(self, rows: Rows, wanted: int, out: Array | None = None) -> RowValues:
         """Return the outputs for each row, with fitted values or residuals from every fit."""
+        if wanted == outputs.FITTED and rows.y is None and isinstance(rows, MemoryRows):
+            new = MemoryRows(*rows.parts, rows.intercept, k=len(self.parts))
+            return self._joined.rows(new, wanted)
         values = super().rows(rows, wanted, out)
         if not wanted & outputs.PER_RESPONSE:
             return values

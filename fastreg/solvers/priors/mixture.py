@@ -69,7 +69,9 @@ class Mixture(NamedTuple):
             return found
 
         find_limits.load()  # here, where Ctrl-C can stop a compilation
-        return np.concatenate(map_runs(len(rows), find, _RUN)).T
+        limits = np.concatenate(map_runs(len(rows), find, _RUN))
+        limits[noise == math.inf] = -math.inf, math.inf  # A new response may have a weight of 0.
+        return limits.T
 
 
 def integrate_sigma(

@@ -85,7 +85,7 @@ def leave_one_out(rows: Rows, spectrum: Spectrum, lost: Array) -> tuple[Array, b
         column[: len(own)], column[-1] = own * unit, 1
         pieces += [np.array([unit]), column[:-1], _panels(shares * column[:, None])]
 
-    total = np.empty(2 + penalties + steps.scratch_size(count, penalties))
+    total = np.empty(2 + penalties + steps.scratch_size(layout.p, count, penalties))
     cost = 0.03 * count * (layout.p + penalties * (1 + layout.k)) + 0.5 * layout.columns
     step = Step(steps.leave_one_out_step, cost, merge_sums, len(total))
     rows.reduce(step, np.concatenate(pieces), total)

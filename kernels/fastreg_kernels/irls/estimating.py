@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..engine.layout import PANEL
 from ..engine.vectors import add_multiple
 from ..jit import Floats, Ints, kernel, routine, traced
-from ..jit.simd import fma, loop, vector, where, zeros
+from ..jit.simd import fma, loop, vector, when, where, zeros
 
 EXCHANGEABLE, AUTOREGRESSIVE, UNSTRUCTURED = range(3)
 #: Rows wait in a buffer until there are this many, and their products are then added together.
@@ -99,16 +99,23 @@ def _mix(z: _Rows, factors: Floats, stride: int, out: Floats) -> None:
 def _add_products(z: _Rows, v: Floats, sums: Floats) -> None:
     """Add ZᵀV, which is symmetric, to the blocks of a matrix from its diagonal up."""
     width = z.width
-    for top in loop(0, width, PANEL):
-        for j in loop(top, width, PANEL):
-            found = zeros(PANEL, PANEL)
-            for row in loop(0, z.height * width, width):
-                own = v.load(row + j, PANEL)
-                for a in range(PANEL):
-                    found[a] = fma(own, z.values[row + top + a], found[a])
+
+    def add_block(top: int, j: int, lanes: int) -> None:
+        found = zeros(PANEL, lanes)
+        for row in loop(0, z.height * width, width):
+            own = v.load(row + j, lanes)
             for a in range(PANEL):
-                at = (top + a) * width + j
-                sums.store(at, sums.load(at, PANEL) + found[a])
+                found[a] = fma(own, z.values[row + top + a], found[a])
+        for a in range(PANEL):
+            at = (top + a) * width + j
+            sums.store(at, sums.load(at, lanes) + found[a])
+
+    for top in loop(0, width, PANEL):
+        odd = (width - top) & PANEL
+        with when(odd != 0):
+            add_block(top, top, PANEL)
+        for j in loop(top + odd, width, 2 * PANEL):  # Fewer sums would wait for one another.
+            add_block(top, j, 2 * PANEL)
 
 
 @routine

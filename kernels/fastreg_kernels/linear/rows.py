@@ -4,13 +4,30 @@ Its output is a sequence of planes, each with a value for every row of the pass,
 the flags below. With z = √w · x R⁻¹ as a row's whitened form, its leverage is z·z.
 """
 
+from collections.abc import Sequence
+from itertools import product
+
 from ..engine.layout import HIGH, HOLE, OFFSET, PANEL, ROOT, UNREFINED, Layout, Tile
 from ..engine.readers import NARROW
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, screen, weigh
 from ..engine.triangular import solve_rows
 from ..jit import Floats, routine, traced
-from ..jit.simd import Variables, fma, intrinsic, lift, loop, shuffle, transpose, when, where, zeros
+from ..jit.simd import (
+    Operand,
+    Variables,
+    at_most,
+    fma,
+    intrinsic,
+    lift,
+    loop,
+    prefetch,
+    shuffle,
+    transpose,
+    when,
+    where,
+    zeros,
+)
 from ..jit.target import COLUMNS, WIDTH
 from ..maths import exact
 from .steps import subtract_fit
@@ -31,6 +48,8 @@ DFBETA_ROWS = 64
 PER_RESPONSE = RESIDUALS | FITTED | WEIGHTED_RESIDUALS
 PER_COLUMN = WHITENED | DFBETA_ROWS
 NEED_DESIGN = LEVERAGE | PER_COLUMN
+#: Rows to prefetch ahead in a plane that is being written.
+_LEAD = 64
 
 
 @traced
@@ -88,23 +107,35 @@ def _write_rows(layout: Layout, tile: Tile, to: Floats) -> None:
                     to.store((tile.first + i + a) * p + j, row, p - j)
 
 
-def centre_of(layout: Layout, state: Floats, coef: Floats) -> Variables:
-    """Return the fitted value at the shifts, in double-double."""
-    pair = Variables(where(layout.intercept != 0, coef[half], 0.0) for half in (0, 1))
+def centres_of(layout: Layout, state: Floats, coefs: Sequence[Floats]) -> list[Variables]:
+    """Return some responses' fitted values at the shifts, in double-double."""
+    pairs = [
+        Variables(where(layout.intercept != 0, c[half], 0.0) for half in (0, 1)) for c in coefs
+    ]
     for j in loop(1, where(layout.intercept != 0, layout.p, 0)):
-        factor = coef[2 * j], coef[2 * j + 1]
-        pair[0], pair[1] = exact.multiply_add(state[layout.shift + j], factor, (pair[0], pair[1]))
-    return pair
+        for coef, pair in zip(coefs, pairs, strict=True):
+            factor, shift = (coef[2 * j], coef[2 * j + 1]), state[layout.shift + j]
+            pair[0], pair[1] = exact.multiply_add(shift, factor, (pair[0], pair[1]))
+    return pairs
 
 
-def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int, count: int) -> None:
+def _subtract_rounded(
+    layout: Layout,
+    state: Floats,
+    tile: Tile,
+    responses: Sequence[Operand],
+    out: Floats | None = None,
+) -> None:
     """Do `subtract_fit` in plain floats, for responses whose coefficients needed no refining.
 
     Those carry as much rounding as a plain sum over shifted columns adds, at a tenth of the cost.
+    With `out`, the tile stays as it is and the planes of fitted values are written.
     """
-    p, lanes, offset = layout.p, range(0, COLUMNS * WIDTH, WIDTH), extra(layout, tile, OFFSET)
-    coefs = [state + (layout.coef_dd + 2 * (first + a) * p) for a in range(count)]
-    centres = [centre_of(layout, state, coef) for coef in coefs]
+    p, lanes = layout.p, range(0, COLUMNS * WIDTH, WIDTH)
+    offset, hole = extra(layout, tile, OFFSET), extra(layout, tile, HOLE)
+    coefs = [state + (layout.coef_dd + 2 * response * p) for response in responses]
+    scales = [-state[layout.scale + p + response] for response in responses]
+    centres, units = centres_of(layout, state, coefs), [1.0 / scale for scale in scales]
     for i in loop(0, tile.rows, COLUMNS * WIDTH):
         sums = [zeros(COLUMNS) for _ in coefs]
         for j in loop(layout.intercept, p):
@@ -112,11 +143,17 @@ def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int, cou
             for c, own in zip(coefs, sums, strict=True):
                 for b in range(COLUMNS):
                     own[b] = fma(x[b], c[2 * j], own[b])
-        for a, (own, centre) in enumerate(zip(sums, centres, strict=True)):
-            y, scale = column(layout, tile, p + first + a), -state[layout.scale + p + first + a]
-            for b, at in enumerate(lanes):
-                high, low = exact.two_sum(y.load(i + at), offset.load(i + at) * scale)
-                y.store(i + at, (high - centre[0]) - (own[b] + (centre[1] - low)))
+        for (a, response), (b, at) in product(enumerate(responses), enumerate(lanes)):
+            y, centre, row = column(layout, tile, p + response), centres[a], i + at
+            moved = offset.load(row) * scales[a]
+            high, low = exact.two_sum(y.load(row), moved) if out is None else (moved, 0.0)
+            value = (high - centre[0]) - (sums[a][b] + (centre[1] - low))
+            if out is None:
+                y.store(row, value)
+            else:
+                place = response * tile.extent + tile.first + row
+                out.store(place, fma(value, units[a], hole.load(row)), tile.filled - row)
+                prefetch(out.address + 8 * (place + _LEAD))
 
 
 @routine
@@ -125,9 +162,18 @@ def subtract_unrefined(layout: Layout, state: Floats, tile: Tile, first: int, en
     """Subtract the fit from a run of unrefined responses, four at a time where possible."""
     panels = first + ((end - first) & -PANEL)
     for response in loop(first, panels, PANEL):
-        _subtract_rounded(layout, state, tile, response, PANEL)
+        _subtract_rounded(layout, state, tile, [response + a for a in range(PANEL)])
     for response in loop(panels, end):
-        _subtract_rounded(layout, state, tile, response, 1)
+        _subtract_rounded(layout, state, tile, [response])
+
+
+@routine
+@traced
+def _write_unrefined(layout: Layout, state: Floats, tile: Tile, out: Floats) -> None:
+    """Write the fitted values of unrefined responses, four at a time. The last may be repeated."""
+    for first in loop(0, layout.k, PANEL):
+        panel = [at_most(first + a, layout.k - 1) for a in range(PANEL)]
+        _subtract_rounded(layout, state, tile, panel, out)
 
 
 @routine
@@ -136,6 +182,12 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
     screen(layout, tile)
     wanted = job.option
     responses, first = layout.k if wanted & PER_RESPONSE else 0, 0
+    is_direct = (wanted == FITTED) & (responses > 1) & (layout.weights == 0)
+    for response in range(responses):
+        is_direct &= state[layout.moved + response] == UNREFINED
+    if is_direct:
+        _write_unrefined(layout, state, tile, out)
+        return
     for response in range(responses):
         if wanted & FITTED:
             fill(column(layout, tile, layout.p + response), tile, 0.0)

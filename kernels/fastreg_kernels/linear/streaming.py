@@ -54,7 +54,7 @@ from ..jit.simd import (
 )
 from ..jit.target import WIDTH
 from ..maths import exact
-from .rows import FITTED, WEIGHTED_RESIDUALS, centre_of
+from .rows import FITTED, WEIGHTED_RESIDUALS, centres_of
 
 #: Columns that are read side by side, if each is contiguous.
 _STREAMS = 12
@@ -213,7 +213,7 @@ def write_sums(
     with when(state[layout.moved] != UNREFINED):
         write(in_double_double)
     with when(state[layout.moved] == UNREFINED):
-        centre = centre_of(layout, state, state + layout.coef_dd)
+        (centre,) = centres_of(layout, state, [state + layout.coef_dd])
         write(lambda response, i: (response - centre[0]) - (high.load(i) + centre[1]))
     with when(any_of(spoiled[0]) & ((job.option & NEW_ROWS) != 0)):
         fetch_add(tile.team, CHECKSUM, 1)

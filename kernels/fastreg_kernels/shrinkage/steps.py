@@ -11,8 +11,22 @@ from ..engine.layout import HIGH, HOLE, OFFSET, PANEL, ROW_BLOCK, WEIGHT, Layout
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fetch_ahead, screen, weigh
 from ..engine.vectors import add_multiple
-from ..jit import Floats, routine, traced
-from ..jit.simd import I64, Value, Variables, fma, loop, splat, total, totals, when, where, zeros
+from ..jit import Floats, Ints, routine, traced
+from ..jit.simd import (
+    I64,
+    Value,
+    Variables,
+    any_of,
+    fma,
+    lift,
+    loop,
+    splat,
+    total,
+    totals,
+    when,
+    where,
+    zeros,
+)
 from ..jit.target import COLUMNS, WIDTH
 from ..linear.rows import write_plane
 
@@ -26,17 +40,18 @@ _LANES = range(0, COLUMNS * WIDTH, WIDTH)
 _ROWS = COLUMNS * WIDTH
 
 
-def scratch_size(components: int, penalties: int) -> int:
+def scratch_size(columns: int, components: int, penalties: int) -> int:
     """Return the floats that `leave_one_out_step` needs after its sums, from padded counts."""
-    return ROW_BLOCK * (2 * components + 2 + penalties + 1)
+    return ROW_BLOCK * (2 * components + 2 + penalties + 1) + columns
 
 
 def _panel_product(
-    x: Floats, stride: Value | int, count: Value | int, panel: Floats
+    x: Floats, stride: Value | int, count: Value | int, panel: Floats, picks: Ints | None = None
 ) -> list[Variables]:
-    """Return a few rows of x, which has `count` columns, times a panel."""
+    """Return a few rows of x times a panel, from its first `count` columns or those in `picks`."""
     sums = [zeros(COLUMNS) for _ in range(PANEL)]
-    for j in loop(0, count):
+    for place in loop(0, count):
+        j = place if picks is None else picks[place]
         values = [x.load(j * stride + lane) for lane in _LANES]
         for a, part in enumerate(sums):
             entry = panel[j * PANEL + a]
@@ -108,14 +123,19 @@ def _add_deleted_errors(layout: Layout, state: Floats, tile: Tile, sums: Floats)
     u += (-u.address & 63) >> 3
     squares = u + (count + 1) * _ROWS
     gains = squares + (count + 1) * _ROWS
-    saturated = extra(layout, tile, HIGH)
+    picks, saturated = (gains + penalties * _ROWS).as_ints(), extra(layout, tile, HIGH)
 
     def find_components(i: Value) -> None:
+        picked = Variables([lift(0)])
+        for j in loop(0, layout.p):  # In so few rows, most indicators of a factor are all zero.
+            picks[picked[0]] = j
+            is_used = column(layout, tile, j).load(i, _ROWS) != 0.0
+            picked[0] += where(any_of(is_used), 1, 0)
         one_minus_leverage = Variables([splat(1.0)] * COLUMNS)
         for first in loop(0, count, PANEL):
             panel = basis + first * layout.p
             for a, lane, value in _entries(
-                _panel_product(tile.data + i, layout.stride, layout.p, panel)
+                _panel_product(tile.data + i, layout.stride, picked[0], panel, picks)
             ):
                 u.store((first + a) * _ROWS + lane, value)
                 squares.store((first + a) * _ROWS + lane, value * value)

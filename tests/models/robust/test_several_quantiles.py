@@ -92,3 +92,12 @@ def test_bad_quantiles_are_refused(q):
 def test_the_estimator_takes_one_quantile():
     with pytest.raises(TypeError, match=r"^q "):
         QuantileRegressor(Q).fit([[1], [2], [3]], [1, 3, 2])
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_new_rows_are_predicted_as_by_each_quantile_alone(count):
+    rng, quantiles = np.random.default_rng(0), np.linspace(0.2, 0.8, count)
+    X, y, offset = rng.normal(size=(1500, 3)), rng.normal(size=1500), rng.random(1500)
+    fit = fr.quantile(X, y, quantiles, offset=offset)
+    alone = [fr.quantile(X, y, q, offset=offset).predict(X, offset=offset) for q in quantiles]
+    np.testing.assert_array_equal(fit.predict(X, offset=offset).T, alone)
