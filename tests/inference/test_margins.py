@@ -295,7 +295,8 @@ def test_memory_does_not_grow_with_the_rows():
         finally:
             tracemalloc.stop()
 
-    assert peak(2_000_000) < peak(1_000_000) + 500_000
+    # Any one run may include an allocation that is made only once.
+    assert min(peak(2_000_000), peak(2_000_000)) < peak(1_000_000) + 500_000
 
 
 def test_the_band_of_a_probability_stays_between_0_and_1():

@@ -26,6 +26,8 @@ _STRUCTURES = {"ar1": kernels.AUTOREGRESSIVE, "unstructured": kernels.UNSTRUCTUR
 MOST_PERIODS = 500
 #: With more rows than this in a group, its lagged products come from a Fourier transform.
 _LONG = 512
+#: Dearer rows make no more jobs, since each job has its own sums to clear and to merge.
+_MOST_COST = 500
 
 
 class WorkingCorrelation:
@@ -83,7 +85,7 @@ class WorkingCorrelation:
 
         A job takes its groups, the function's own arguments, and sums of that shape.
         """
-        cuts = split_groups(self.starts, cost, math.prod(shape))
+        cuts = split_groups(self.starts, min(cost, _MOST_COST), math.prod(shape))
         arrays = self.starts, self.order, self.times
         parts = [(self.structure, self.periods, *ends, *arrays) for ends in pairwise(cuts)]
         own_job = new_job()

@@ -212,3 +212,10 @@ def test_a_tight_prior_far_from_the_data_is_not_taken_for_separation(family, mea
     fit = fr.bayes(X, y, family, prior=(mean, sd))
     assert fit.converged
     assert fit.fitted.sum() == pytest.approx(y.sum(), rel=1e-9)
+
+
+def test_a_new_response_of_no_weight_has_infinite_limits():
+    fit = fr.bayes([1, 2, 3, 4, 5], [3.1, 4.9, 7.2, 8.8, 11.3], prior=(0, 1))
+    band = fit.predict([6, 6], interval="prediction", weights=[0, 1])
+    assert (band.lower[0], band.upper[0]) == (-np.inf, np.inf)
+    assert np.isfinite(band.upper[1])
