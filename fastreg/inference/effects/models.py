@@ -105,7 +105,7 @@ class LinearModel(NamedTuple):
         if not family:  # The sum of the predictions is the prediction for the rows' sum.
             sums = designs.multiples * shared.column_sums(weights, designs.width)[designs.sources]
             means = sums @ self.coef.T + weights @ shared.offset
-            return zip(means, sums - own.column_sums(weights, width), repeat(weights))
+            return zip(means, sums - own.column_sums(weights, width), repeat(weights), strict=False)
         coef = designs.coefficients(self.coef)[:, 0]
 
         def add_up(first: int) -> Sums:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.engine.layout import STEPS, UNREFINED
-
 from fastreg_kernels.irls.losses import check_rule
 from fastreg_kernels.linear.factor import GRADIENT, QR_PASS, move
 from fastreg_kernels.quantile.simplex import whiten_gradient
@@ -19,8 +18,8 @@ from ...support.jobs import map_items, map_runs
 from ..refits import converged
 from ..simplex.flat import flat_optimum
 from ..simplex.quantile import Vertex, Vertices
-from ..state import StateParts
 from ..solution import Solution, least_squares
+from ..state import StateParts
 from .driver import IRLS
 from .norm_covariance import NormCovariance, bandwidth, quantile_sandwich
 from .residual_fit import residual_quantile, start_from
