@@ -37,7 +37,7 @@ _CANDIDATES, _MARGIN = 4000, 0.7
 #: With m inducing points, a sample has this many rows over m (m + 40), or else the least.
 _SAMPLE_WORK, _LEAST_SAMPLE = 7e8, 10_000
 #: First lengths, as multiples of the typical distance between rows, and the noise with each.
-_LADDER = (1.0, 0.5), (0.25, 0.3), (0.06, 0.2), (0.015, 0.1), (4.0, 0.1)
+_LADDER = (1.0, 0.5), (0.25, 0.3), (0.06, 0.2), (0.015, 0.1), (4.0, 0.1), (4.0, 0.5)
 #: A fitted scale lies within this factor of the standard deviation of its column or of y.
 _RANGE = 1e6
 _MAX_STEPS = 300
