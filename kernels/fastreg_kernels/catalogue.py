@@ -10,6 +10,7 @@ from .batch.rows import picker
 from .batch.scans.columns import column_reader, missing_finder, transposer
 from .batch.scans.sums import RULES, newton_step
 from .engine.readers import READABLE, reader
+from .irls.averages import mean_summer
 from .irls.families import FAMILIES
 from .irls.family_rules import family_rule, remainder_rule, remainders, theta_rule
 from .irls.links import LINKS, transform
@@ -54,6 +55,7 @@ def declare_kernels() -> None:
         family_terms(name)
     for name in LINKS:
         transform(name)
+        mean_summer(name)
         link_limits(name)
     for name in LOSSES:
         robust_rule(name)

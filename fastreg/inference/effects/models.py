@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy.special import softmax
 
+from fastreg_kernels.irls.averages import mean_summer
+
 from ...data.columns import Array
 from ...solvers.irls.family import FamilyLink
 from ...support.jobs import map_items
@@ -21,7 +23,7 @@ from .differences import differentiate, spread_of
 
 Sums = Iterator[tuple[Array, ...]]
 #: The settings whose linear predictors come from one matrix product.
-_AT_ONCE = 4
+_AT_ONCE = 8
 #: Threads do not share the work on so few rows.
 _FEW = 1000
 
@@ -106,18 +108,17 @@ class LinearModel(NamedTuple):
             sums = designs.multiples * shared.column_sums(weights, designs.width)[designs.sources]
             means = sums @ self.coef.T + weights @ shared.offset
             return zip(means, sums - own.column_sums(weights, width), repeat(weights), strict=False)
-        coef = designs.coefficients(self.coef)[:, 0]
+        coef, add_means = designs.coefficients(self.coef)[:, 0], mean_summer(family.link)
+        add_means.load()  # here, where Ctrl-C can stop a compilation
 
         def add_up(first: int) -> Sums:
             some = slice(first, first + _AT_ONCE)
-            means, slopes = family.with_slopes(shared.predictor(coef[some]), self.coef)
-            slopes *= weights
+            slopes = family.confined(shared.predictor(coef[some]), self.coef)  # as yet η
+            means = np.array([[add_means(len(weights), weights, row)] for row in slopes])
             sums = shared.column_sums(slopes, designs.width)[:, designs.sources]
             gradients = sums * designs.multiples[some] - own.column_sums(slopes, width)
             shares = slopes if self.has_shares else repeat(weights)  # All are held until the end.
-            return zip(
-                np.einsum("ki,i->k", means, weights)[:, None], gradients, shares, strict=False
-            )
+            return zip(means, gradients, shares, strict=False)
 
         return chain(*map_items(add_up, range(0, len(coef), _AT_ONCE), len(weights) > _FEW))
 

@@ -130,7 +130,11 @@ class FamilyLink(NamedTuple):
         )
 
     def means(self, eta: Array, coef: Array | None) -> Array:
-        """Return the means, in the memory of `eta`. They are NaN where η is outside its range.
+        """Return the means of the `confined` η, in its own memory."""
+        return self.convert(self.confined(eta, coef), MEAN, True)
+
+    def confined(self, eta: Array, coef: Array | None) -> Array:
+        """Return η, after making it NaN where it is outside its range.
 
         A fit may have rows at an end of that range, so η may pass it by the intercept's rounding.
         The coefficients are needed for that alone, and may be None if η `is_inside`.
@@ -140,18 +144,12 @@ class FamilyLink(NamedTuple):
             size = np.fmax.reduce(np.abs(coef[..., :1]), None, initial=float(self.is_proportion))
             eta[(eta < least - _ROUNDING * size) | (eta > most + _ROUNDING * size)] = np.nan
             eta.clip(least, most, out=eta)
-        return self.convert(eta, MEAN, True)
-
-    def with_slopes(self, eta: Array, coef: Array) -> tuple[Array, Array]:
-        """Return `means`, in the memory of `eta`, and their derivatives with respect to η."""
-        slopes, means = self.convert(eta, SLOPE), self.means(eta, coef)
-        if self.is_bounded:
-            slopes[np.isnan(means)] = np.nan
-        return means, slopes
+        return eta
 
     def derivatives(self, eta: Array, coef: Array) -> tuple[Array, Array]:
         """Return the first and second derivatives of the `means` with respect to η."""
-        means, slopes = self.with_slopes(eta.copy(), coef)
+        means, slopes = self.means(eta.copy(), coef), self.convert(eta, SLOPE)
+        slopes[np.isnan(means)] = np.nan
         match self.link:
             case "log":
                 curvatures = slopes
