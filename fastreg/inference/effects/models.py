@@ -12,8 +12,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy.special import softmax
 
-from fastreg_kernels.irls.averages import mean_summer
-
 from ...data.columns import Array
 from ...solvers.irls.family import FamilyLink
 from ...support.jobs import map_items
@@ -108,17 +106,15 @@ class LinearModel(NamedTuple):
             sums = designs.multiples * shared.column_sums(weights, designs.width)[designs.sources]
             means = sums @ self.coef.T + weights @ shared.offset
             return zip(means, sums - own.column_sums(weights, width), repeat(weights), strict=False)
-        coef, add_means = designs.coefficients(self.coef)[:, 0], mean_summer(family.link)
-        add_means.load()  # here, where Ctrl-C can stop a compilation
+        coef = designs.coefficients(self.coef)[:, 0]
 
         def add_up(first: int) -> Sums:
             some = slice(first, first + _AT_ONCE)
-            slopes = family.confined(shared.predictor(coef[some]), self.coef)  # as yet η
-            means = np.array([[add_means(len(weights), weights, row)] for row in slopes])
+            means, slopes = family.sum_means(shared.predictor(coef[some]), weights, self.coef)
             sums = shared.column_sums(slopes, designs.width)[:, designs.sources]
             gradients = sums * designs.multiples[some] - own.column_sums(slopes, width)
             shares = slopes if self.has_shares else repeat(weights)  # All are held until the end.
-            return zip(means, gradients, shares, strict=False)
+            return zip(means[:, None], gradients, shares, strict=False)
 
         return chain(*map_items(add_up, range(0, len(coef), _AT_ONCE), len(weights) > _FEW))
 

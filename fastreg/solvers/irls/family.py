@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg_kernels.irls import response
+from fastreg_kernels.irls.averages import mean_summer
 from fastreg_kernels.irls.families import (
     FAMILIES,
     POSITIVE,
@@ -130,10 +131,10 @@ class FamilyLink(NamedTuple):
         )
 
     def means(self, eta: Array, coef: Array | None) -> Array:
-        """Return the means of the `confined` η, in its own memory."""
-        return self.convert(self.confined(eta, coef), MEAN, True)
+        """Return the means of the `_confined` η, in its own memory."""
+        return self.convert(self._confined(eta, coef), MEAN, True)
 
-    def confined(self, eta: Array, coef: Array | None) -> Array:
+    def _confined(self, eta: Array, coef: Array | None) -> Array:
         """Return η, after making it NaN where it is outside its range.
 
         A fit may have rows at an end of that range, so η may pass it by the intercept's rounding.
@@ -145,6 +146,11 @@ class FamilyLink(NamedTuple):
             eta[(eta < least - _ROUNDING * size) | (eta > most + _ROUNDING * size)] = np.nan
             eta.clip(least, most, out=eta)
         return eta
+
+    def sum_means(self, eta: Array, weights: Array, coef: Array) -> tuple[Array, Array]:
+        """Return Σ w μ for each row of η, and w·dμ/dη in the memory of `eta`."""
+        add, eta = mean_summer(self.link), self._confined(np.ascontiguousarray(eta), coef)
+        return np.array([add(len(weights), weights, row) for row in eta]), eta
 
     def derivatives(self, eta: Array, coef: Array) -> tuple[Array, Array]:
         """Return the first and second derivatives of the `means` with respect to η."""

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from ..jit import Compiled, Floats, kernel, traced
+from ..jit import Compiled, Float, Floats, kernel, traced
 from ..jit.simd import loop, total, where, zeros
 from ..jit.target import WIDTH
 from .links import LINKS
@@ -13,7 +13,7 @@ def mean_summer(name: str) -> Compiled:
     """Return the kernel that gives Σ w μ under a link, and replaces each η by w·dμ/dη."""
     link = LINKS[name]
 
-    def add_means(count: int, weights: Floats, eta: Floats) -> float:
+    def add_means(count: int, weights: Floats, eta: Floats) -> Float:
         sums = zeros(1)
         for i in loop(0, count, WIDTH):
             weight, mean = weights.load(i, count=count - i), link.mean(eta.load(i, count=count - i))
