@@ -140,7 +140,7 @@ class StackedSolution(ReweightedSolution):
 
     def rows(self, rows: Rows, wanted: int, out: Array | None = None) -> RowValues:
         """Return the outputs for each row, with fitted values or residuals from every fit."""
-        if wanted == outputs.FITTED and rows.y is None and isinstance(rows, MemoryRows):
+        if wanted == outputs.FITTED and rows.y is None:  # New rows come a chunk at a time.
             new = MemoryRows(*rows.parts, rows.intercept, k=len(self.parts))
             return self._joined.rows(new, wanted)
         values = super().rows(rows, wanted, out)
