@@ -150,10 +150,13 @@ class Scores:
         return factors
 
     def _repays_weights(self, power: float) -> bool:
-        """Return whether R of the weighted rows, whitened once, is quicker than whitening each."""
-        is_wide = self.p >= _WIDE * (3 if power else 1)
-        is_large = self.rows.x.rows >= _TALL * self.p
-        return is_wide and is_large and self.suits_one_pass and not self.rows.n_absorbed
+        """Return whether to whiten R of the weighted rows once, and not each row.
+
+        That is quicker for a large design, but loses a digit more if it is ill conditioned.
+        """
+        is_large = self.p >= _WIDE * (3 if power else 1) and self.rows.x.rows >= _TALL * self.p
+        is_suitable = is_large and self.suits_one_pass and not self.rows.n_absorbed
+        return is_suitable and self.solution.condition**2 <= _HARMLESS
 
     def _adjusted(self, start: int, values: RowValues, power: float) -> RowValues:
         """Return a block with its weighted residuals over that power of 1 − leverage.
