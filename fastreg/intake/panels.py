@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,14 +55,13 @@ class PanelData(NamedTuple):
 
 
 def _column_names(absorb: Any) -> tuple[str, ...]:
-    """Return the names of the vectors in `absorb`, or nothing unless each has one of its own."""
+    """Return the name of each vector in `absorb`, or "" if it has none. An array may give ()."""
     names: Sequence[Any] = getattr(getattr(absorb, "dtype", None), "names", None) or ()
     if isinstance(absorb, list | tuple):
         names = [getattr(way, "name", None) for way in absorb]
     elif not isinstance(absorb, np.ndarray):
         names = getattr(as_table("absorb", absorb), "columns", ())
-    is_named = all(isinstance(name, str) and name for name in names)
-    return tuple(names) if is_named and len(set(names)) == len(names) else ()
+    return tuple(str(name) if isinstance(name, str | Integral) else "" for name in names)
 
 
 def array_keys(
@@ -134,7 +135,8 @@ def from_arrays(inputs: Inputs, read: Callable[..., Rows]) -> PanelData:
     ways, keys = array_keys(inputs.absorb, *rows.parts)
     factors = [Factor((f"f{f + 1}",), [key]) for f, key in enumerate(keys)]
     roles = _roles(inputs, None, list(zip(ways, ways, keys, strict=True)))
-    columns = _column_names(inputs.absorb) if len(ways) > 1 else ()
+    names = _column_names(inputs.absorb)
+    columns = names if len(set(names) - {""}) == len(ways) > 1 else ()
     return PanelData(rows, factors, roles, inputs.drops_missing, columns=columns)
 
 
@@ -249,7 +251,9 @@ def new_codes(
     else:
         factors = [Factor((), [key]) for key in array_keys(absorb, x)[1]]
         if columns and set(names := _column_names(absorb)) & set(columns):
-            for name in set(columns) - set(names):
+            # A vector with no name stands for the one in its place.
+            names = tuple(name or own for name, own in zip_longest(names, columns[: len(names)]))
+            for name in (name for name in columns if name not in names):
                 raise ValueError(f"absorb has no column {name!r}, which the fit absorbed")
             factors = [factors[names.index(name)] for name in columns]
     if len(factors) != len(levels):

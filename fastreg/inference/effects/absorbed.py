@@ -6,15 +6,18 @@ effects' fit to s / W, plus X̃ (X̃ᵀW X̃)⁻¹ g for the columns X̃ less th
 along those. That is what the model with dummies gives (Frisch and Waugh, 1933; Lovell, 1963).
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_solve
 
 from ...data.columns import Array, Columns
+from ...rows.absorbed.projection import Projection
 from ...rows.absorbed.rows import absorb, project
 from ...rows.memory import MemoryRows
 from ...rows.repeated import copies
+from ...solvers.null_space import product
 from ...solvers.solution import least_squares
 from ...support.frozen import quiet
 from ..covariance.factored import FactoredCovariance, factored_covariance
@@ -22,8 +25,11 @@ from ..derived import DerivedEstimate
 
 #: No working weight is taken as less than this share of the largest.
 _LEAST_WEIGHT = 1e-30
-#: A row whose leverage is this near to 1 is fitted exactly.
-_EXACT = 1e-9
+#: A row whose leverage is this near to 1 is fitted exactly. So many random responses show that.
+_EXACT, _PROBES = 1e-9, 3
+#: To save memory, averages are taken in groups of about so many influences. Each group costs a fit,
+#: so there are only a few.
+_GROUP_VALUES, _MOST_GROUPS = 1 << 22, 4
 
 
 @quiet()
@@ -34,62 +40,86 @@ def with_effects(fit: Any, values: Array, gradients: Array, shares: Array) -> De
     column for each row in the fit.
     """
     rows, solution = fit._rows(), fit._solution
-    used, kept = rows.absorbed.projection.structure.terms[0].codes > 0, solution.kept
+    used = rows.absorbed.projection.structure.terms[0].codes > 0
     roots = np.where(used, solution.sqrt_weights(rows), 0.0)
     roots[used] = roots[used].clip(_LEAST_WEIGHT**0.5 * roots.max())
-    shares = np.where(np.isfinite(values)[:, None], shares, 0.0)
-    y, weights = np.zeros((len(used), len(values))), Columns("weights", roots**2)
-    y[used] = shares.T / roots[used, None] ** 2
-    panel = rows.absorbed.panel
-    working = absorb(
-        MemoryRows(rows.x, Columns("y", y), weights), panel, project(panel.terms, weights)
-    )
-    numbers, p = np.flatnonzero(used), len(kept)
-    within = working.subset(numbers).x.take(slice(None))[:, kept]
-    gradients = gradients * kept
-    gradients[:, kept] += shares @ within
-    triangle = np.linalg.qr(within * roots[used, None], "r")
-    influence = working.absorbed.at(np.eye(p + len(values))[:, p:], numbers)
-    influence += within @ cho_solve((triangle, False), gradients[:, kept].T, check_finite=False)
-    influence *= roots[used, None]
-    # The solution's weights are scaled, and these are the caller's.
-    influence *= fit._residual_unit / solution.response_scales[0]
-    if fit._estimator is None:
-        se = np.hypot.reduce(influence) * fit.dispersion**0.5
-    else:
-        se = _robust_errors(fit, influence, used)
-    found: DerivedEstimate = fit._estimates.delta_method(values, gradients)
+    projection = project(rows.absorbed.panel.terms, Columns("weights", roots**2))
+    influences = partial(_influences, rows, projection, roots)
+    se, gradients = np.full(len(values), np.nan), gradients.copy()
+    if errors_of := _error_rule(fit, used, roots, influences):
+        known = np.flatnonzero(np.isfinite(values))
+        size = max(_GROUP_VALUES // len(used), len(known) // _MOST_GROUPS + 1)
+        for some in (known[first : first + size] for first in range(0, len(known), size)):
+            influence, gradients[some] = influences(shares[some].T, gradients[some].T)
+            # The solution's weights are scaled, and these are the caller's.
+            influence *= fit._residual_unit / solution.response_scales[0]
+            se[some] = errors_of(influence)
+    found: DerivedEstimate = fit._estimates.delta_method(values, gradients * solution.kept)
     has_error = np.isfinite(se) & found._covariance.kept
     covariance = FactoredCovariance.from_root(np.diag(np.where(has_error, se, 0.0)), has_error)
     return found._replace(_covariance=covariance)
 
 
-def _robust_errors(fit: Any, influence: Array, used: Array) -> Array:
-    """Return the fit's sandwich errors of the sums of Pearson's residuals times h √W.
+def _influences(
+    rows: Any, projection: Projection, roots: Array, shares: Array, gradients: Array
+) -> tuple[Array, Array]:
+    """Return h √W at the rows in the fit, and a row of g for each column of the arguments.
 
-    As with dummies, they are NaN if some effect rests on one cluster or row.
+    `roots` are √W at all the rows, and 0 at those out of the fit.
+    """
+    used, weights, count = roots > 0, roots**2, shares.shape[1]
+    y = np.zeros((len(used), count))
+    y[used] = shares / weights[used, None]
+    working = MemoryRows(rows.x, Columns("y", y), Columns("weights", weights))
+    working = absorb(working, rows.absorbed.panel, projection)
+    solution = least_squares(working)
+    inverse, factor = solution.root() * solution.column_scales[:, None], solution.design_factor()
+    # The fit to s / W allows for the part of g that comes from the shares.
+    coef = np.nan_to_num(solution.coefficients()).T
+    coef += inverse @ (inverse.T @ gradients) * solution.weight_scale
+    influence = working.absorbed.at(np.vstack([-coef, np.eye(count)]))
+    influence += product(rows.x, slice(0, len(used)), coef)
+    influence *= roots[:, None]
+    return influence[used], (factor @ coef).T @ factor / solution.weight_scale
+
+
+def _error_rule(
+    fit: Any, used: Array, roots: Array, influences: Callable[[Array, Array], tuple[Array, Array]]
+) -> Callable[[Array], Array] | None:
+    """Return what gives standard errors from columns of h √W, under the fit's `cov`.
+
+    As with dummies there are none, and so no rule, if some effect rests on one cluster or row.
     """
     rows, estimator = fit._rows(), fit._estimator
-    counts, terms = copies(rows) * used, np.zeros((len(used), influence.shape[1]))
-    terms[used] = influence * (fit.residuals("pearson") / np.sqrt(counts))[used, None]
+    if estimator is None:
+        return lambda influence: np.hypot.reduce(influence) * fit.dispersion**0.5
+    counts = (copies(rows) * used)[used]
+    residuals = fit.residuals("pearson")[used]
     if role := estimator.grouped_by:
         effects = rows.absorbed.projection.structure.terms
-        is_lost = any(term.has_level_in(way.codes) for term in effects for way in rows.roles[role])
+        if any(term.has_level_in(way.codes) for term in effects for way in rows.roles[role]):
+            return None
     else:
-        room = np.where(used, 1 - fit.influence().leverage, 1.0)
-        is_lost = room.min() < _EXACT
-    if is_lost:
-        return np.full(terms.shape[1], np.nan)
+        # Leverages need a factorisation, but a row has one of 1 if it fits any response exactly.
+        noise = np.random.default_rng(0).normal(size=(len(counts), _PROBES))
+        noise -= influences(noise * roots[used, None], np.zeros((len(fit.names), _PROBES)))[0]
+        if (counts[np.vecdot(noise, noise) < _EXACT] == 1).any():
+            return None
     if estimator.uses_leverage:
-        return np.asarray(
-            np.hypot.reduce(terms * (counts**0.5 / room**estimator.leverage_power)[:, None])
-        )
+        residuals /= (1 - fit.influence().leverage[used]) ** estimator.leverage_power
+        return lambda influence: np.hypot.reduce(influence * residuals[:, None])
+    return partial(_sandwich_errors, fit, used, counts, residuals / np.sqrt(counts))
+
+
+def _sandwich_errors(
+    fit: Any, used: Array, counts: Array, residuals: Array, influence: Array
+) -> Array:
+    """Return the fit's sandwich errors of the sums of Pearson's residuals times h √W."""
+    terms, weights = np.zeros((len(used), influence.shape[1])), np.full(len(used), np.nan)
+    terms[used], weights[used] = influence * residuals[:, None], counts
     # The terms add up to zero, so they are their own residuals in a fit of their mean.
-    nothing, weights = (
-        Columns.from_blocks("X", len(used)),
-        Columns("weights", np.where(used, counts, np.nan)),
-    )
-    mean = MemoryRows(nothing, Columns("y", terms), weights, None, True, True, roles=rows.roles)
+    parts = Columns.from_blocks("X", len(used)), Columns("y", terms), Columns("weights", weights)
+    mean = MemoryRows(*parts, None, True, True, roles=fit._rows().roles)
     solution = least_squares(mean)
-    sandwich = estimator.sandwich(mean, solution, fit.df_resid, False)
+    sandwich = fit._estimator.sandwich(mean, solution, fit.df_resid, False)
     return np.asarray(factored_covariance(solution, sandwich).se()[:, 0] * counts.sum())

@@ -155,6 +155,22 @@ def test_margins_allow_for_the_errors_of_the_effects(d, response, family, option
         assert_allclose(found[columns], expected[columns], 1e-5)
 
 
+@pytest.mark.parametrize("copies", [1, 2])
+def test_margins_find_an_exactly_fitted_row_without_leverages(d, copies, monkeypatch):
+    monkeypatch.setattr("fastreg.inference.effects.absorbed._GROUP_VALUES", 1)
+    monkeypatch.setattr("fastreg.rows.absorbed.projection.Projection._leverage_of_others", None)
+    d["alone"] = (np.arange(len(d)) == d["count"].argmax()) * 1.0
+    d["k"] = np.where(d.alone, copies, 1)
+    found, expected = (
+        fr.glm(f"count ~ x + z + alone {own}", d, "poisson", cov="HC1", frequencies="k")
+        .margins(["x", "z"])
+        .std_error
+        for own in ("| a + b", "+ C(a) + C(b)")
+    )
+    assert_allclose(found, expected, 1e-5)
+    assert found.isna().all() == (copies == 1)
+
+
 @pytest.mark.parametrize("seed", [0, 1, 5, 8, 73])
 @pytest.mark.parametrize(
     ("effects", "dummies", "scale"),

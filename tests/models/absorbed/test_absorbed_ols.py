@@ -279,6 +279,12 @@ def test_new_keys_are_matched_by_name_and_booleans_by_value(d):
     assert_allclose(fit.predict(d, absorb=d[["flag", "a", "b"]].to_numpy(float)), fit.fitted)
     with pytest.raises(ValueError, match="absorb has no column 'b'"):
         fit.predict(d, absorb=d[["flag", "a", "c"]])
+    assert_allclose(fit.predict(d, absorb=[d.b, d.a.to_numpy(), d.flag]), fit.fitted)
+    with pytest.raises(ValueError, match="absorb has no column 'a'"):
+        fit.predict(d, absorb=[d.flag, d.b, d.a.to_numpy()])
+    keys = d[["a", "b"]].set_axis([0, 1], axis=1)
+    fit = fr.ols(d[["x"]], d.y, absorb=keys)
+    assert_allclose(fit.predict(d, absorb=keys[[1, 0]]), fit.fitted)
     fit = fr.ols("y ~ x | flag:b", d.assign(flag=d.flag * 1))
     assert_allclose(fit.predict(d), fit.fitted)
 
