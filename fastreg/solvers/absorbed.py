@@ -14,6 +14,7 @@ from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED
 from ..data.columns import Array
 from ..data.sparse import Sparse
 from ..rows.base import Rows
+from ..rows.repeated import copies
 from ..rows.factor import qr_step
 from .qr import solve
 from .state import StateParts
@@ -98,25 +99,31 @@ def absorbed_spreads(rows: Rows) -> Array | float:
     return np.asarray(absorbed.lengths(absorbed.sizes.spread)[rows.layout.p : rows.layout.filled])
 
 
-def confined_columns(rows: Rows, role: str) -> list[Array]:
+def confined_columns(rows: Rows, role: str | None) -> list[Array]:
     """For each way of a role, mark the columns that are zero outside one group, as they are given.
 
-    Effects that cross the groups spread such a column over them all, and so hide it. Rows that have
-    no effects hide none, and those in chunks are not searched.
+    With no role, each copy of a row is a group. Effects that cross the groups spread such a column
+    over them all, and so hide it. Rows that have no effects hide none, and those in chunks are not
+    searched.
     """
     if not rows.absorbed or rows.costs.fetch:
         return []
-    return [_confined(rows, way.codes) for way in rows.roles[role]]
+    if role:
+        return [_only_groups(rows, way.codes) >= 0 for way in rows.roles[role]]
+    only = _only_groups(rows, np.arange(rows.x.rows, dtype=np.int32))
+    mask = (only >= 0) & (copies(rows, only) == 1)
+    return [mask] if mask.any() else []
 
 
-def _confined(rows: Rows, codes: Array) -> Array:
-    in_fit, marks = rows.absorbed.projection.structure.terms[0].codes, [np.zeros(0, bool)]
+def _only_groups(rows: Rows, codes: Array) -> Array:
+    """Return the code of the one group outside which each column is zero, or else −1."""
+    in_fit, found = rows.absorbed.projection.structure.terms[0].codes, [np.zeros(0, int)]
     spacing = 1 + len(codes) // _SAMPLE
     picks = in_fit[::spacing].nonzero()[0] * spacing
     if rows.x.count and len(picks):  # Two rows clear the columns that are seldom zero.
         pair = picks[[codes[picks].argmin(), codes[picks].argmax()]]
         if codes[pair[0]] != codes[pair[1]] and rows.x.take(pair).all():
-            return np.zeros(rows.x.count, bool)
+            return np.full(rows.x.count, -1)
     for block, count in rows.x.blocks:
         least, most = np.full(count, np.iinfo(codes.dtype).max), np.full(count, -1)
         for step in spacing, 1:  # A few rows clear most columns.
@@ -132,5 +139,5 @@ def _confined(rows: Rows, codes: Array) -> Array:
             columns, groups = columns[is_used], codes[some][numbers[is_used]].astype(np.int64)
             np.minimum.at(least, columns, groups)
             np.maximum.at(most, columns, groups)
-        marks.append(least == most)
-    return np.concatenate(marks)
+        found.append(np.where(least == most, most, -1))
+    return np.concatenate(found)

@@ -147,7 +147,7 @@ class CovEstimator(ABC, Generic[Total]):
         """Return `estimate`, not yet condensed, for a model with these degrees of freedom."""
         counts = self.counts(rows, solution.n_obs, df_resid or math.nan, least_squares)
         found, role = self._from_scores(rows, solution, counts), self.grouped_by
-        confined = confined_columns(rows, role) if role else []
+        confined = confined_columns(rows, role)
         if not confined and self._is_ordinary(solution, found):
             return found
         found = _without_rounding(found, solution)

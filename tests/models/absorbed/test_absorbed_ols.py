@@ -289,6 +289,19 @@ def test_new_keys_are_matched_by_name_and_booleans_by_value(d):
     assert_allclose(fit.predict(d), fit.fitted)
 
 
+@pytest.mark.parametrize("cov", ["HC1", "HC3"])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_column_of_one_row_has_no_robust_error(d, cov, copies):
+    d["alone"] = (np.arange(len(d)) == 3) * 1.0
+    d["k"] = np.where(d.alone, copies, 1)
+    fit, full = (
+        fr.ols(f"y ~ x + alone {own}", d, cov=cov, frequencies="k")
+        for own in ("| a + b", "+ C(a) + C(b)")
+    )
+    assert np.isnan(fit.se[1]) == (copies == 1)
+    assert_allclose(fit.se, full.se[[full.names.index(name) for name in fit.names]], 1e-6)
+
+
 def test_chunks_keep_the_order_of_a_categorical(d):
     dd = pytest.importorskip("dask.dataframe")
     d["size"] = pd.Categorical.from_codes(d["c"], ["small", "medium", "large"])
