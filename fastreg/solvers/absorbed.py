@@ -14,8 +14,8 @@ from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED
 from ..data.columns import Array
 from ..data.sparse import Sparse
 from ..rows.base import Rows
-from ..rows.repeated import copies
 from ..rows.factor import qr_step
+from ..rows.repeated import copies
 from .qr import solve
 from .state import StateParts
 
