@@ -114,7 +114,9 @@ def _as_a_whole(fits: Any) -> tuple[str, int]:
     if not isinstance(fits._fitter, JointFitter):
         return "separate", int(fits.df_resid.ravel()[fits._measures.has_estimates].sum())
     rows = np.max(fits._parameters + fits.df_resid) - fits._nuisance
-    if fits._total(fits.n_obs) != rows:
+    chosen = fits._fitter.numbers
+    has_repeats = chosen is not None and np.unique(chosen).size < chosen.size
+    if has_repeats or fits._total(fits.n_obs) != rows:
         raise ValueError("anova needs the whole of a joint fit, not a selection of its curves")
     shared = (fits.names[j] for j in fits._fitter.order[fits._fitter.own :])
     return f"shared {', '.join(shared)}", fits._fitter.df_resid

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array
+from ..data.labels import is_vector, lists_ways, way_names
 from ..data.lazy import NeedsMemoryError, lazy_library
 from ..intake.chunked.readers import open_reader
 from ..rows.chunked.batches import column_names
@@ -19,6 +20,8 @@ def chunk_arguments(options: dict[str, Any], chunk: Chunk) -> dict[str, Any]:
     arguments = options | chunk.parts
     if arguments.pop("transposed"):
         arguments["new"] = arguments["new"].T
+    if len(ways := [name for name in way_names("absorb") if name in arguments]) > 1:
+        arguments["absorb"] = [arguments.pop(name) for name in ways]
     return arguments
 
 
@@ -47,6 +50,8 @@ def open_chunks(
     if fit._spec and fit._spec.is_lagged:  # It would start again in each chunk.
         raise NeedsMemoryError.of("predicting from a formula with a lag")
     new, transposed = fit._for_chunks(new)
+    if lists_ways(keys := by_row.get("absorb", ())) and is_vector(keys[0]):
+        by_row = by_row | dict(zip(way_names("absorb"), keys, strict=False))  # Each is cut alone.
     named = {key: value for key, value in by_row.items() if isinstance(value, str)}
     columns = None
     if lazy_library(new) and getattr(new, "ndim", 2) == 2 and not hasattr(new, "chunks"):

@@ -277,5 +277,9 @@ def test_anova_tests_whether_parameters_are_shared(rng):
         fr.anova(fits[2], fits[1])
     with pytest.raises(ValueError, match="the whole of a joint fit"):
         fr.anova(fits[1][:2], fits[2][:2])
+    with pytest.raises(ValueError, match="the whole of a joint fit"):
+        fr.anova(fits[1][[0, 0, 1, 2]], fits[2][[0, 0, 1, 2]])
+    shuffled = fr.anova(*(own[[3, 0, 1, 2]] for own in fits))
+    assert_allclose(shuffled.p_value, table.p_value)
     with pytest.raises(ValueError, match="different rows, responses or weights"):
         fr.anova(fits[1], fr.batch.nls(decay, T, y + 1, [4, 1, 0]))

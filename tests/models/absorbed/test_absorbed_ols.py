@@ -270,6 +270,19 @@ def test_adjusted_clusters_ignore_the_origin_of_a_crossed_slope(d, cov):
     assert_allclose(far.se, near.se, 1e-6)
 
 
+@pytest.mark.parametrize("library", ["polars", "dask.array"])
+def test_lazy_new_rows_take_a_list_of_keys(d, library):
+    lazy, X = pytest.importorskip(library), d[["x"]].to_numpy()
+    new = lazy.LazyFrame({"x": X[:, 0]}) if library == "polars" else lazy.from_array(X, (70, 1))
+    fit = fr.ols(d[["x"]], d.y, absorb=[d.a, d.b])
+    for keys in [d.b, d.a], (d.a.to_numpy(), d.b.tolist()):
+        assert_allclose(fit.predict(new, absorb=keys), fit.fitted)
+    rmse = fit.score(new, d.y, absorb=[d.b, d.a])["rmse"]
+    assert_allclose(rmse, np.sqrt(np.mean(fit.resid**2)))
+    with pytest.raises(ValueError, match="the second of absorb has 5 rows"):
+        fit.predict(new, absorb=[d.a, d.b[:5]])
+
+
 def test_new_keys_are_matched_by_name_and_booleans_by_value(d):
     d["flag"] = d["c"] > 0
     fit = fr.ols(d[["x"]], d.y, absorb=d[["flag", "a", "b"]])
