@@ -12,6 +12,7 @@ from .lane_groups import CLASSIC, LaneSandwich
 from .lane_results import find_errors, is_sound, write_column, write_geometry
 from .lane_rows import centre, read_lanes, response, weigh
 from .lanes import Lanes, column, controls, extra, invert, orthogonalise, part
+from .prefetching import prefetch_outputs
 from .sandwich_lanes import conclude
 
 _Y = v.EXTRA
@@ -91,6 +92,7 @@ def fit_linear_lanes(
     lasts = plan.shared != 0 and sandwich.kind == CLASSIC and job.shape.wanted != j.COV_FACTOR
     lasts &= not job.row_step.option & outputs.DFBETA_ROWS
     for at in range(0, count, WIDTH):
+        prefetch_outputs(job, p, chosen[at])
         gaps = read_lanes(job, lanes, chosen + at, count - at, p - plan.intercept if kept else 0)
         if gaps & kept:
             read_lanes(job, lanes, chosen + at, count - at, 0)

@@ -29,6 +29,7 @@ from .job import Job
 from .lane_results import find_roots, write_lanes
 from .lanes import Lanes, controls, part
 from .linear_lanes import finish_linear
+from .prefetching import prefetch_outputs, prefetch_state
 from .rows import as_measure
 from .shared_lanes import BLANK, FLAT, HASH, TILE, Design, pick_rows, take_responses
 
@@ -82,6 +83,7 @@ def fit_shared_lanes(
     if job.shape.wanted == j.COV_FACTOR:
         find_roots(lanes)
     for at in range(0, count, WIDTH):
+        prefetch_outputs(job, lanes.plan.p, chosen[at])
         take_responses(block, chosen + at, count - at, lanes, design, by_row)
         finish_linear(lanes, tolerances)
         finish_background(job, lanes)
@@ -143,6 +145,7 @@ def fit_responses(
     """
     checksum = 0
     for at in range(0, count, WIDTH):
+        prefetch_state(layout, state, chosen[at])
         take_responses(block, chosen + at, count - at, lanes, design, False)
         finish_linear(lanes, tolerances)
         checksum += _write_state(layout, state, kept, lanes)
