@@ -96,6 +96,7 @@ def _pandas_frame(frame: Any) -> Arrays | None:
 def plain_numbers(value: Any) -> Arrays | None:
     """Return the arrays of a table or a series, or None unless NumPy has all its dtypes."""
     library, kind = class_name(value)
+    kinds: set[str | int]
     match library, kind:
         case "pandas", "DataFrame":
             return _pandas_frame(value)
@@ -108,16 +109,20 @@ def plain_numbers(value: Any) -> Arrays | None:
             columns, labels = value.get_columns(), value.columns
         case "pyarrow", "Table":
             columns, labels = value.columns, value.schema.names
+            kinds = {column.type.id for column in columns}
         case ("polars", "Series") | ("pyarrow", "ChunkedArray"):
             columns, labels = [value], [getattr(value, "name", None)]
+            kinds = {column_type(value, library)}
         case _:
             return None
-    if not NATIVE_NUMBERS.issuperset([column_type(column, library) for column in columns]):
+    if not kinds <= NATIVE_NUMBERS:
         return None
     is_flat = kind in ("Series", "ChunkedArray")
-    is_large = len(value) * len(columns) >= _MANY
-    is_shared = is_large and sum(_needs_copy(column, library) for column in columns) > 1
-    return Arrays(map_items(column_numbers, columns, is_shared), labels, library, None, is_flat)
+    if len(value) * len(columns) >= _MANY and sum(_needs_copy(c, library) for c in columns) > 1:
+        arrays = map_items(column_numbers, columns)
+    else:
+        arrays = list(map(column_numbers, columns))
+    return Arrays(arrays, labels, library, None, is_flat)
 
 
 def axis_labels(value: Any) -> list[tuple[Any, Any]]:
