@@ -65,7 +65,7 @@ def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
     """Return the number of totals that a reduction needs room for, and the rows in each task."""
     period = layout.height + step.job.skip
     if step.pipelined:
-        return 1, period
+        return 1, min(step.task_rows or period, period)  # A task is one tile.
     if step.task_rows:
         return -(-rows // step.task_rows), step.task_rows
     if rows < 2 * _LEAST_TASK_ROWS or not step.merge or 2 * step.size > _TOTAL_FLOATS:
@@ -185,6 +185,11 @@ def pipeline_copies(layout: Layout, rows: int) -> int:
     affordable = rows // (_ROWS_FOR_COPY * layout.columns)
     copies = min(affordable, MOST_COPIES, _COPIED_FLOATS // layout.columns**2)
     return max(copies, 2) if layout.pivots > PIPELINE_COLUMNS else 1
+
+
+def paired_tile_rows(layout: Layout, rows: int) -> int:
+    """Return the rows in each of an even number of like tiles, which two threads share equally."""
+    return _rows_each(rows, round_up(-(-rows // layout.height), 2))
 
 
 def split_map(step: Step, rows: int) -> int:

@@ -5,6 +5,7 @@ Shifting the data keeps the digits that the one-pass formula would cancel (Chan,
 """
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -21,8 +22,9 @@ from ...data.columns import Array, Columns
 from ...rows.base import Rows
 from ...rows.factor import find_peaks, qr_step
 from ...rows.memory import MemoryRows
-from ...rows.schedule import WORTH_A_THREAD
+from ...rows.schedule import WORTH_A_THREAD, paired_tile_rows
 from ...rows.step import Step
+from ...support.frozen import quiet
 from ..qr import check_memory, linear_passes, run_stage
 
 #: Sums are taken again about their means if the variance is under this share of the mean square.
@@ -35,10 +37,10 @@ _FEW_COLUMNS = 16
 
 
 @lru_cache(maxsize=256)
-def _gram_step(layout: Layout) -> Step:
-    cost, size = layout.columns * (0.5 + 0.01 * layout.columns), 1 + layout.columns**2
+def _gram_step(layout: Layout, copies: int = 1) -> Step:
+    cost, size = layout.columns * (0.5 + 0.01 * layout.columns), 1 + copies * layout.columns**2
     pipelined = qr_step(layout).pipelined
-    return Step(m.gram_step, cost, merge_sums, size, bool(layout.plain), pipelined=pipelined)
+    return Step(m.gram_step, cost, merge_sums, size, bool(layout.plain), copies, pipelined)
 
 
 @lru_cache(maxsize=256)
@@ -65,10 +67,13 @@ class _Gram:
         self.rows, layout = rows, rows.layout
         step, most_rows, centre = _small_gram(layout)
         check_memory(rows, step.size)
-        self.step, self.state, self.total = step, np.empty(layout.factor), np.empty(step.size)
+        if step.pipelined and isinstance(rows, MemoryRows) and rows.x.rows > 2 * layout.height:
+            # One copy would move between the cores at every tile, which can cost half as much again.
+            step = replace(_gram_step(layout, 2), task_rows=paired_tile_rows(layout, rows.x.rows))
+        self.step, self.state = step, np.empty(layout.factor)
         descriptors = rows.block_descriptors()
         if rows.has_at_most(most_rows):
-            work = np.empty(layout.work_size)
+            self.total, work = np.empty(step.size), np.empty(layout.work_size)
             rows.drive(c.run, descriptors, self.state, centre, step.job, self.total, work)
         else:
             begin(layout, descriptors, self.state, False)
@@ -77,7 +82,17 @@ class _Gram:
     def start(self) -> None:
         """Take the centre from the first rows, and sum the products about it."""
         run_stage(self.rows, self.state, CENTRE)
-        self.rows.reduce(self.step, self.state, self.total)
+        self.sum()
+
+    def sum(self) -> None:
+        """Sum the products about the present centre, and leave them all in the first copy."""
+        self.total = total = np.empty(self.step.size)
+        self.rows.reduce(self.step, self.state, total)
+        if self.step.option == 2:
+            size = self.rows.layout.filled * self.rows.layout.columns
+            with quiet():
+                total[1 : 1 + size] += total[1 + size : 1 + 2 * size]
+            total.resize(1 + size, refcheck=False)  # which frees the second copy
 
     def recentre(self) -> None:
         """Move the centre to the means that the last pass found."""
@@ -112,6 +127,10 @@ class _Pairs:
         self.shifts[:] = 0
         self.rows.reduce(self.step, self.state, self.total, MAX_HEIGHT)
         self.recentre()
+        self.sum()
+
+    def sum(self) -> None:
+        """Sum the products about the present centres."""
         self.rows.reduce(self.step, self.state, self.total)
 
     def recentre(self) -> None:
@@ -152,7 +171,7 @@ def correlate(rows: Rows, pairwise: bool) -> tuple[Array, int]:
         if report[c.SHARE] >= _CANCELLED:
             break
         sums.recentre()
-        rows.reduce(sums.step, sums.state, sums.total)
+        sums.sum()
         matrix, report = sums.finish()
     return matrix, rows.x.rows - int(report[c.MOST]) if rows.drop else 0
 

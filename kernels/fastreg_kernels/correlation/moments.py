@@ -5,7 +5,7 @@ A total starts with the number of sums that follow it, for `merge_sums`.
 
 import math
 
-from ..engine.gram import add_gram
+from ..engine.gram import add_gram_in_turn
 from ..engine.layout import HOLE, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, prefetcher, screen, weigh
@@ -23,12 +23,15 @@ _PAIRS = COLUMNS // 2
 
 @routine
 def gram_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
-    """Add to the upper triangle of [X y]ᵀ[X y], whose rows have `layout.columns` floats."""
+    """Add to the upper triangle of [X y]ᵀ[X y], whose rows have `layout.columns` floats.
+
+    A pipeline's tiles take `job.option` copies of it in turn, which have `layout.filled` rows each.
+    """
     if not job.shifted:
         screen(layout, tile)
         weigh(layout, state, tile, layout.filled)
     total[0] = job.size - 1
-    add_gram(layout, tile, total + 1, layout.filled)
+    add_gram_in_turn(layout, tile, total + 1, layout.filled, job.option)
 
 
 @traced

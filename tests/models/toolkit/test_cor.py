@@ -1,5 +1,7 @@
 """Correlations against NumPy and pandas."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,3 +117,23 @@ def test_threads_change_no_bit(missing):
         one = fr.cor(X, missing=missing)
     with fr.threads(3):
         assert_array_equal(fr.cor(pd.DataFrame(X), missing=missing), one)
+
+
+@pytest.mark.parametrize("n", [769, 1601])
+@pytest.mark.parametrize("trouble", ["none", "poor centre", "huge", "gap"])
+def test_many_columns_over_several_tiles(n, trouble):
+    X = np.random.default_rng(n).normal(size=(n, 203))
+    if trouble == "poor centre":
+        X[:64, 5] += 1e6
+    expected = np.corrcoef(X[:-1] if trouble == "gap" else X, rowvar=False)
+    if trouble == "huge":
+        X[:, 7] *= 1e200
+    if trouble == "gap":
+        X[-1, 3] = np.nan
+    found = []
+    for count in 1, 3:
+        warns = pytest.warns(match="left out 1 of") if trouble == "gap" else nullcontext()
+        with fr.threads(count), warns:
+            found.append(fr.cor(X, missing="drop" if trouble == "gap" else "raise"))
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(found[0], expected, rtol=0, atol=1e-14)
