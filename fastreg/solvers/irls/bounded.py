@@ -58,11 +58,13 @@ class BoundedIRLS(IRLS):
         guess: Array | None,
         tol: float,
         max_steps: int,
+        many_maxima: bool,
     ) -> Outcome:
         """Go from the end of a search without bounds to the maximum within them.
 
         It starts from the best of several points, which include the null model with its `intercept`
-        and the caller's `guess`.
+        and the caller's `guess`. A step from each row's own η is tried too, unless the likelihood
+        has one maximum and a step from there has given the best point.
         """
         self.bounds, c = bounds, self.controls
         box, point = bounds.scaled(self._solution), self.coef_dd[::2].copy()
@@ -71,14 +73,15 @@ class BoundedIRLS(IRLS):
         self.state[EQUILIBRATED] = 1  # The box is in these units, even if the weights underflow.
         points = [box.clip(intercept * np.eye(1, len(point))[0])]
         points += [] if guess is None else [box.clip(self.to_coef_dd(guess)[::2])]
+        deviances = [self._deviance_at(start) for start in points]
         for start, own_eta in (point, 0.0), (0 * point, 1.0):
             c.start_weight = own_eta
             if self._evaluate(start) < math.inf:
                 points.append(self._propose(start, box)[0])
-        c.start_weight, deviances = 0.0, []
-        for point in points:
-            self._move(point)
-            deviances.append(np.nan_to_num(self.sums().loss, nan=math.inf, posinf=math.inf))
+                deviances.append(self._deviance_at(points[-1]))
+                if free.converged and not many_maxima and deviances[-1] < min(deviances[:-1]):
+                    break
+        c.start_weight = 0.0
         if min(deviances) == math.inf:
             raise no_valid_point(self.rows, is_bounded=True)
         self._move(points[np.argmin(deviances)])
@@ -165,6 +168,13 @@ class BoundedIRLS(IRLS):
     def _move(self, point: Array) -> None:
         self.coef_dd[::2], self.coef_dd[1::2] = point, 0.0
         self.controls.best_rank = self.controls.guessed = 0
+
+    def _deviance_at(self, point: Array) -> float:
+        """Move to a point, and return its deviance, which is infinite unless it is valid."""
+        self._move(point)
+        self.controls.start_weight = 0.0
+        loss = self.sums().loss
+        return math.inf if math.isnan(loss) else loss
 
     def _evaluate(self, point: Array) -> float:
         """Take R and the gradient with nothing held, and return the objective or infinity."""

@@ -87,7 +87,9 @@ def maximise_likelihood(
         fit.controls.stops_if_jammed = 1
     outcome, null_deviance = _search(response, null, fit, guess, tol, max_iter)
     if bounds and isinstance(fit, BoundedIRLS):
-        outcome = fit.restrict(bounds, outcome, null.intercept[0], guess, tol, max_iter)
+        outcome = fit.restrict(
+            bounds, outcome, null.intercept[0], guess, tol, max_iter, family.many_maxima
+        )
     outcome = _finish(family, response, fit, outcome, tol, max_iter)
     fit.controls.stops_if_jammed = 0  # No barrier follows later runs from this state.
     if family.estimates_theta and outcome.converged:
