@@ -68,7 +68,7 @@ class _Gram:
         step, most_rows, centre = _small_gram(layout)
         check_memory(rows, step.size)
         if step.pipelined and isinstance(rows, MemoryRows) and rows.x.rows > 2 * layout.height:
-            # One copy would move between the cores at every tile, which can cost half as much again.
+            # One copy would move between the cores at every tile, which can be slow.
             step = replace(_gram_step(layout, 2), task_rows=paired_tile_rows(layout, rows.x.rows))
         self.step, self.state = step, np.empty(layout.factor)
         descriptors = rows.block_descriptors()
