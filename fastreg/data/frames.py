@@ -65,20 +65,6 @@ def _needs_copy(column: Any, library: str) -> bool:
     return bool(column.null_count or column.num_chunks > 1)
 
 
-def pandas_view(frame: Any, place: Any) -> Any:
-    """Return a read-only view of the NumPy array at a place among a frame's columns, or None.
-
-    This saves the 17 µs that a series takes to make. The method is private to pandas, so None
-    also means that it is gone, and the caller then goes through the series.
-    """
-    read = getattr(frame, "_get_column_array", None)
-    if read is None or type(place) is not int or type(values := read(place)) is not np.ndarray:
-        return None
-    values = values.view()
-    values.setflags(write=False)
-    return values
-
-
 def _pandas_frame(frame: Any) -> Arrays | None:
     """Return a pandas frame's numbers: one matrix if it is small, and else a vector a column."""
     dtypes = set(frame.dtypes.tolist())
@@ -87,10 +73,7 @@ def _pandas_frame(frame: Any) -> Arrays | None:
     labels, index = frame.columns.tolist(), frame.index
     if len(dtypes) == 1 < len(labels) and len(index) * len(labels) <= _FEW:
         return Arrays([frame.to_numpy()], labels, "pandas", index)
-    arrays = [pandas_view(frame, j) for j in range(len(labels))]
-    if any(array is None for array in arrays):
-        arrays = [column.values for _, column in frame.items()]
-    return Arrays(arrays, labels, "pandas", index)
+    return Arrays([column.values for _, column in frame.items()], labels, "pandas", index)
 
 
 def plain_numbers(value: Any) -> Arrays | None:

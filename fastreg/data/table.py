@@ -18,7 +18,6 @@ from .frames import (
     column_numbers,
     column_type,
     is_structured,
-    pandas_view,
     unlabelled,
 )
 from .units import repeat_quantity, units_of
@@ -90,8 +89,10 @@ class Table:
         if name in self._own or name not in self.keys:
             return self._own.get(name)
         if library == "pandas":
-            column = self._pandas_column(self.keys[name])
-            if _is_nullable(dtype := column.dtype) and not np.count_nonzero(column.array.isna()):
+            column = self.native[self.keys[name]]
+            if isinstance(dtype := column.dtype, np.dtype):
+                column = column.values
+            elif _is_nullable(dtype) and not np.count_nonzero(column.array.isna()):
                 column = column.array.to_numpy(dtype.numpy_dtype)
         elif library in ("polars", "pyarrow"):
             is_arrow = library == "pyarrow"
@@ -106,15 +107,6 @@ class Table:
             return None
         self._own[name] = column
         return column
-
-    def _pandas_column(self, key: Any) -> Any:
-        """Return a column's array if NumPy has its dtype, and else its series."""
-        frame = self.native
-        is_plain = type(frame) is pd.DataFrame  # A subclass may find its columns in its own way.
-        if is_plain and (view := pandas_view(frame, frame.columns.get_loc(key))) is not None:
-            return view
-        column = frame[key]
-        return column.values if isinstance(column.dtype, np.dtype) else column
 
     def column(self, name: str, user: str) -> Any:
         """Return a column or a level of the index, as its own library holds it."""
