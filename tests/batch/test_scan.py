@@ -337,12 +337,3 @@ def test_a_response_may_be_a_table_of_one_column(family):
     expected = fr.batch.scan(G, y, family).coef
     for column in y[:, None], pd.DataFrame({"y": y}):
         assert np.array_equal(fr.batch.scan(G, column, family).coef, expected)
-
-
-def test_a_covariate_that_separates_only_one_columns_rows(rng):
-    G, y, rare = rng.normal(size=(80, 2)), rng.integers(0, 2, 80), 1.0 * (np.arange(80) < 5)
-    y[:5], G[0, 1] = [1, 0, 0, 0, 0], np.nan
-    found = quietly(fr.batch.scan, G, y, "binomial", covariates=rare)
-    rest = fr.glm(G[5:, 1], y[5:], "binomial")
-    assert found.ok.all() and found.n_obs[1] == 79
-    assert_allclose([found.coef[1], found.se[1]], [rest.coef[1], rest.se[1]], 1e-6)

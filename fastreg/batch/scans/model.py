@@ -41,11 +41,6 @@ class ScanModel(NamedTuple):
     weights: Columns | None
     offset: Columns | None
 
-    def without(self, rows: Array) -> "ScanModel":
-        """Return the model with no weight on the rows in a mask."""
-        given = self.weights.vector() if self.weights else 1.0
-        return self._replace(weights=Columns("weights", np.where(rows, 0.0, given)))
-
     def fit(self, *columns: Array) -> Any:
         """Return the single fit on the covariates and these further columns."""
         X: Any = self.covariates
@@ -96,8 +91,9 @@ def fit_null(model: ScanModel) -> tuple[Any, Null]:
     weights, y = fit._rows().row_weights(), fit._rows().y.vector()
     used = (weights > 0) & ~np.isnan(fit.fitted)
     rows = used & (np.abs(y - fit.fitted) <= _PERFECT * y[used].mean()) & (y % 1 == 0)
+    given = model.weights.vector() if model.weights else 1.0
     for _ in range(2):
-        rest = model.without(rows)
+        rest = model._replace(weights=Columns("weights", np.where(rows, 0.0, given)))
         status, smaller = attempt(rest.fit)
         if status > Status.RANK_DEFICIENT:
             return fit, Null(model, Status.SEPARATED)

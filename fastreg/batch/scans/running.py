@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -24,7 +23,7 @@ from ..lazy import BlockCall, compute_blocks
 from ..measures import Status
 from ..status import attempt
 from .matrix import Matrix
-from .model import VALUES_PER_JOB, Basis, Null, fit_null, rounding
+from .model import VALUES_PER_JOB, Basis, Null, rounding
 
 #: What is found for each column, in order.
 STATUS, COEF, SE, USED, DROPPED, RANK = range(RESULTS := state.RESULTS)
@@ -163,17 +162,11 @@ class Scanner:
         """Return the results of one column from its single fit."""
         dropped = int(np.count_nonzero(np.isnan(g) & self.used))
         status, fit = attempt(partial(self.model.fit, g))
-        rows = diverging = 0
-        if status == Status.SEPARATED and dropped:  # The covariates may separate the rows it has.
-            with suppress(ValueError):
-                model, _, separated, diverging = fit_null(self.model.without(np.isnan(g)))[1]
-                if rows := len(separated):
-                    status, fit = attempt(partial(model.fit, g))
         status = Status.INFINITE if np.isinf(g).any() else status
         if status not in (Status.OK, Status.RANK_DEFICIENT):
             return status, np.nan, np.nan, 0, dropped, 0
         status = Status.RANK_DEFICIENT if np.isnan(fit.coef[-1]) else Status.OK
-        return status, fit.coef[-1], fit.se[-1], fit.n_obs + rows, dropped, fit.rank + diverging
+        return status, fit.coef[-1], fit.se[-1], fit.n_obs, dropped, fit.rank
 
 
 def _lay_out(basis: Basis, pitch: int) -> tuple[Array, Array]:
