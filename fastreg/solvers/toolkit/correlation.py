@@ -66,10 +66,10 @@ class _Gram:
     def __init__(self, rows: Rows) -> None:
         self.rows, layout = rows, rows.layout
         step, most_rows, centre = _small_gram(layout)
-        check_memory(rows, step.size)
-        if step.pipelined and isinstance(rows, MemoryRows) and rows.x.rows > 2 * layout.height:
+        if step.pipelined and not rows.costs.fetch and rows.x.rows > 2 * layout.height:
             # One copy would move between the cores at every tile, which can be slow.
             step = replace(_gram_step(layout, 2), task_rows=paired_tile_rows(layout, rows.x.rows))
+        check_memory(rows, step.size)
         self.step, self.state = step, np.empty(layout.factor)
         descriptors = rows.block_descriptors()
         if rows.has_at_most(most_rows):
@@ -92,7 +92,6 @@ class _Gram:
             size = self.rows.layout.filled * self.rows.layout.columns
             with quiet():
                 total[1 : 1 + size] += total[1 + size : 1 + 2 * size]
-            total.resize(1 + size, refcheck=False)  # which frees the second copy
 
     def recentre(self) -> None:
         """Move the centre to the means that the last pass found."""
