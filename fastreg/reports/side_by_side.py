@@ -88,16 +88,20 @@ def table(
     return text.Summary(FORMATS[format](cells))
 
 
+def _several(value: object) -> Iterable[object]:
+    """Return the items of an argument that may be one thing or several."""
+    if isinstance(value, Iterable) and not isinstance(value, Result | str) and np.iterable(value):
+        return value  # An array of no dimensions only claims to be iterable.
+    return [value]
+
+
 def _with_headings(fits: object) -> list[tuple[str, Reports]]:
     """Return each fit after its heading, which is its number unless a mapping gave one."""
     if isinstance(fits, Mapping):
         headed = [(text.label(str(heading)), fit) for heading, fit in fits.items()]
     else:
         check_length("fits", fits)
-        several = (
-            fits if isinstance(fits, Iterable) and not isinstance(fits, Result | str) else [fits]
-        )
-        headed = [(f"({i})", fit) for i, fit in enumerate(several, 1)]
+        headed = [(f"({i})", fit) for i, fit in enumerate(_several(fits), 1)]
     if not headed:
         raise ValueError("fits is empty, but a table needs at least one fit")
     for _, fit in headed:
@@ -136,10 +140,8 @@ def _named(argument: str, words: str | Iterable[str], fits: list[Reports]) -> li
                 meanings.setdefault(name, []).extend(keys[j] for j in term.columns)
         for key in keys:
             meanings.setdefault(key[0], []).append(key)
-    if isinstance(words, str) or not isinstance(words, Iterable):
-        words = [words]
     names, chosen = list(meanings), []
-    for word in sorted(words, key=str) if isinstance(words, Set) else words:
+    for word in sorted(words, key=str) if isinstance(words, Set) else _several(words):
         if not isinstance(word, str):
             raise TypeError(
                 f"{argument} must hold names of coefficients or terms, not {word!r:.40}"

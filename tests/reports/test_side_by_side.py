@@ -222,10 +222,13 @@ def test_bad_arguments(data):
     for argument in "keep", "drop":
         with pytest.raises(ValueError, match=f"'w' in {argument} is not a coefficient.* are x, "):
             fr.table(fit, **{argument: ["x", "w"]})
-        with pytest.raises(TypeError, match=f"{argument} must hold names"):
-            fr.table(fit, **{argument: 1})
+        for number in 1, np.array(1):
+            with pytest.raises(TypeError, match=f"{argument} must hold names"):
+                fr.table(fit, **{argument: number})
     with pytest.raises(ValueError, match="format must be one of"):
         fr.table(fit, format="tex")
+    with pytest.raises(TypeError, match="fits must be a single fit"):
+        fr.table(np.array(1))
     with pytest.raises(ValueError, match="fits is empty"):
         fr.table({})
     for fits in None, "fit", [fit, 3], {"a": [fit]}, data, fr.batch.ols("y ~ x", data, by="g"):
